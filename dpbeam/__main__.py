@@ -1,0 +1,3 @@
+from dpbeam.cli.app import main
+
+main()

@@ -1,0 +1,106 @@
+"""What every column of a descriptor has: integer codes for its cells, and cells for its codes."""
+
+import abc
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from dpbeam.descriptors import storage
+
+MISSING_MARKERS = frozenset(
+    {"na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "(null)", "none", "nil"}
+    | {"missing", "?", "-", "--", ".", "..", "\\n"}
+)
+"""The usual ways to write that a number or date is missing, in lower case."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attribute:
+    """One integer column of the encoded table."""
+
+    name: str
+    size: int
+    doubtful: frozenset[int] = frozenset()
+    """Codes kept in case some row needs them. They come out only if a noisy count shows rows."""
+    replaced: dict[int, int | None] = field(default_factory=dict)
+    """Codes that never come out, and the code that takes their rows. None spreads them."""
+    notes: dict[int, str] = field(default_factory=dict)
+    """What to tell the steward of the cells with a code, if there are many."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column(abc.ABC):
+    kind: ClassVar[str]
+
+    name: str
+    stored: pa.DataType | None = None
+    nullable: bool | None = None
+    """None if nobody knows yet whether cells are blank."""
+    missing: tuple[str, ...] = ()
+    """Texts that the schema declares to mean a missing value."""
+
+    @property
+    @abc.abstractmethod
+    def attributes(self) -> list[Attribute]: ...
+
+    @abc.abstractmethod
+    def encode(self, cells: pa.Array) -> list[np.ndarray]:
+        """A code for each cell, for each attribute. No cell is refused."""
+
+    @abc.abstractmethod
+    def _decode(
+        self, codes: list[np.ndarray], rows: range, rng: np.random.Generator, type: pa.DataType
+    ) -> pa.Array:
+        """Cells of `type`, or of any string type if that is one."""
+
+    @property
+    @abc.abstractmethod
+    def _natural_type(self) -> pa.DataType:
+        """The type that suits a column read from untyped text."""
+
+    @property
+    def _can_be_null(self) -> bool:
+        return self.nullable is not False
+
+    def output_field(self, as_text: bool) -> pa.Field:
+        if self.stored is not None:
+            return pa.field(self.name, self.stored, nullable=self._can_be_null)
+        return pa.field(self.name, pa.string() if as_text else self._natural_type)
+
+    def decode(
+        self, codes: list[np.ndarray], rows: range, rng: np.random.Generator, as_text: bool
+    ) -> pa.Array:
+        output = self.output_field(as_text).type
+        values = self._decode(codes, rows, rng, storage.value_type(output))
+        return storage.as_stored(values, output)
+
+    def _distinct(self, cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        return storage.distinct_cells(cells, trim=self.stored is None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdColumn(Column):
+    """An identifier. It is never read: synthetic rows are numbered from 1."""
+
+    kind = "id"
+
+    @property
+    def attributes(self) -> list[Attribute]:
+        return []
+
+    @property
+    def _natural_type(self) -> pa.DataType:
+        return pa.int64()
+
+    def encode(self, cells: pa.Array) -> list[np.ndarray]:
+        return []
+
+    def _decode(
+        self, codes: list[np.ndarray], rows: range, rng: np.random.Generator, type: pa.DataType
+    ) -> pa.Array:
+        numbers = np.arange(rows.start + 1, rows.stop + 1)
+        if storage.is_text(type):
+            return pa.array(numbers).cast(pa.string())
+        return storage.from_numbers(numbers.astype(float), type)

@@ -1,0 +1,99 @@
+"""The public facts about a table: its columns' names and stored types."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from dpbeam.descriptors import storage
+from dpbeam.errors import UserError, did_you_mean
+
+MAX_COLUMNS = 1_000
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    stored: pa.DataType | None = None
+    """None where the file stores no types, as in a CSV. The cells then arrive as strings."""
+    required: bool = False
+    label: str | None = None
+    """The header's own text, if that was blank or repeated and `name` stands in for it."""
+
+
+@dataclass(frozen=True)
+class Header:
+    fields: tuple[Field, ...]
+    separator: str | None = None
+    """Of a CSV. It settles which decimal mark to assume when the cells fit both."""
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, count in Counter(self.names).items():
+            if count > 1:
+                raise UserError(f"{count} columns are named {name!r}. Give each its own name.")
+
+    @classmethod
+    def of(cls, columns: pa.Schema | Sequence[str]) -> "Header":
+        """From an Arrow schema, whose metadata is dropped, or the names of untyped columns."""
+        if isinstance(columns, pa.Schema):
+            return cls(tuple(Field(f.name, storage.plain(f.type), not f.nullable) for f in columns))
+        return cls(tuple(Field(name) for name in columns))
+
+    @property
+    def names(self) -> list[str]:
+        return [field.name for field in self.fields]
+
+    def check_names(self, names: Sequence[str], where: str) -> None:
+        known = self.names
+        for name in names:
+            if name not in known:
+                shown = ", ".join(map(repr, known[:20])) + (", ..." if len(known) > 20 else "")
+                hint = did_you_mean(name, known) or f" Its columns are {shown}."
+                raise UserError(f"{where} names {name!r}, but the table has no such column.{hint}")
+
+    def _resolve(self, names: Sequence[str], where: str) -> set[str]:
+        """Letter case and outer spaces are forgiven where only one column fits."""
+        if isinstance(names, str):
+            names = [names]
+        folded = [name.strip().casefold() for name in self.names]
+        resolved = []
+        for name in names:
+            loose = name.strip().casefold()
+            forgiven = name not in self.names and folded.count(loose) == 1
+            resolved.append(self.names[folded.index(loose)] if forgiven else name)
+        self.check_names(resolved, where)
+        return set(resolved)
+
+    def select(self, columns: Sequence[str] | None = None, exclude: Sequence[str] = ()) -> "Header":
+        """The columns that a job works on, in the table's order."""
+        kept = set(self.names) if columns is None else self._resolve(columns, "--columns")
+        kept -= self._resolve(exclude, "--exclude")
+        fields = tuple(field for field in self.fields if field.name in kept)
+        if not fields:
+            raise UserError("No column is left to work on. Leave at least one in.")
+        if len(fields) > MAX_COLUMNS:
+            raise UserError(
+                f"The table has {len(fields):,} columns, and the limit is {MAX_COLUMNS:,}. "
+                "Choose some with --columns."
+            )
+        for field in fields:
+            if field.stored is not None and not storage.is_supported(field.stored):
+                kind = "nested" if pa.types.is_nested(field.stored) else f"of type {field.stored}"
+                raise UserError(
+                    f"Column {field.name!r} is {kind}, which dpbeam cannot model. "
+                    f"Flatten it, or leave it out with --exclude {field.name!r}."
+                )
+        return replace(self, fields=fields)
+
+    @property
+    def assumed_public(self) -> tuple[str, ...]:
+        facts = ["column names"]
+        if any(field.stored is not None for field in self.fields):
+            facts.append("stored column types")
+        if self.separator is not None:
+            facts.append(f"the separator ({self.separator!r}) and the line that holds the header")
+        if self.encoding is not None:
+            facts.append(f"the encoding ({self.encoding})")
+        return tuple(facts)

@@ -1,0 +1,108 @@
+"""Writes schemas for people to read and edit."""
+
+import dataclasses
+import sys
+from typing import Any
+
+import yaml
+
+from dpbeam.descriptors import storage
+from dpbeam.descriptors.binned_columns import BinnedColumn, MomentColumn, NumberColumn
+from dpbeam.descriptors.category_column import CategoryColumn
+from dpbeam.descriptors.cells import MICROS_AN_HOUR
+from dpbeam.descriptors.column import Column
+from dpbeam.descriptors.dataset import DatasetDescriptor
+from dpbeam.descriptors.header import Header
+from dpbeam.descriptors.schema import RESOLUTION_NAMES, VERSION, Origin
+
+_TEMPLATE_NOTES = """\
+# Whatever you declare here is taken as public, and costs no budget. The rest is learnt privately.
+# So declare what you know without looking at the rows: from a codebook, a form or common sense.
+#
+#   age:   {type: integer, min: 0, max: 110}
+#   fare:  {type: float, min: 0, max: 500, decimals: 2, missing: ["?"]}
+#   sex:   {type: category, values: [F, M], nullable: false}
+#   city:  {type: category}
+#   day:   {type: date, format: "%d/%m/%Y", min: 2020-01-01, max: 2024-12-31}
+#   notes: {type: drop}
+#
+# The other types are boolean, datetime, time, id and text.
+"""
+_LEARNT_NOTES = """\
+# Learnt from the data with differential privacy, so ranges and lists may lack rare values.
+# Keep `origin`: a release that uses this schema adds that cost to its own.
+"""
+
+
+def _flow(value: Any) -> str:
+    style = '"' if isinstance(value, str) and not value.isprintable() else None
+    text = yaml.safe_dump(
+        [value],
+        default_flow_style=True,
+        default_style=style,
+        sort_keys=False,
+        allow_unicode=True,
+        width=sys.maxsize,
+    )
+    return text.strip()[1:-1]
+
+
+def _document(notes: str, entries: dict[str, dict[str, Any]], origin: Origin | None) -> str:
+    lines = [f"version: {VERSION}"]
+    if origin:
+        lines.append(f"origin: {_flow(dataclasses.asdict(origin))}")
+    lines += ["columns:", *(f"  {_flow(name)}: {_flow(entry)}" for name, entry in entries.items())]
+    return notes + "\n".join(lines) + "\n"
+
+
+def template(header: Header, kept: Header) -> str:
+    """From the header alone."""
+    kinds = {
+        f.name: storage.kind_of(f.stored) if f in kept.fields else "drop" for f in header.fields
+    }
+    return _document(_TEMPLATE_NOTES, {n: {"type": k} if k else {} for n, k in kinds.items()}, None)
+
+
+def _binned_entry(column: BinnedColumn) -> dict[str, Any]:
+    entry: dict[str, Any] = {"type": None}
+    if column.scale:
+        ends = {"min": column.scale.minimum, "max": column.scale.maximum}
+        natives = {key: column.native(value) for key, value in ends.items()}
+        entry |= {k: v if isinstance(column, NumberColumn) else str(v) for k, v in natives.items()}
+    if markers := [marker for marker in column.markers if marker not in column.missing]:
+        entry["markers"] = markers
+    if isinstance(column, NumberColumn):
+        whole = column.is_integer
+        unused = ("decimals", "min_decimals") if whole else ("width",)
+        spelling = {k: v for k, v in dataclasses.asdict(column.spelling).items() if k not in unused}
+        told = {k: v for k, v in spelling.items() if v or (v == 0 and "decimals" in k)}
+        return entry | {"type": "integer" if whole else "float"} | told
+    assert isinstance(column, MomentColumn)
+    clock = column.clock if column.has_date else column.scale
+    entry["type"] = "date" if clock is None else "datetime" if column.has_date else "time"
+    if storage.is_text(column.stored):
+        entry["format"] = column.format
+    if clock is not None and clock.lattice.step:
+        entry["resolution"] = RESOLUTION_NAMES[int(clock.lattice.step * MICROS_AN_HOUR)]
+    return entry
+
+
+def _entry(column: Column) -> dict[str, Any]:
+    entry: dict[str, Any] = {"type": column.kind}
+    if isinstance(column, BinnedColumn):
+        entry = _binned_entry(column)
+    elif isinstance(column, CategoryColumn) and column.values:
+        entry = {
+            "type": "boolean" if column.ignore_case else "category",
+            "values": list(column.values),
+        }
+        if column.unknown is not None:
+            entry["unknown"] = column.unknown or "blank"
+    if column.missing:
+        entry["missing"] = list(column.missing)
+    return entry if column.nullable is None else entry | {"nullable": column.nullable}
+
+
+def learnt_schema(descriptor: DatasetDescriptor, left_out: list[str], origin: Origin) -> str:
+    entries = {column.name: _entry(column) for column in descriptor.columns}
+    return _document(_LEARNT_NOTES, entries | {name: {"type": "drop"} for name in left_out}, origin)
