@@ -1,0 +1,1 @@
+"""The trusted core: budget, randomness, noise, selection and the ledger."""

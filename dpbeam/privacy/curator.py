@@ -1,0 +1,125 @@
+"""The only door from exact counts to anything else. Whatever passes it is written down."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from dpbeam.privacy.accountant import Grant
+from dpbeam.privacy.ledger import Receipt, Step
+from dpbeam.privacy.randomness import Key
+from dpbeam.privacy.samplers import DiscreteGaussian, DiscreteLaplace, Softmax
+
+# Noise is set for a hair less than the rho asked for, so rounding cannot overdraw a grant.
+_SHAVE = 1 - 1e-9
+
+
+@dataclass(frozen=True)
+class Noisy:
+    """Counts that have paid for their release, with the standard deviation of their noise."""
+
+    values: np.ndarray
+    sigma: float
+
+
+def _integers(exact: np.ndarray) -> np.ndarray:
+    if exact.dtype.kind not in "iu":
+        raise TypeError("noise is added to integers only; turn real values to fixed point first")
+    return exact.astype(np.int64, copy=False)
+
+
+class Curator:
+    """Spends one grant, in one worker.
+
+    Each step may depend on the answers before it, its cost too: zCDP composes under such a filter
+    (Feldman and Zrnic 2021). A step's name labels its noise, so it must be unique, and it is
+    published, so it must hold nothing exact.
+    """
+
+    def __init__(self, grant: Grant, key: Key) -> None:
+        self.grant = grant
+        self.key = key
+        self._steps: dict[str, Step] = {}
+        self._rho = self._delta = Fraction(0)
+        self._warnings: list[str] = []
+
+    @property
+    def remaining(self) -> float:
+        return float(Fraction(self.grant.rho) - self._rho)
+
+    def charge(self, step: Step) -> None:
+        rho, delta = self._rho + Fraction(step.rho), self._delta + Fraction(step.delta)
+        if step.name in self._steps:
+            raise RuntimeError(f"The step {step.name!r} would use its noise twice.")
+        if rho > self.grant.rho or delta > self.grant.delta:
+            raise RuntimeError(f"The step {step.name!r} would overspend {self.grant.name!r}.")
+        self._steps[step.name], self._rho, self._delta = step, rho, delta
+
+    def _record(self, name: str, kind: str, sensitivity: float, scale: float, rho: float) -> None:
+        self.charge(
+            Step(
+                stage=self.grant.name,
+                name=name,
+                mechanism=kind,
+                sensitivity=sensitivity,
+                scale=scale,
+                rho=rho,
+            )
+        )
+
+    def gaussian(self, name: str, exact: np.ndarray, rho: float, *, cells: int = 1) -> Noisy:
+        """Noise every count. One person moves at most `cells` of them, each by at most 1.
+
+        The L2 sensitivity is √cells, and the cost cells/2σ² (Canonne, Kamath and Steinke 2020).
+        """
+        noise = DiscreteGaussian(Fraction(cells) / Fraction(2 * rho * _SHAVE))
+        cost = float(cells / (2 * noise.variance))
+        self._record(name, "discrete_gaussian", math.sqrt(cells), noise.sigma, cost)
+        draws = noise.sample(self.key.lanes(exact.size, self.grant.name, name))
+        return Noisy(_integers(exact) + draws.reshape(exact.shape), noise.sigma)
+
+    def laplace(self, name: str, exact: np.ndarray, rho: float, *, sensitivity: int = 1) -> Noisy:
+        """Noise every count, given their L1 sensitivity. ε-DP is ε²/2-zCDP (Bun and Steinke)."""
+        noise = DiscreteLaplace(sensitivity / Fraction(math.sqrt(2 * rho * _SHAVE)))
+        cost = float((sensitivity / noise.scale) ** 2 / 2)
+        self._record(name, "discrete_laplace", sensitivity, float(noise.scale), cost)
+        draws = noise.sample(self.key.lanes(exact.size, self.grant.name, name))
+        return Noisy(_integers(exact) + draws.reshape(exact.shape), math.sqrt(2) * noise.scale)
+
+    def select(
+        self,
+        name: str,
+        scores: np.ndarray,
+        rho: float,
+        *,
+        sensitivity: int = 1,
+        allowed: Callable[[int], bool] = lambda index: True,
+    ) -> int:
+        """The exponential mechanism. One person moves each score by at most `sensitivity`.
+
+        At ε it is ε²/8-zCDP (Cesar and Rogers 2021). `allowed` narrows the candidates, and must
+        be a pure function of public facts.
+        """
+        softmax = Softmax(2 * sensitivity / Fraction(math.sqrt(8 * rho * _SHAVE)))
+        cost = float((2 * sensitivity / softmax.scale) ** 2 / 8)
+        self._record(name, "exponential", sensitivity, float(softmax.scale), cost)
+        attempts = itertools.count()
+        return softmax.sample(
+            lambda count: self.key.lanes(count, self.grant.name, name, next(attempts)),
+            _integers(scores),
+            functools.cache(allowed),
+        )
+
+    def warn(self, text: str) -> None:
+        """Put a warning in the ledger. It must rest on noisy or public figures alone."""
+        self._warnings.append(text)
+
+    def receipt(self, order: int) -> Receipt:
+        steps, warnings = tuple(self._steps.values()), tuple(self._warnings)
+        return Receipt(
+            stage=self.grant.name, key_tag=self.key.tag, steps=steps, warnings=warnings, order=order
+        )

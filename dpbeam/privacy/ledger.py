@@ -1,0 +1,126 @@
+"""The public record of a release: what was promised, and every step that paid for it."""
+
+import json
+import math
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+
+from dpbeam.descriptors.documents import read_document
+from dpbeam.descriptors.schema import Origin
+from dpbeam.errors import UserError
+from dpbeam.privacy.accountant import Terms
+from dpbeam.privacy.conversion import epsilon_of
+
+_FORMAT, _VERSION = "dpbeam.ledger", 1
+_SEEDED = (
+    "A seed was used: the guarantee is void for anyone who can guess the seed. Do not publish it."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One use of a mechanism. It is `delta`-approximate `rho`-zCDP."""
+
+    stage: str
+    name: str
+    mechanism: str
+    sensitivity: float
+    scale: float
+    rho: float
+    delta: float = 0.0
+    threshold: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receipt:
+    """What one stage spent, and what it has to tell. `key_tag` is never published."""
+
+    stage: str
+    key_tag: str
+    steps: tuple[Step, ...] = ()
+    warnings: tuple[str, ...] = ()
+    assumed_public: tuple[str, ...] = ()
+    schema_origin: Origin | None = None
+    order: int = 0
+    """Where the stage stands in the ledger. Receipts arrive in any order."""
+
+
+def check_one_key(tags: Iterable[str]) -> None:
+    if len(set(tags)) > 1:
+        raise UserError(
+            "The runner recomputed part of this job under a second key, so nothing was released. "
+            "Run it again."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ledger:
+    """The guarantee of a release.
+
+    `epsilon` and `delta` are the budget, not the sum of the steps. Steps are chosen adaptively,
+    and what is proved of adaptive steps is that they stay within a budget fixed beforehand. If
+    the schema was learnt from the data, they include its cost, which `schema_origin` gives.
+    """
+
+    guarantee: str = "differential_privacy"
+    epsilon: float
+    delta: float
+    unit: str = "one row, added or removed"
+    rho: float
+    threshold_delta: float
+    schema_origin: Origin | None = None
+    seeded: bool
+    assumed_public: tuple[str, ...]
+    warnings: tuple[str, ...]
+    steps: tuple[Step, ...] = field(repr=False)
+    key_tag: str = field(default="", repr=False, compare=False)
+
+    def to_json(self) -> str:
+        fields = asdict(self)
+        del fields["key_tag"]
+        document = {"format": _FORMAT, "version": _VERSION, **fields}
+        return json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str) -> "Ledger":
+        with read_document(text, _FORMAT, _VERSION) as fields:
+            fields["steps"] = tuple(Step(**step) for step in fields["steps"])
+            for name in ("assumed_public", "warnings"):
+                fields[name] = tuple(fields[name])
+            if fields["schema_origin"]:
+                fields["schema_origin"] = Origin(**fields["schema_origin"])
+            return cls(**fields)
+
+
+def close_ledger(terms: Terms, receipts: Iterable[Receipt]) -> Ledger:
+    """Add up the receipts, and refuse a release that they do not cover."""
+    ordered = sorted(receipts, key=lambda r: (r.order, r.stage))
+    check_one_key(receipt.key_tag for receipt in ordered)
+    steps = tuple(step for receipt in ordered for step in receipt.steps)
+    if len({(step.stage, step.name) for step in steps}) < len(steps):
+        raise RuntimeError("A step is in the ledger twice, so its noise was used twice.")
+    rho = math.fsum(step.rho for step in steps)
+    if (
+        rho > terms.rho
+        or math.fsum(step.delta for step in steps) > terms.threshold_delta
+        or epsilon_of(rho, terms.delta - terms.threshold_delta) > terms.epsilon
+    ):
+        raise RuntimeError("The steps cost more than the budget, so nothing was released.")
+    origin = next((r.schema_origin for r in ordered if r.schema_origin), None)
+    if origin:
+        terms = replace(
+            terms,
+            epsilon=terms.epsilon + origin.epsilon,
+            delta=terms.delta + origin.delta,
+            seeded=terms.seeded or origin.seeded,
+        )
+    warnings = [_SEEDED] * terms.seeded + [text for r in ordered for text in r.warnings]
+    public = ["the settings"] + [text for r in ordered for text in r.assumed_public]
+    return Ledger(
+        **asdict(terms),
+        schema_origin=origin,
+        steps=steps,
+        warnings=tuple(dict.fromkeys(warnings)),
+        assumed_public=tuple(dict.fromkeys(public)),
+        key_tag=ordered[0].key_tag if ordered else "",
+    )

@@ -1,0 +1,59 @@
+"""Partition selection: release the values whose noisy count passes a threshold."""
+
+import math
+from fractions import Fraction
+from statistics import NormalDist
+
+import numpy as np
+import pyarrow as pa
+
+from dpbeam.errors import UserError
+from dpbeam.privacy.ledger import Step
+from dpbeam.privacy.randomness import Key
+from dpbeam.privacy.samplers import DiscreteGaussian
+
+
+class Threshold:
+    """Gaussian thresholding over `groups` lists of values, with a person in one value of each.
+
+    Values with fewer than `floor` rows draw no noise and are never released, which spares the
+    work on unique ones. In each group, an added person either moves a noised count by 1, which
+    costs 1/2σ² in zCDP, or lifts a value to `floor`. That value is released with probability at
+    most delta/groups, by the tail bound P[X ≥ m] ≤ P[N(0, σ²) ≥ m - 1] (Canonne, Kamath and
+    Steinke 2020, Proposition 25). So the whole is delta-approximate rho-zCDP.
+
+    Workers may apply one Threshold to disjoint sets of values. It is charged once.
+    """
+
+    def __init__(self, stage: str, name: str, *, rho: float, delta: float, groups: int) -> None:
+        if not (rho > 0 and delta > 0):
+            raise UserError(
+                f"The allotment {stage!r} must discover values, which takes a share of the budget "
+                "and of δ. Pass share and delta_share above 0, or declare the columns in a schema."
+            )
+        self._noise = DiscreteGaussian(Fraction(groups) / (2 * Fraction(rho)))
+        self.sigma = self._noise.sigma
+        self.floor = 2 + int(self.sigma / 8)
+        margin = -NormalDist().inv_cdf(min(delta / groups, 0.25)) * self.sigma
+        self.threshold = self.floor + 1 + math.ceil(margin * (1 + 1e-9))
+        self.step = Step(
+            stage=stage,
+            name=name,
+            mechanism="gaussian_thresholding",
+            sensitivity=math.sqrt(groups),
+            scale=self.sigma,
+            rho=float(groups / (2 * self._noise.variance)),
+            delta=delta,
+            threshold=self.threshold,
+        )
+
+    def apply(
+        self, key: Key, group: str, values: pa.Array, counts: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the released values, and their noisy counts. Values are distinct."""
+        eligible = np.flatnonzero(counts >= self.floor)
+        labels = values.take(eligible).cast(pa.large_binary()).to_pylist()
+        lanes = key.lanes_by_value(labels, self.step.stage, self.step.name, group)
+        noisy = counts[eligible] + self._noise.sample(lanes)
+        released = noisy >= self.threshold
+        return eligible[released], noisy[released]
