@@ -1,0 +1,89 @@
+"""AIM: McKenna, Mullins, Sheldon and Miklau 2022, arXiv 2201.12677.
+
+Each round picks the marginal that the model gets most wrong, measures it and refits. The
+workload is all 3-way marginals, under which a candidate's weight is its number of attributes.
+"""
+
+import itertools
+
+import numpy as np
+
+from dpbeam.algorithms.estimation import descend, nudged
+from dpbeam.algorithms.graphical_model import GraphicalModel
+from dpbeam.algorithms.measuring import MEAN_ABSOLUTE_NORMAL, Workbench, sigma_for
+
+_ROUNDS_AN_ATTRIBUTE = 16
+_MEASURING_SHARE = 0.9
+_ROUND_ITERATIONS = 30
+_ANNEALING = 4
+_MOVED = 1.0
+_NOISE_KEPT = 1.0
+_ATTRIBUTES_A_PICK = 10
+"""A wide table picks several marginals between refits: one for this many attributes."""
+_SCORING_WORK = 40_000_000
+"""Sampled rows times candidates, in one round."""
+_SCORING_ROWS = (20_000, 200_000)
+
+
+def _scores(bench: Workbench, sigma: float, rng: np.random.Generator) -> np.ndarray:
+    """Weight × (the model's error - the error that measuring would leave).
+
+    Exact: keep it private.
+    """
+    table, model = bench.table, bench.model
+    rows = int(np.clip(_SCORING_WORK // len(table.cliques), *_SCORING_ROWS))
+    expected = table.count(model.sample(rows, rng)) * (model.total / rows)
+    # A sample has errors of its own, which must not pass for the model's.
+    variances = expected * (model.total / rows)
+    for index, clique in enumerate(table.cliques):
+        if clique in model.potentials:
+            table.view(expected, index)[...] = model.marginal(clique)
+            table.view(variances, index)[...] = 0
+    variances += (_NOISE_KEPT * sigma) ** 2
+    floor = MEAN_ABSOLUTE_NORMAL * table.sum_each(np.sqrt(variances, out=variances))
+    return bench.orders * (bench.exact_errors(expected) - np.rint(floor).astype(np.int64))
+
+
+def run_aim(bench: Workbench) -> None:
+    curator, cliques = bench.curator, bench.table.cliques
+    width, budget = len(bench.table.sizes), curator.remaining
+    picks = min(max(1, width // _ATTRIBUTES_A_PICK), len(cliques))
+    rho = budget / (_ROUNDS_AN_ATTRIBUTE * width)
+    bench.model = descend(bench.model, bench.measurements, _ROUND_ITERATIONS)
+    for round_number in itertools.count(1):
+        last = curator.remaining < 2 * picks * rho
+        if last:
+            rho = curator.remaining / picks
+        sigma = sigma_for(_MEASURING_SHARE * rho)
+        scores = _scores(
+            bench, sigma, curator.key.generator(curator.grant.name, "scoring", round_number)
+        )
+        spent = 1 - (curator.remaining - picks * rho) / budget
+        room = bench.max_cells * max(spent, 0.1)
+
+        start, tree = bench.model, bench.model.tree
+        chosen: list[int] = []
+        for pick in range(1, picks + 1):
+            index = curator.select(
+                f"selection {round_number}.{pick}",
+                scores,
+                (1 - _MEASURING_SHARE) * rho,
+                sensitivity=int(bench.orders.max()),
+                allowed=lambda i, tree=tree, room=room, chosen=chosen: (
+                    i not in chosen and tree.has_room(cliques[i], room)
+                ),  # type: ignore[misc]
+            )
+            chosen.append(index)
+            tree = tree.extended(cliques[index])
+            bench.model = nudged(bench.model, tree, bench.measure(index, _MEASURING_SHARE * rho))
+        if last:
+            return
+        bench.model = descend(bench.model, bench.measurements, _ROUND_ITERATIONS)
+
+        before = GraphicalModel(tree, start.potentials, start.total)
+        moved = sum(
+            np.abs(bench.model.marginal(cliques[i]) - before.marginal(cliques[i])).sum()
+            for i in chosen
+        )
+        if moved <= _MOVED * MEAN_ABSOLUTE_NORMAL * sigma * bench.table.cells[chosen].sum():
+            rho *= _ANNEALING

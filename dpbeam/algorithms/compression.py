@@ -1,0 +1,172 @@
+"""Stage 3: measure each attribute alone, and merge its rare codes into one, `Other`."""
+
+import functools
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from dpbeam.algorithms.marginals import MarginalTable, Measurement
+from dpbeam.algorithms.verdicts import about
+from dpbeam.descriptors.column import Attribute
+from dpbeam.descriptors.dataset import DatasetDescriptor, batch_of_codes
+from dpbeam.descriptors.drawing import Chooser
+from dpbeam.errors import UserError
+from dpbeam.privacy.accountant import Grant
+from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.ledger import Receipt
+from dpbeam.privacy.randomness import Key
+
+_RARE_SIGMAS = 3.0
+_PRESENT_SIGMAS = 4.0
+"""A blank or `Unknown` that no row has must almost never reach the output."""
+_SMALL_SIGMAS = 15
+
+
+@dataclass(frozen=True)
+class Merge:
+    """One attribute's compressed codes."""
+
+    mapping: np.ndarray
+    """The compressed code of each original code."""
+    members: tuple[np.ndarray, ...]
+    """The original codes that each compressed code comes back as."""
+    weights: np.ndarray
+    """A noisy count for each original code."""
+    counts: np.ndarray
+    sigmas: np.ndarray
+
+    @functools.cached_property
+    def _options(self) -> tuple[np.ndarray, Chooser]:
+        codes = np.concatenate(self.members)
+        return codes, Chooser(self.weights[codes], np.array([len(m) for m in self.members]))
+
+    def expand(self, compressed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        codes, chooser = self._options
+        return codes[chooser.choose(compressed, rng)]
+
+
+def _nearest_counts(noisy: np.ndarray) -> np.ndarray:
+    """The nearest non-negative vector with the same sum.
+
+    Clipping alone would inflate empty cells.
+    """
+    ranked = np.sort(noisy)[::-1]
+    shifts = (np.cumsum(ranked) - max(noisy.sum(), 1e-3)) / np.arange(1, len(noisy) + 1)
+    return (noisy - shifts[ranked > shifts][-1]).clip(0)
+
+
+def _merge(attribute: Attribute, noisy: np.ndarray, sigma: float) -> Merge:
+    counts, terms = noisy.astype(float), np.ones(attribute.size)
+    present = noisy > _PRESENT_SIGMAS * sigma
+    live = np.ones(attribute.size, bool)
+    for code in attribute.doubtful:
+        live[code] = present[code]
+    for code, target in attribute.replaced.items():
+        live[code] = False
+        if present[code] and target is not None:
+            counts[target] += counts[code]
+            terms[target] += 1
+    if not live.any():
+        able = [code for code in range(attribute.size) if code not in attribute.replaced]
+        live[max(able or [0], key=lambda code: noisy[code])] = True
+
+    rare = live & (counts < _RARE_SIGMAS * sigma)
+    groups = [np.array([code]) for code in np.flatnonzero(live & ~rare)]
+    weights = np.where(live, counts, 0)
+    if rare.any():
+        groups.append(np.flatnonzero(rare))
+        weights[rare] = _nearest_counts(counts[rare])
+    members = list(groups)
+    for code, target in attribute.replaced.items():
+        if present[code] and target is None and not live[code]:
+            groups.append(np.array([code]))
+            members.append(np.flatnonzero(live))
+
+    totals = np.array([counts[group].sum() for group in groups])
+    mapping = np.full(attribute.size, totals.argmax(), np.int32)  # the few rows of absent codes
+    for compressed, group in enumerate(groups):
+        mapping[group] = compressed
+    for code, target in attribute.replaced.items():
+        if target is not None:
+            mapping[code] = mapping[target]
+    sigmas = sigma * np.sqrt([terms[group].sum() for group in groups])
+    return Merge(mapping, tuple(members), weights, totals, sigmas)
+
+
+def columns_of(codes: pa.RecordBatch, domain: dict[str, int]) -> list[np.ndarray]:
+    """An encoded batch's columns. Refuses a batch that `encode` cannot have made."""
+    named = isinstance(codes, pa.RecordBatch) and codes.schema.names == list(domain)
+    if named and all(c.type == pa.int32() and not c.null_count for c in codes.columns):
+        columns = [column.to_numpy() for column in codes.columns]
+        if all(
+            c.view(np.uint32).max(initial=0) < size
+            for c, size in zip(columns, domain.values(), strict=True)
+        ):
+            return columns
+    raise UserError(
+        "This stage takes encoded batches. Pass the table through EncodeColumns first, with the "
+        "same descriptor."
+    )
+
+
+@dataclass(frozen=True)
+class Compression:
+    """The compressed domain, with its noisy 1-way marginals. It is safe to publish.
+
+    Attributes are held smallest first, so that NumPy's inner loops run along the long axes.
+    """
+
+    descriptor: DatasetDescriptor
+    merges: dict[str, Merge] = field(repr=False)
+    key_tag: str = field(repr=False)
+
+    @property
+    def domain(self) -> dict[str, int]:
+        return {name: len(merge.members) for name, merge in self.merges.items()}
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        return [Measurement((i,), m.counts, m.sigmas) for i, m in enumerate(self.merges.values())]
+
+    def compress(self, codes: pa.RecordBatch) -> list[np.ndarray]:
+        domain = self.descriptor.domain
+        columns = dict(zip(domain, columns_of(codes, domain), strict=True))
+        return [merge.mapping.take(columns[name]) for name, merge in self.merges.items()]
+
+    def uncompress(self, columns: list[np.ndarray], rng: np.random.Generator) -> pa.RecordBatch:
+        """Each `Other` becomes one of the codes that it merged, by their noisy counts."""
+        compressed = dict(zip(self.merges, columns, strict=True))
+        names = list(self.descriptor.domain)
+        codes = [self.merges[name].expand(compressed[name], rng) for name in names]
+        return batch_of_codes(names, codes, len(columns[0]))
+
+
+def one_way_table(descriptor: DatasetDescriptor) -> MarginalTable:
+    sizes = list(descriptor.domain.values())
+    if not sizes:
+        raise UserError("Every column is an id, so there is nothing to model. Keep another column.")
+    return MarginalTable(sizes, [(axis,) for axis in range(len(sizes))])
+
+
+def compress_domain(
+    descriptor: DatasetDescriptor, exact: np.ndarray, grant: Grant, key: Key
+) -> tuple[Compression, Receipt]:
+    """`exact` holds the counts of `one_way_table(descriptor)`."""
+    curator, table = Curator(grant, key), one_way_table(descriptor)
+    noisy = curator.gaussian("1-way marginals", exact, grant.rho, cells=len(table.cliques))
+    merges = {}
+    for index, attribute in enumerate(descriptor.attributes):
+        counts = table.view(noisy.values, index)
+        merges[attribute.name] = _merge(attribute, counts, noisy.sigma)
+        for code, note in attribute.notes.items():
+            if counts[code] > _PRESENT_SIGMAS * noisy.sigma:
+                curator.warn(f"About {about(counts[code])} cells of {attribute.name!r} {note}.")
+    rows = float(np.median(table.sum_each(noisy.values)))
+    if descriptor.rows is None and rows < _SMALL_SIGMAS * noisy.sigma:
+        curator.warn(
+            f"The table is too small for this budget: it has roughly {about(rows)} rows, and each "
+            f"count is off by about {about(noisy.sigma)}. Keep fewer columns, or raise epsilon."
+        )
+    by_size = dict(sorted(merges.items(), key=lambda item: len(item[1].members)))
+    return Compression(descriptor, by_size, key.tag), curator.receipt(order=2)

@@ -1,0 +1,86 @@
+"""Stage 4: select and measure marginals with one of the mechanisms, then fit the model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dpbeam.algorithms.aim import run_aim
+from dpbeam.algorithms.compression import Compression
+from dpbeam.algorithms.estimation import ESTIMATORS, final_fit
+from dpbeam.algorithms.marginals import MarginalTable, candidate_cliques
+from dpbeam.algorithms.measuring import Workbench
+from dpbeam.algorithms.mst import run_mst
+from dpbeam.algorithms.sampling import Model
+from dpbeam.algorithms.swift import run_swift
+from dpbeam.errors import UserError
+from dpbeam.privacy.accountant import Grant
+from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.ledger import Receipt, check_one_key
+from dpbeam.privacy.randomness import Key
+
+_BASE_CELLS, _CELLS_AN_ATTRIBUTE = 150_000, 2_500
+
+
+class _Mechanism(NamedTuple):
+    run: Callable[[Workbench], None]
+    max_order: int
+    one_way_share: float
+    """Of the budget that initialisation leaves, how much the compression stage gets."""
+
+
+MECHANISMS = {
+    "aim": _Mechanism(run_aim, 3, 0.12),
+    "mst": _Mechanism(run_mst, 2, 0.2),
+    "swift": _Mechanism(run_swift, 2, 0.15),
+    "independent": _Mechanism(lambda bench: bench.measure_once([], bench.model.tree), 1, 0.7),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitting:
+    mechanism: str = "aim"
+    estimator: str = "auto"
+    max_model_cells: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in (("mechanism", tuple(MECHANISMS)), ("estimator", ESTIMATORS)):
+            if getattr(self, name) not in choices:
+                raise UserError(
+                    f"There is no {name} {getattr(self, name)!r}. Choose from {', '.join(choices)}."
+                )
+        if self.max_model_cells is not None and not self.max_model_cells > 0:
+            raise UserError("max_model_cells must be above 0. Leave it out for the default.")
+
+    def candidates(self, compression: Compression) -> MarginalTable:
+        sizes = list(compression.domain.values())
+        return MarginalTable(sizes, candidate_cliques(sizes, MECHANISMS[self.mechanism].max_order))
+
+    def fit(
+        self,
+        compression: Compression,
+        exact: np.ndarray,
+        grant: Grant,
+        key: Key,
+        progress: Callable[[float], None] = lambda done: None,
+    ) -> tuple[Model, Receipt]:
+        """`exact` holds the counts of `candidates(compression)`.
+
+        `progress` hears of budget spent.
+        """
+        check_one_key([compression.key_tag, key.tag])
+        curator, names = Curator(grant, key), list(compression.domain)
+        max_cells = self.max_model_cells or _BASE_CELLS + _CELLS_AN_ATTRIBUTE * len(names)
+        bench = Workbench(
+            names,
+            self.candidates(compression),
+            exact,
+            compression.measurements,
+            curator,
+            max_cells,
+            progress,
+        )
+        MECHANISMS[self.mechanism].run(bench)
+        graph = final_fit(bench.model, bench.measurements, self.estimator)
+        return Model(compression, graph, tuple(bench.measurements)), curator.receipt(order=3)

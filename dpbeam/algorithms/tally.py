@@ -1,0 +1,137 @@
+"""Exact counts of each column's values and shapes, and the private selection among them.
+
+A tally is an Arrow table of (group, text, count). A column of ids makes it as long as the table,
+so it is cut into buckets by a hash of the text, and each bucket is selected from on its own.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dpbeam.descriptors.masks import string_buffers
+from dpbeam.privacy.randomness import Key
+from dpbeam.privacy.thresholding import Threshold
+
+SHAPES, VALUES = 0, 1
+MAX_VALUES = 10_000
+"""A column keeps this many of its released values, the most frequent first."""
+_SCHEMA = pa.schema({"group": pa.int32(), "text": pa.string(), "count": pa.int64()})
+_COMPACT_ROWS = 2_000_000
+_HASHED_WORDS = 16
+
+
+def make_tally(groups: Iterable[tuple[int, int, pa.Array, np.ndarray]]) -> pa.Table:
+    """From (column, SHAPES or VALUES, texts, counts). Texts without rows are left out."""
+    batches = []
+    for column, what, texts, counts in groups:
+        used = np.flatnonzero(counts)
+        group = np.full(len(used), 2 * column + what, np.int32)
+        batches.append(pa.record_batch([group, texts.take(used), counts[used]], schema=_SCHEMA))
+    return pa.Table.from_batches(batches, _SCHEMA)
+
+
+class TallyMerger:
+    """Adds up tallies. Memory follows the result, however many of them come."""
+
+    def __init__(self) -> None:
+        self._held = [_SCHEMA.empty_table()]
+        self._limit = _COMPACT_ROWS
+        self.rows = 0
+
+    def add(self, tally: pa.Table) -> None:
+        self._held.append(tally)
+        self.rows += len(tally)
+        if self.rows > self._limit:
+            self._held = [self.total()]
+            self.rows = len(self._held[0])
+            self._limit = max(self._limit, 2 * self.rows)
+
+    def total(self) -> pa.Table:
+        """One row for each (group, text)."""
+        groups = pa.concat_tables(self._held).group_by(["group", "text"], use_threads=False)
+        summed = groups.aggregate([("count", "sum")]).select(["group", "text", "count_sum"])
+        return summed.rename_columns(_SCHEMA.names)
+
+
+def _hash(texts: pa.Array) -> np.ndarray:
+    """Spreads work, and nothing else: no result depends on it."""
+    offsets, data = string_buffers(texts)
+    padded = np.concatenate([data, np.zeros(8, np.uint8)])
+    words = np.ndarray(len(data) + 1, "<u8", padded, strides=(1,))
+    lengths = np.diff(offsets)
+    # The end of a long text tells more than its start.
+    starts = np.maximum(offsets[:-1], offsets[1:] - 8 * _HASHED_WORDS)
+    hashes = lengths.astype(np.uint64)
+    rows = np.flatnonzero(lengths)
+    while len(rows):
+        left = offsets[rows + 1] - starts[rows]
+        word = words[starts[rows]] << (8 * (8 - left.clip(max=8))).astype(np.uint64)
+        mixed = (hashes[rows] ^ word ^ word >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
+        hashes[rows] = mixed ^ mixed >> np.uint64(32)
+        starts[rows] += 8
+        rows = rows[left > 8]
+    return hashes
+
+
+def _runs(labels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each label, below 65,536, with its rows."""
+    sizes = np.bincount(labels)
+    order = np.argsort(labels.astype(np.uint16), kind="stable")
+    for label, stop in zip(np.flatnonzero(sizes), np.cumsum(sizes)[sizes > 0], strict=True):
+        yield int(label), order[stop - sizes[label] : stop]
+
+
+def split_tally(tally: pa.Table, buckets: int) -> Iterator[tuple[int, pa.Table]]:
+    tally = tally.combine_chunks()
+    for batch in tally.to_batches():
+        bucket_of = (_hash(batch["text"]) % np.uint64(buckets)).astype(np.int64)
+        for bucket, rows in _runs(bucket_of):
+            yield bucket, pa.Table.from_batches([batch.take(rows)])
+
+
+@dataclass(frozen=True, repr=False)
+class ExactSelection:
+    """The released texts of one group. `texts` and `noisy` are public; the rest is not."""
+
+    texts: tuple[str, ...] = ()
+    noisy: tuple[int, ...] = ()
+    exact: tuple[int, ...] = ()
+    distinct: int = 0
+
+    @classmethod
+    def merge(cls, parts: Iterable["ExactSelection"]) -> "ExactSelection":
+        """Most frequent first, so that the order shows nothing of the buckets."""
+        parts = list(parts)
+        rows = [
+            row for part in parts for row in zip(part.texts, part.noisy, part.exact, strict=True)
+        ]
+        rows = sorted(rows, key=lambda row: (-row[1], row[0]))[:MAX_VALUES]
+        texts, noisy, exact = zip(*rows, strict=True) if rows else ((), (), ())
+        return cls(texts, noisy, exact, sum(part.distinct for part in parts))
+
+
+def select_from(
+    tally: pa.Table, thresholds: Mapping[int, Threshold], key: Key
+) -> dict[tuple[int, int], ExactSelection]:
+    """Threshold a merged tally, or one bucket of it. Keyed by (column, SHAPES or VALUES)."""
+    selections = {}
+    distinct = np.bincount(tally["group"].to_numpy())
+    floor = min((threshold.floor for threshold in thresholds.values()), default=0)
+    common = tally.filter(pc.greater_equal(tally["count"], floor))
+    rows_of = dict(_runs(common["group"].to_numpy()))
+    for group in np.flatnonzero(distinct).tolist():
+        rows = common.take(rows_of.get(group, np.zeros(0, np.int64)))
+        texts, counts = rows["text"].combine_chunks(), rows["count"].to_numpy()
+        kept, noisy = thresholds[group % 2].apply(key, str(group // 2), texts, counts)
+        found = (
+            tuple(texts.take(kept).to_pylist()),
+            tuple(noisy.tolist()),
+            tuple(counts[kept].tolist()),
+        )
+        selections[divmod(group, 2)] = ExactSelection.merge(
+            [ExactSelection(*found, int(distinct[group]))]
+        )
+    return selections

@@ -1,0 +1,58 @@
+"""Warnings for the steward about what could not be learnt. They rest on noisy figures alone."""
+
+from collections.abc import Iterator
+
+from dpbeam.algorithms.type_inference import Evidence
+from dpbeam.descriptors.binned_columns import BinnedColumn, NumberColumn
+from dpbeam.descriptors.category_column import CategoryColumn
+from dpbeam.descriptors.column import Column
+from dpbeam.privacy.thresholding import Threshold
+
+_SMALL_TABLE = 10
+"""A table is too small if a value must fill over a tenth of it to be found."""
+
+
+def about(number: float) -> str:
+    """Two significant digits: a noisy figure should not look exact."""
+    return f"{int(float(f'{max(number, 0):.2g}')):,}"
+
+
+def on_values(
+    column: Column, evidence: Evidence, distinct: int, sigma: float, rows: int, threshold: int
+) -> Iterator[str]:
+    filled = evidence.rows("text", "code", "number", "moment") or rows - evidence.rows("blank")
+    is_category = isinstance(column, CategoryColumn)
+    could_be_id = is_category or (isinstance(column, NumberColumn) and column.is_integer)
+    if could_be_id and distinct > max(4 * sigma, 0.9 * filled - 3 * sigma, 0.6 * filled):
+        yield (
+            f"Column {column.name!r} looks like an identifier: nearly every value is unique, so "
+            "none of them was kept. Leave it out with --exclude, or declare it as type: id."
+        )
+    elif is_category and evidence.values and filled > 0:
+        lost = filled - sum(evidence.values.values())
+        if lost > max(0.1 * filled, 3 * threshold):
+            yield (
+                f"In column {column.name!r}, about {lost / filled:.0%} of cells hold values too "
+                f"rare to keep (under about {about(threshold)} rows each). Declare its values in a "
+                "schema to keep them."
+            )
+    elif is_category and filled > 3 * threshold:
+        yield (
+            f"No value of column {column.name!r} is common enough to keep (about "
+            f"{about(threshold)} rows). Declare its values in a schema, or leave it out."
+        )
+
+
+def on_table(columns: list[Column], rows: int | None, values: Threshold | None) -> Iterator[str]:
+    if rows is not None and values and rows < _SMALL_TABLE * values.threshold:
+        yield (
+            f"The table is too small for this budget: it has roughly {about(rows)} rows, and a "
+            "value "
+            f"needs about {about(values.threshold)} to be found. Declare types, ranges and values "
+            "in a schema (which is free), keep fewer columns, or raise epsilon."
+        )
+    if lost := [c.name for c in columns if isinstance(c, BinnedColumn) and not c.scale]:
+        yield (
+            f"No range could be learnt for {', '.join(map(repr, lost))}, so the output has no "
+            "values there. Declare min and max in a schema."
+        )

@@ -1,0 +1,1 @@
+"""Each method on a table in memory, without Beam."""
