@@ -1,0 +1,83 @@
+"""Writes CSV and TSV, quoting only the cells that need it."""
+
+import codecs
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dpbeam.descriptors import storage
+from dpbeam.descriptors.masks import string_buffers
+from dpbeam.errors import UserError
+from dpbeam.formats.base import StreamWriter
+
+_FORMULA = r"^[=+\-@\t\r]"
+_SIGNED_NUMBER = r"^[+-](\p{Sc} ?)?[0-9.,' ]*(e[+-]?[0-9]+)? ?(%|\p{Sc})?$"
+
+
+def cell_texts(column: pa.Array) -> pa.Array:
+    """Any column as strings, with nulls kept."""
+    if storage.is_text(column.type):
+        return column.cast(pa.string())
+    if storage.kind_of(column.type) == "category":
+        texts, places = storage.distinct_cells(column, trim=False)
+        return texts.take(places)
+    texts = column.cast(storage.value_type(column.type)).cast(pa.string())
+    if storage.kind_of(column.type) in ("datetime", "time"):
+        return pc.replace_substring_regex(texts, r"\.0+(Z|[+-][0-9]+)?$", r"\1")
+    return texts
+
+
+def join_lines(parts: list[pa.Array | str], separator: str) -> bytes:
+    """Each row's parts, joined, and a line break after each row."""
+    parts = [*parts[:-1], pc.binary_join_element_wise(parts[-1], "\n", "", null_handling="replace")]
+    lines = pc.binary_join_element_wise(*parts, separator, null_handling="replace")
+    return string_buffers(lines)[1].tobytes()
+
+
+class CsvWriter(StreamWriter):
+    as_text = True
+    usual_separator = ","
+
+    @property
+    def _separator(self) -> str:
+        return self.options.separator or self.usual_separator
+
+    def _quoted(self, texts: pa.Array, alone: bool) -> pa.Array:
+        if self.options.escape_formulas:
+            risky = pc.and_not(
+                pc.match_substring_regex(texts, _FORMULA),
+                pc.match_substring_regex(texts, _SIGNED_NUMBER),
+            )
+            texts = pc.if_else(risky, pc.binary_join_element_wise("'", texts, ""), texts)
+        data = string_buffers(texts)[1].tobytes()
+        if not alone and not any(char.encode() in data for char in f'"\r\n{self._separator}'):
+            return texts
+        # A lone empty cell is quoted, or its row would read as an empty line.
+        texts = texts.fill_null("")
+        special = rf'["\r\n\x{ord(self._separator):02x}]' + "|^$" * alone
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
+        return pc.if_else(pc.match_substring_regex(texts, special), quoted, texts)
+
+    def _lines(self, columns: list[pa.Array], first: bool) -> bytes:
+        cells = [self._quoted(cell_texts(column), len(columns) == 1) for column in columns]
+        data, encoding = join_lines(cells, self._separator), self.options.encoding
+        if encoding in (None, "utf-8"):
+            return data
+        encoder = codecs.getincrementalencoder(str(encoding))()
+        mark = encoder.encode("")  # the byte order mark, if the encoding has one
+        try:
+            return mark * first + encoder.encode(data.decode(), final=True)
+        except UnicodeEncodeError:
+            raise UserError(
+                f"The output has a character that {encoding} cannot hold. Write UTF-8 instead."
+            ) from None
+
+    def head(self, schema: pa.Schema) -> bytes:
+        return self._lines([pa.array([title]) for title in self.titles(schema)], first=True)
+
+    def records(self, batch: pa.RecordBatch) -> bytes:
+        return self._lines(batch.columns, first=False)
+
+
+class TsvWriter(CsvWriter):
+    usual_separator = "\t"

@@ -1,0 +1,140 @@
+"""Reads and writes JSON Lines: one flat object a line."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from dpbeam.descriptors import storage
+from dpbeam.descriptors.header import Field, Header
+from dpbeam.errors import UserError
+from dpbeam.formats import limits, streams
+from dpbeam.formats.base import StreamWriter
+from dpbeam.formats.csv_writing import cell_texts, join_lines
+from dpbeam.formats.files import InputFile
+from dpbeam.formats.options import ReadOptions
+from dpbeam.formats.text_reader import BadRecord, TextReader
+
+_NESTED = pa.list_(pa.null())
+_BARE = np.ones(256, bool)
+_BARE[list(b' \t\r\n{}[]:,"')] = False
+
+
+def _quote_literals(block: bytes) -> bytes | None:
+    """Put numbers and booleans in quotes, so that Arrow hands over each cell as it was spelled.
+
+    Left to itself, Arrow would choose a type from all the block's cells together. Returns None if
+    a line ends inside a string.
+    """
+    data = np.frombuffer(block.replace(b"\\\\", b"\\u005c").replace(b'\\"', b"\\u0022"), np.uint8)
+    inside = np.logical_xor.accumulate(data == ord('"'))
+    if inside[-1] or inside[data == ord("\n")].any():
+        return None
+    edges = np.flatnonzero(np.diff(_BARE[data] & ~inside, prepend=False, append=False)).reshape(
+        -1, 2
+    )
+    return np.insert(data, edges[data[edges[:, 0]] != ord("n")].ravel(), ord('"')).tobytes()
+
+
+def _object_in(line: bytes) -> dict | None:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) else None
+
+
+class JsonLinesReader(TextReader):
+    """The columns are the keys in the first megabyte. A key that mostly holds strings is text."""
+
+    def __init__(self, file: InputFile, options: ReadOptions) -> None:
+        super().__init__(file, options)
+        kinds: dict[str, Counter[type]] = {name: Counter() for name in options.names or ()}
+        for line in streams.to_utf8(self.read_head()).splitlines():
+            for key, value in (_object_in(line) or {}).items():
+                if key in kinds or not options.names:
+                    kinds.setdefault(key, Counter())[type(value)] += value is not None
+        if not kinds:
+            raise UserError(
+                f"{file.path} does not start with JSON objects, one a line. "
+                "Export it as JSON Lines."
+            )
+        limits.check_columns(file.path, len(kinds))
+        fields = []
+        for name, seen in kinds.items():
+            text = pa.string() if 2 * seen[str] > seen.total() else None
+            fields.append(Field(name, _NESTED if seen[dict] or seen[list] else text))
+        self.header = Header(tuple(fields), encoding=self.encoding)
+
+    def _parse(self, block: bytes, columns: list[str]) -> pa.Table | None:
+        whole = len(columns) == len(self.header.fields) and not self.options.names
+        schema = pa.schema(dict.fromkeys(columns, pa.string()))
+        if not block.strip():
+            return schema.empty_table()
+        if (quoted := _quote_literals(block)) is None:
+            return None
+        try:
+            return pyarrow.json.read_json(
+                pa.BufferReader(quoted),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(quoted) + 1),
+                pyarrow.json.ParseOptions(
+                    explicit_schema=schema, unexpected_field_behavior="error" if whole else "ignore"
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+
+    def _parse_lines(self, lines: list[bytes], first: int, columns: list[str]) -> pa.Table:
+        """Halve the lines until the bad ones stand alone."""
+        block = b"\n".join(lines)
+        table = self._parse(block, columns)
+        if table is not None and len(table) == sum(map(bool, map(bytes.strip, lines))):
+            return table
+        if len(lines) > 1:
+            half = len(lines) // 2
+            halves = (lines[:half], first), (lines[half:], first + half)
+            return pa.concat_tables([self._parse_lines(*part, columns) for part in halves])
+        if self.options.on_bad_row == "skip":
+            return self._parse_lines([], first, columns)
+        record = _object_in(block)
+        if record is not None and record.keys() - set(self.header.names):
+            raise BadRecord(
+                first,
+                "it has a key that the first lines lack. "
+                "List the keys to read with --names A,B,...",
+            )
+        problem = (
+            "it is not one JSON object"
+            if record is None
+            else "a value is nested, or a key is repeated"
+        )
+        raise BadRecord(
+            first,
+            f"{problem}. The file may be truncated. Mend the line, or pass --on-bad-row skip.",
+        )
+
+    def parse(self, block: bytes, columns: list[str]) -> pa.Table:
+        return self._parse_lines(block.splitlines(), 0, columns)
+
+
+def _json_values(column: pa.Array) -> pa.Array:
+    kind, texts = storage.kind_of(column.type), cell_texts(column)
+    if kind == "float":  # JSON has no NaN or infinity
+        texts = pc.if_else(pc.match_substring(texts, "n"), None, texts)
+    elif kind not in ("integer", "boolean"):
+        coded = texts.dictionary_encode()
+        escaped = [json.dumps(text, ensure_ascii=False) for text in coded.dictionary.to_pylist()]
+        texts = pa.array(escaped, pa.string()).take(coded.indices)
+    return texts.fill_null("null")
+
+
+class JsonLinesWriter(StreamWriter):
+    def records(self, batch: pa.RecordBatch) -> bytes:
+        parts: list[pa.Array | str] = []
+        for name, column in zip(batch.schema.names, batch.columns, strict=True):
+            key = json.dumps(name, ensure_ascii=False)
+            parts += [f"{',' if parts else '{'}{key}:", _json_values(column)]
+        return join_lines([*parts, "}"], "")

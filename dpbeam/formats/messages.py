@@ -1,0 +1,49 @@
+"""What the two Protobuf formats share. A message is parsed whole, so they go record by record."""
+
+import abc
+import itertools
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import pyarrow as pa
+from google.protobuf.message import DecodeError
+
+from dpbeam.formats.base import Reader, Span
+from dpbeam.formats.framing import read_records
+
+NESTED = pa.list_(pa.null())
+_BATCH_ROWS, _BATCH_BYTES = 1 << 15, 32 << 20
+
+
+class MessageReader(Reader):
+    tfrecord: ClassVar[bool]
+
+    @abc.abstractmethod
+    def message_class(self) -> Any: ...
+
+    @abc.abstractmethod
+    def batch(self, messages: list[Any], columns: list[str]) -> pa.RecordBatch: ...
+
+    def messages(self) -> Iterator[tuple[Any, int]]:
+        """Each message, and its size."""
+        parse = self.message_class().FromString
+        for number, record in enumerate(read_records(self.file, self.tfrecord), 1):
+            try:
+                yield parse(record), len(record)
+                continue
+            except DecodeError:
+                pass
+            if self.options.on_bad_row == "error":
+                raise self.file.broken(f"record {number} is not a message of the expected type")
+
+    def read(self, part: Span | None, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        source = self.messages()
+        while True:
+            messages, size = [], 0
+            for message, length in itertools.islice(source, _BATCH_ROWS):
+                messages.append(message)
+                if (size := size + length) > _BATCH_BYTES:
+                    break
+            if not messages:
+                return
+            yield self.batch(messages, columns)

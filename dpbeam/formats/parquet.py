@@ -1,0 +1,86 @@
+"""Reads Parquet by row group, and writes it. No metadata of an input ever reaches an output."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dpbeam.descriptors.header import Header
+from dpbeam.formats import limits
+from dpbeam.formats.base import Reader, Span, WholeFileWriter
+from dpbeam.formats.files import InputFile
+from dpbeam.formats.options import ReadOptions
+
+_BATCH_ROWS, _BATCH_BYTES = 1 << 17, 64 << 20
+_PART_BYTES = 8 << 20
+_READ_BUFFER = 1 << 20
+_FAILURES = (pa.ArrowException, OSError, UnicodeDecodeError)
+
+
+class ParquetReader(Reader):
+    def __init__(self, file: InputFile, options: ReadOptions) -> None:
+        super().__init__(file, options)
+        with file.open() as stream:
+            parquet = self._open(stream)
+            limits.check_columns(file.path, parquet.metadata.num_columns)
+            self.header = Header.of(parquet.schema_arrow)
+
+    def _open(self, stream: BinaryIO, **options: Any) -> pq.ParquetFile:
+        try:
+            return pq.ParquetFile(
+                stream,
+                buffer_size=_READ_BUFFER,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                **options,
+            )
+        except _FAILURES:
+            pass
+        raise self.file.broken("it has no readable Parquet footer")
+
+    def parts(self, probes: Sequence[Any]) -> list[Span | None]:
+        """Runs of row groups."""
+        with self.file.open() as stream:
+            metadata = self._open(stream).metadata
+        parts: list[Span | None] = []
+        first = size = 0
+        for group in range(metadata.num_row_groups):
+            size += metadata.row_group(group).total_byte_size
+            if size >= _PART_BYTES or group == metadata.num_row_groups - 1:
+                parts.append((first, group + 1))
+                first, size = group + 1, 0
+        return parts
+
+    def _batch_rows(self, metadata: Any, group: int) -> int:
+        rows, size = metadata.row_group(group).num_rows, metadata.row_group(group).total_byte_size
+        limits.check_expansion(self.file.path, self.file.info.size, size)
+        if size > rows * limits.MAX_RECORD_BYTES > 0:
+            raise limits.record_too_long(
+                self.file.path, f"row group {group}", "Export it without the large column."
+            )
+        return max(1, min(_BATCH_ROWS, rows * _BATCH_BYTES // max(size, 1)))
+
+    def read(self, part: Span | None, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        # Read as dictionaries, a long text that many rows share is held once.
+        texts = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+        coded = [f.name for f in self.header.fields if f.stored in texts and f.name in columns]
+        with self.file.open() as stream:
+            parquet = self._open(stream, read_dictionary=coded)
+            for group in range(*(part or (parquet.num_row_groups,))):
+                size = self._batch_rows(parquet.metadata, group)
+                try:
+                    for batch in parquet.iter_batches(size, [group], columns, use_threads=False):
+                        yield batch.select(columns).replace_schema_metadata(None)
+                    continue
+                except _FAILURES:
+                    pass
+                raise self.file.broken(f"row group {group} cannot be read")
+
+
+class ParquetWriter(WholeFileWriter):
+    def write(self, schema: pa.Schema, tables: Iterable[pa.Table], out: BinaryIO) -> None:
+        with pq.ParquetWriter(out, schema) as writer:
+            for table in tables:
+                if len(table):
+                    writer.write_table(table)

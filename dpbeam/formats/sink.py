@@ -1,0 +1,206 @@
+"""An output that appears whole or not at all: one file, or a folder of shards.
+
+Workers write parts into a hidden folder beside the output. The commit puts the ledger in place,
+then the data. Each step can be run again after a failure part-way.
+"""
+
+import posixpath
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from dpbeam.errors import UserError
+from dpbeam.formats.base import Writer
+from dpbeam.formats.files import Files, explained
+from dpbeam.formats.options import WriteOptions
+from dpbeam.formats.registry import format_of
+from dpbeam.formats.source import Source
+
+SUCCESS = "_SUCCESS"
+_FOLDER_LEDGER = "_privacy.json"
+_OUR_FILES = re.compile(rf"part-\d{{5,}}-of-\d{{5,}}\.[a-z.]+|{SUCCESS}|{_FOLDER_LEDGER}")
+_STAGING = ".dpbeam-tmp-"
+
+
+class Part(NamedTuple):
+    path: str
+    rows: int
+    schema: pa.Schema
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A path to write to, and the hidden folder beside it."""
+
+    files: Files
+    path: str
+    staging: str
+
+    @classmethod
+    def at(cls, files: Files, path: str) -> "Destination":
+        parent = posixpath.dirname(path.rstrip("/"))
+        return cls(files, path, posixpath.join(parent, _STAGING + uuid.uuid4().hex))
+
+    @property
+    def is_folder(self) -> bool:
+        return self.path.endswith("/")
+
+    @property
+    def ledger_path(self) -> str:
+        return self.path + (_FOLDER_LEDGER if self.is_folder else ".privacy.json")
+
+    def check(self, inputs: Iterable[str]) -> None:
+        """Refuse, before any work, a place that would lose something or cannot be written."""
+        files = self.files
+        with explained("write", self.path):
+            mine = {files.identity(self.path), files.identity(self.ledger_path)}
+            inside = files.identity(self.path).rstrip("/") + "/"
+            for path in inputs:
+                if files.identity(path) in mine or files.identity(path).startswith(inside):
+                    raise UserError(
+                        f"The output {self.path} would overwrite the input {path}. "
+                        "Choose another path."
+                    )
+            held = [
+                info.path[len(self.path) :] for info in files.under(self.path.rstrip("/") + "/")
+            ]
+            if held and not self.is_folder:
+                raise UserError(
+                    f"{self.path} is a folder. Name a file, or end the path in / for shards."
+                )
+            if self.is_folder and files.info(self.path.rstrip("/")):
+                raise UserError(
+                    f"{self.path.rstrip('/')} is a file. "
+                    "Remove the final /, or choose another path."
+                )
+            if others := [name for name in held if not _OUR_FILES.fullmatch(name)]:
+                raise UserError(
+                    f"The folder {self.path} holds other files, such as {others[0]}. "
+                    "Choose an empty or new one."
+                )
+            self.stage([b""])
+            self.discard()
+
+    def fresh_path(self) -> str:
+        """Each attempt has its own, so a slow twin of a retried worker spoils nothing."""
+        return f"{self.staging}/{uuid.uuid4().hex}"
+
+    def stage(self, chunks: Iterable[bytes]) -> str:
+        path = self.fresh_path()
+        with explained("write", self.path), self.files.create(path) as out:
+            out.writelines(chunks)
+        return path
+
+    def publish(self, staged: str, ledger: str | None) -> None:
+        """Put one staged file in place, after its ledger."""
+        with explained("write", self.path):
+            if ledger is None:
+                self.files.remove(self.ledger_path)
+            else:
+                self.files.rename(self.stage([ledger.encode()]), self.ledger_path)
+            self.files.rename(staged, self.path + SUCCESS * self.is_folder)
+
+    def discard(self) -> None:
+        self.files.remove(self.staging)
+
+
+@dataclass(frozen=True)
+class Sink:
+    destination: Destination
+    writer: Writer
+    extension: str
+
+    @classmethod
+    def open(
+        cls, files: Files, path: str, options: WriteOptions, like: Source | None = None
+    ) -> "Sink":
+        """`like` is the input.
+
+        The output follows its format and separator unless told otherwise.
+        """
+        destination = Destination.at(files, path)
+        inherited = like.format.extension if like else "parquet"
+        chosen = options.format or (inherited if destination.is_folder else None)
+        format = format_of(path, chosen, "--output-format")
+        labels: tuple[tuple[str, str], ...] = ()
+        if like:
+            labels = tuple((f.name, f.label) for f in like.header.fields if f.label is not None)
+            if format.name == like.format.name == "csv" and not options.separator:
+                options = replace(options, separator=like.header.separator)
+            if not options.proto_descriptors:
+                protos = like.options
+                options = replace(
+                    options,
+                    proto_descriptors=protos.proto_descriptors,
+                    proto_message=protos.proto_message,
+                )
+        _, writer = format.classes(bool(options.proto_descriptors))
+        return cls(destination, writer(options, format.compression, labels), format.extension)
+
+    def check_rows(self, rows: int) -> None:
+        limit = self.writer.max_rows
+        if limit is not None and rows > limit and not self.destination.is_folder:
+            raise UserError(
+                f"A .{self.extension} file holds at most {limit:,} rows. Write CSV or Parquet, ask "
+                "for fewer with --rows, or end the path in / for a folder of files."
+            )
+
+    def _join(self, schema: pa.Schema, parts: Iterable[bytes]) -> str:
+        place = self.destination
+        path = place.fresh_path()
+        with explained("write", place.path), place.files.create(path) as out:
+            self.writer.join(schema, parts, out)
+        return path
+
+    def write_part(self, batch: pa.RecordBatch) -> Part:
+        batch = batch.replace_schema_metadata(None)
+        encoded = [self.writer.encode(batch)]
+        place = self.destination
+        path = self._join(batch.schema, encoded) if place.is_folder else place.stage(encoded)
+        return Part(path, len(batch), batch.schema)
+
+    def _contents(self, parts: Sequence[Part]) -> Iterator[bytes]:
+        for part in parts:
+            with self.destination.files.open(part.path) as stream:
+                yield stream.read()
+
+    def commit(self, parts: Sequence[Part], ledger: str | None) -> None:
+        place, files = self.destination, self.destination.files
+        if not parts:
+            raise UserError(
+                f"There is no batch to write to {place.path}. Pass at least an empty one."
+            )
+        if any(part.schema != parts[0].schema for part in parts):
+            raise UserError(
+                f"The batches for {place.path} differ in columns or types. Cast them to one schema."
+            )
+        self.check_rows(sum(part.rows for part in parts))
+        if not place.is_folder:
+            place.publish(self._join(parts[0].schema, self._contents(parts)), ledger)
+            return
+        targets = [
+            f"{place.path}part-{n:05}-of-{len(parts):05}.{self.extension}"
+            for n in range(len(parts))
+        ]
+        marker = place.stage([b""])
+        with explained("write", place.path):
+            files.remove(place.path + SUCCESS)
+            if ledger is not None:
+                files.rename(place.stage([ledger.encode()]), place.ledger_path)
+            for info in files.under(place.path):
+                name = info.path[len(place.path) :]
+                if (
+                    name.startswith("part-")
+                    and _OUR_FILES.fullmatch(name)
+                    and info.path not in targets
+                ):
+                    files.remove(info.path)
+            for part, target in zip(parts, targets, strict=True):
+                # An earlier attempt at this commit may have moved it already.
+                if files.info(part.path) or not files.info(target):
+                    files.rename(part.path, target)
+        place.publish(marker, ledger)

@@ -1,0 +1,111 @@
+"""A table in one file, a folder or a glob, and the splits that it is read by."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from dpbeam.descriptors.header import Header
+from dpbeam.errors import UserError
+from dpbeam.formats.base import Reader, Span
+from dpbeam.formats.files import FileInfo, Files, InputFile, explained
+from dpbeam.formats.options import ReadOptions
+from dpbeam.formats.registry import Format, format_by_name, format_of
+
+
+@dataclass(frozen=True)
+class Split:
+    """A piece of a file. It is small to pass around, and can be read any number of times."""
+
+    reader: Reader
+    part: Span | None
+    share: float
+    """About how much of the table it is, for showing progress."""
+
+    def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        return self.reader.read(self.part, columns)
+
+
+def _find(files: Files, pattern: str, chosen: str | None) -> list[FileInfo]:
+    if info := files.info(pattern):
+        return [info]
+    found = files.under(pattern)
+    hidden = (".", "_")
+    found = [
+        f
+        for f in found
+        if not any(part.startswith(hidden) for part in f.path[len(pattern) :].split("/"))
+    ]
+    found = found or [
+        f for f in files.matching(pattern) if not f.path.rsplit("/", 1)[-1].startswith(hidden)
+    ]
+    found = [info for info in found if not info.path.endswith((".privacy.json", ".crc"))]
+    if not found:
+        raise UserError(f"There is no file at {pattern}. Check the path.")
+    strays = [info for info in found if not (chosen or format_by_name(info.path))]
+    if strays and len(strays) < len(found):
+        raise UserError(
+            f"{pattern} holds {strays[0].path}, which is not a table. Move it, or name the tables "
+            "with a glob such as 'folder/*.csv'."
+        )
+    return found
+
+
+@dataclass(frozen=True)
+class Source:
+    files: Files
+    infos: tuple[FileInfo, ...]
+    options: ReadOptions
+    format: Format
+    header: Header
+    size: int
+
+    @classmethod
+    def open(cls, files: Files, pattern: str, options: ReadOptions) -> "Source":
+        """Lists the files, and reads the header of the first."""
+        with explained("read", pattern):
+            infos = _find(files, pattern, options.format)
+        if empty := [info for info in infos if not info.size]:
+            raise UserError(
+                f"{empty[0].path} is empty (0 bytes). A table needs at least a header. "
+                "Export it again."
+            )
+        format = format_of(infos[0].path, options.format, "--format")
+        for info in infos:
+            if format_of(info.path, options.format, "--format").name != format.name:
+                raise UserError(
+                    f"{info.path} and {infos[0].path} are in different formats. Name one kind with "
+                    "a glob such as 'folder/*.csv'."
+                )
+        source = cls(files, tuple(infos), options, format, Header(()), sum(i.size for i in infos))
+        return replace(source, header=source._reader(infos[0]).header)
+
+    def without_listing(self) -> "Source":
+        """Enough for a worker to open any one file."""
+        return replace(self, infos=self.infos[:1])
+
+    def _reader(self, info: FileInfo) -> Reader:
+        reader, _ = self.format.classes(bool(self.options.proto_descriptors))
+        return reader(InputFile(self.files, info), self.options)
+
+    def reader(self, info: FileInfo) -> Reader:
+        """Files may order their columns differently, but must have the same ones."""
+        reader = self._reader(info)
+        if differing := set(reader.header.names) ^ set(self.header.names):
+            raise UserError(
+                f"{info.path} and {self.infos[0].path} have different columns: only one has "
+                f"{min(differing)!r}. Read only files of the same table."
+            )
+        return reader
+
+    def splits(self, reader: Reader, probes: Sequence[Any]) -> list[Split]:
+        parts = reader.parts(probes)
+        return [
+            Split(reader, part, reader.file.info.size / self.size / len(parts)) for part in parts
+        ]
+
+    def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        """The whole table, in one process."""
+        for info in self.infos:
+            yield from self.reader(info).read(None, columns)

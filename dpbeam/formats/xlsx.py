@@ -1,0 +1,149 @@
+"""Reads and writes Excel workbooks. The format holds a million rows, and is read row by row."""
+
+import contextlib
+import datetime
+import itertools
+import math
+import re
+import warnings
+import zipfile
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from dpbeam.descriptors import storage
+from dpbeam.descriptors.header import Field, Header
+from dpbeam.errors import UserError, did_you_mean
+from dpbeam.formats import limits
+from dpbeam.formats.base import Reader, Span, WholeFileWriter
+from dpbeam.formats.csv_writing import cell_texts
+from dpbeam.formats.files import InputFile
+from dpbeam.formats.layout import SAMPLE_ROWS, Row, find_layout, unnamed_column
+from dpbeam.formats.options import ReadOptions
+
+_BATCH_CELLS = 500_000
+_EXACT_INTEGER = 10**15
+_FIRST_YEAR = 1900
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if value is None or isinstance(value, str):
+        return value or ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, datetime.datetime):
+        timed = "h" in cell.number_format.lower() or value.time() != datetime.time()
+        return str(value if timed else value.date())
+    if isinstance(value, int) and re.fullmatch("00+", cell.number_format):
+        return str(value).zfill(len(cell.number_format))
+    return f"{value:.15g}" if isinstance(value, float) else str(value)
+
+
+class XlsxReader(Reader):
+    """Cells arrive as text, as from a CSV: a workbook types each cell, not each column."""
+
+    def __init__(self, file: InputFile, options: ReadOptions) -> None:
+        super().__init__(file, options)
+        with contextlib.closing(self._rows()) as source:
+            rows = list(itertools.islice(source, SAMPLE_ROWS + (options.skip_rows or 0)))
+        names, labels, self._first_row = find_layout(file.path, rows, options)
+        self.header = Header(tuple(Field(name, label=labels.get(name)) for name in names))
+
+    def _sheet(self, stream: BinaryIO) -> Any:
+        import openpyxl
+
+        expanded = sum(member.file_size for member in zipfile.ZipFile(stream).infolist())
+        limits.check_expansion(self.file.path, self.file.info.size, expanded)
+        with warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+        sheets, wanted = {sheet.title: sheet for sheet in book.worksheets}, self.options.sheet
+        if wanted is None:
+            used = [
+                sheet
+                for sheet in sheets.values()
+                if any(any(row) for row in sheet.iter_rows(max_row=SAMPLE_ROWS, values_only=True))
+            ]
+            if len(used) <= 1:
+                return (used or book.worksheets)[0]
+        if wanted not in sheets:
+            raise UserError(
+                f"{self.file.path} has the sheets {', '.join(map(repr, sheets))}. Choose one with "
+                f"--sheet.{did_you_mean(wanted or '', sheets)}"
+            )
+        return sheets[wanted]
+
+    def _rows(self) -> Generator[Row, None, None]:
+        with self.file.open() as stream:
+            try:
+                sheet = self._sheet(stream)
+                sheet.reset_dimensions()
+                for line, cells in enumerate(sheet.iter_rows(), 1):
+                    yield Row(line, [_text(cell) for cell in cells])
+                return
+            except UserError:
+                raise
+            except Exception:  # openpyxl lets through whatever its zip and XML readers raise
+                pass
+            raise self.file.broken("it cannot be read as an xlsx workbook")
+
+    def _records(self, places: list[int]) -> Iterator[list[str]]:
+        named = len(self.header.fields)
+        for row in itertools.islice(self._rows(), self._first_row, None):
+            extent = row.extent
+            if extent > named and self.options.on_bad_row == "error":
+                raise UserError(f"{self.file.path}, row {row.line}: {unnamed_column(extent)}")
+            if 0 < extent <= named:
+                yield [row.cells[place] if place < extent else "" for place in places]
+
+    def read(self, part: Span | None, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        records = self._records([self.header.names.index(name) for name in columns])
+        while chunk := list(itertools.islice(records, _BATCH_CELLS // len(columns))):
+            yield pa.record_batch([pa.array(cells) for cells in zip(*chunk, strict=True)], columns)
+
+
+def _sheet_values(column: pa.Array) -> list[Any]:
+    """Values that Excel holds exactly.
+
+    The others, such as early dates and long codes, go as text.
+    """
+    texts = cell_texts(column).to_pylist()
+    if storage.kind_of(column.type) in (None, "category") or pa.types.is_duration(column.type):
+        return texts
+
+    def fits(value: Any) -> bool:
+        if isinstance(value, datetime.date):
+            return value.year >= _FIRST_YEAR and getattr(value, "tzinfo", None) is None
+        if isinstance(value, float):
+            return math.isfinite(value)
+        return not isinstance(value, int) or abs(value) < _EXACT_INTEGER
+
+    values = column.to_pylist()
+    if pa.types.is_float32(column.type):
+        values = [text and float(text) for text in texts]
+    return [value if fits(value) else text for value, text in zip(values, texts, strict=True)]
+
+
+class XlsxWriter(WholeFileWriter):
+    max_rows = 1_048_575
+
+    def write(self, schema: pa.Schema, tables: Iterable[pa.Table], out: BinaryIO) -> None:
+        import openpyxl
+        from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+        book = openpyxl.Workbook(write_only=True)
+        sheet = book.create_sheet("synthetic")
+
+        def cell(value: Any) -> Any:
+            if not isinstance(value, str):
+                return value
+            text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+            text.data_type = "s"  # never a formula or an error, whatever it starts with
+            return text
+
+        sheet.append([cell(title) for title in self.titles(schema)])
+        for batch in (batch for table in tables for batch in table.to_batches()):
+            for row in zip(*map(_sheet_values, batch.columns), strict=True):
+                sheet.append([cell(value) for value in row])
+        book.save(out)
