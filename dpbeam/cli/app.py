@@ -1,0 +1,75 @@
+"""The `dpbeam` command, and how it ends."""
+
+import logging
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import dpbeam
+from dpbeam.cli import demo, display, evaluate, schema, synthesize
+from dpbeam.cli.options import WITH_BEAM_OPTIONS
+from dpbeam.errors import JobFailed, UserError
+
+_REPORT_CHARACTERS = 1_500
+
+app = typer.Typer(
+    help="Release sensitive tables safely, with differential privacy.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they print local variables, which hold rows
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (synthesize.synthesize, schema.schema, evaluate.evaluate, demo.demo):
+    app.command(context_settings=WITH_BEAM_OPTIONS)(_command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"dpbeam {dpbeam.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def run(arguments: Sequence[str]) -> int:
+    """The exit code: 0, 2 for a mistake of the user's, 130 if interrupted, 1 for anything else."""
+    try:
+        app(list(arguments), prog_name="dpbeam")
+    except SystemExit as end:
+        if end.code == 130:
+            display.tell("Interrupted.")
+        return int(end.code or 0)
+    except UserError as error:
+        display.tell(f"Error: {error}")
+        return 2
+    except JobFailed as error:
+        if os.environ.get("DPBEAM_DEBUG"):
+            traceback.print_exc()
+        report = str(error).strip()[-_REPORT_CHARACTERS:]
+        display.tell(f"Error: the job failed: {report}\nSet DPBEAM_DEBUG=1 for the runner's logs.")
+        return 1
+    return 0
+
+
+def main() -> None:
+    # Beam logs each failure with a traceback, before it reaches us as an error to explain.
+    logging.basicConfig(level=logging.INFO)
+    if not os.environ.get("DPBEAM_DEBUG"):
+        logging.disable(logging.CRITICAL)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,126 @@
+"""What the terminal shows. Names and paths are printed as plain text, never as markup."""
+
+import contextlib
+import math
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dpbeam.privacy.ledger import Ledger
+
+_QUIET_SECONDS = 5
+_STAGES = {
+    "initialization": "learning the columns' types, ranges and values",
+    "compression": "counting each column's values",
+    "model": "measuring how the columns go together",
+}
+
+
+def plain(text: str) -> str:
+    """A column's name could hold a terminal's control codes."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def say(text: str = "") -> None:
+    print(plain(text))
+
+
+def tell(text: str) -> None:
+    print(plain(text), file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def _bars() -> Iterator[Callable[[str, float], None]]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.SpinnerColumn(),
+        "{task.description}",
+        progress.BarColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bars:
+        task, stages, lock = bars.add_task("Running", total=None), set(), threading.Lock()
+
+        def advance(stage: str, done: float) -> None:
+            with lock:
+                if stage not in stages:
+                    stages.add(stage)
+                    bars.update(task, description=stage, total=1.001, completed=0)
+                bars.advance(task, done)
+
+        yield advance
+
+
+def _lines() -> Callable[[str, float], None]:
+    """For a log: a line every few seconds, and none for a short job."""
+    totals: dict[str, float] = {}
+    shown, lock = time.monotonic(), threading.Lock()
+
+    def advance(stage: str, done: float) -> None:
+        nonlocal shown
+        with lock:
+            totals[stage] = totals.get(stage, 0) + done
+            if time.monotonic() - shown > _QUIET_SECONDS:
+                shown = time.monotonic()
+                tell(f"{stage}: {min(totals[stage], 1):.0%}")
+
+    return advance
+
+
+def progress_display(
+    quiet: bool,
+) -> contextlib.AbstractContextManager[Callable[[str, float], None]]:
+    if quiet:
+        return contextlib.nullcontext(lambda stage, done: None)
+    return _bars() if sys.stderr.isatty() else contextlib.nullcontext(_lines())
+
+
+def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:
+    if ledger is None:
+        tell("The job was staged, and not run.")
+        return
+    for warning in ledger.warnings:
+        tell(f"Warning: {warning}")
+    if quiet:
+        return
+    where = output + ("_privacy.json" if output.endswith("/") else ".privacy.json")
+    say(f"Wrote {output}, and its ledger {where}.")
+    say(
+        f"\nGuarantee: differential privacy at ε = {ledger.epsilon:g}, δ = {ledger.delta:g}, for "
+        "one row."
+    )
+    if ledger.epsilon <= 10:
+        say(
+            f"  Adding or removing one person's row makes any outcome at most "
+            f"{math.exp(ledger.epsilon):.3g} times as likely,\n  give or take a chance of "
+            f"{ledger.delta:g}."
+        )
+    else:
+        say("  An ε this large gives next to no formal protection.")
+    say("  A person with several rows is protected less, and each further release adds to ε.")
+    if ledger.schema_origin:
+        say(f"  This includes ε = {ledger.schema_origin.epsilon:g} spent earlier on the schema.")
+    spent: Counter[str] = Counter()
+    for step in ledger.steps:
+        spent[step.stage] += step.rho  # type: ignore[assignment]
+    if spent:
+        say("Where the budget went:")
+    for stage, rho in spent.items():
+        say(f"  {rho / ledger.rho:4.0%}  {_STAGES.get(stage, stage)}")
+
+
+def show_scores(scores: dict[str, Any]) -> None:
+    say(f"Rows: {scores['rows']['real']:,} real, {scores['rows']['synthetic']:,} synthetic.")
+    say("Mean total variation distance (0 is identical, 1 is disjoint):")
+    for order, distance in scores["tvd"].items():
+        if distance is not None:
+            say(f"  {order}  {distance:.4f}  over {scores['marginals'][order]:,} marginals")
+    worst = sorted(scores["columns"].items(), key=lambda item: -item[1])[:3]
+    say("Furthest columns: " + ", ".join(f"{name!r} {distance:.3f}" for name, distance in worst))
+    say("These figures come from the real table without noise. They are not private.")

@@ -1,0 +1,152 @@
+"""The options that commands share."""
+
+import csv
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from dpbeam.formats.options import ReadOptions
+    from dpbeam.pipelines.engine import Engine
+    from dpbeam.pipelines.inputs import Inputs
+    from dpbeam.transforms.local_runner import Progress
+
+WITH_BEAM_OPTIONS = {"allow_extra_args": True, "ignore_unknown_options": True}
+DEFAULT_DELTA = 1e-9
+
+
+def _option(help: str, panel: str | None = None, metavar: str | None = None) -> Any:
+    return typer.Option(help=help, rich_help_panel=panel, metavar=metavar, show_default=False)
+
+
+_READING, _WRITING, _RUNNING = "Reading", "Writing", "Running"
+
+Input = Annotated[
+    str,
+    typer.Argument(
+        metavar="INPUT", help="A file, a folder or a quoted glob; local, s3:// or gs://."
+    ),
+]
+Delta = Annotated[float, typer.Option(help="The δ of (ε, δ). Keep it well under 1/rows.")]
+SchemaFile = Annotated[
+    str | None, _option("Public facts about columns. They cost no budget.", metavar="FILE")
+]
+Columns = Annotated[str | None, _option("Keep only these columns.", metavar="A,B")]
+Exclude = Annotated[str | None, _option("Leave these columns out.", metavar="A,B")]
+
+Format = Annotated[
+    str | None, _option("The input's format, if its name does not tell.", _READING, "EXT")
+]
+Separator = Annotated[
+    str | None, _option("One character, or tab, comma, semicolon or pipe.", _READING, "CHAR")
+]
+Encoding = Annotated[
+    str | None, _option("Needed unless it is UTF-8, UTF-16 or Windows-1252.", _READING, "NAME")
+]
+SkipRows = Annotated[int | None, _option("Lines above the header.", _READING, "N")]
+HeaderRows = Annotated[
+    int | None, _option("Lines of the header: 0, 1, or more to join.", _READING, "N")
+]
+Names = Annotated[
+    str | None, _option("Column names to use in place of the file's.", _READING, "A,B")
+]
+OnBadRow = Annotated[
+    str, _option("What a ragged row does: error (default) or skip.", _READING, "error|skip")
+]
+Sheet = Annotated[str | None, _option("Which sheet of a workbook.", _READING, "NAME")]
+ProtoDescriptors = Annotated[
+    str | None, _option("A descriptor set, for Protobuf in or out.", _READING, "FILE")
+]
+ProtoMessage = Annotated[
+    str | None, _option("The message's full name, if the set has several.", _READING, "NAME")
+]
+
+OutputFormat = Annotated[
+    str | None, _option("The output's format. A folder defaults to the input's.", _WRITING, "EXT")
+]
+OutputSeparator = Annotated[str | None, _option("Defaults to the input's.", _WRITING, "CHAR")]
+OutputEncoding = Annotated[
+    str | None, _option("Defaults to UTF-8. For Excel, utf-8-sig.", _WRITING, "NAME")
+]
+EscapeFormulas = Annotated[
+    bool,
+    typer.Option(
+        "--escape-formulas",
+        help="Put ' before CSV text that a spreadsheet would run.",
+        rich_help_panel=_WRITING,
+    ),
+]
+
+Seed = Annotated[
+    int | None, _option("For tests only: whoever guesses it can remove the noise.", _RUNNING, "N")
+]
+Workers = Annotated[int | None, _option("Defaults to one for each core.", _RUNNING, "N")]
+Quiet = Annotated[
+    bool,
+    typer.Option("--quiet", "-q", help="Show only warnings and errors.", rich_help_panel=_RUNNING),
+]
+
+
+def _names(text: str | None) -> list[str] | None:
+    """A name that holds a comma goes in double quotes."""
+    return (
+        None
+        if text is None
+        else next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])
+    )
+
+
+def reading_of(context: typer.Context) -> "ReadOptions":
+    from dpbeam.formats.options import ReadOptions
+    from dpbeam.pipelines.inputs import read_file
+
+    given = context.params
+    names, descriptors = _names(given["names"]), given["proto_descriptors"]
+    plain = (
+        "format",
+        "separator",
+        "encoding",
+        "skip_rows",
+        "header_rows",
+        "sheet",
+        "proto_message",
+    )
+    return ReadOptions(
+        **{name: given[name] for name in plain},
+        names=tuple(names) if names else None,
+        on_bad_row=given["on_bad_row"].lower(),
+        proto_descriptors=read_file(descriptors) if descriptors else None,
+    )
+
+
+def inputs_of(context: typer.Context) -> "Inputs":
+    from dpbeam.pipelines.inputs import Inputs
+
+    given = context.params
+    return Inputs(
+        path=given["input"],
+        reading=reading_of(context),
+        schema_path=given["schema"],
+        columns=_names(given["columns"]),
+        exclude=_names(given["exclude"]),
+    )
+
+
+def option_names(context: typer.Context) -> list[str]:
+    return [name for parameter in context.command.params for name in parameter.opts]
+
+
+def engine_of(context: typer.Context, progress: "Progress") -> "Engine":
+    from dpbeam.errors import UserError
+    from dpbeam.pipelines.engine import Engine
+
+    if context.params.get("input", "").startswith("--"):
+        raise UserError(
+            f"{context.params['input']} is not a dpbeam option. Put INPUT before Beam's options."
+        )
+    return Engine(
+        context.args,
+        workers=context.params["workers"],
+        progress=progress,
+        own_options=option_names(context),
+    )

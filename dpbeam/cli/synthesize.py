@@ -1,0 +1,86 @@
+"""`dpbeam synthesize`."""
+
+from typing import Annotated
+
+import typer
+
+from dpbeam.cli import display
+from dpbeam.cli import options as o
+
+
+def synthesize(
+    context: typer.Context,
+    input: o.Input,
+    output: Annotated[
+        str,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="OUTPUT",
+            help="A file, or a folder of shards if it ends in /.",
+        ),
+    ],
+    epsilon: Annotated[float, typer.Option(help="The privacy budget ε. Smaller is more private.")],
+    delta: o.Delta = o.DEFAULT_DELTA,
+    schema: o.SchemaFile = None,
+    columns: o.Columns = None,
+    exclude: o.Exclude = None,
+    mechanism: Annotated[
+        str, typer.Option(metavar="NAME", help="aim, mst, swift or independent.")
+    ] = "aim",
+    rows: Annotated[
+        int | None, typer.Option(metavar="N", help="Defaults to a noisy count of the input's.")
+    ] = None,
+    estimator: Annotated[str, typer.Option(metavar="NAME", help="auto, mbi or numpy.")] = "auto",
+    max_model_cells: Annotated[
+        int | None, typer.Option(metavar="N", help="A larger model keeps more, and is slower.")
+    ] = None,
+    format: o.Format = None,
+    separator: o.Separator = None,
+    encoding: o.Encoding = None,
+    skip_rows: o.SkipRows = None,
+    header_rows: o.HeaderRows = None,
+    names: o.Names = None,
+    on_bad_row: o.OnBadRow = "error",
+    sheet: o.Sheet = None,
+    proto_descriptors: o.ProtoDescriptors = None,
+    proto_message: o.ProtoMessage = None,
+    output_format: o.OutputFormat = None,
+    output_separator: o.OutputSeparator = None,
+    output_encoding: o.OutputEncoding = None,
+    escape_formulas: o.EscapeFormulas = False,
+    seed: o.Seed = None,
+    workers: o.Workers = None,
+    quiet: o.Quiet = False,
+) -> None:
+    """Make a differentially private synthetic copy of a table with one row for each person.
+
+    Beam's own options, such as --runner, may follow.
+    """
+    from dpbeam.algorithms.fitting import Fitting
+    from dpbeam.formats.options import WriteOptions
+    from dpbeam.pipelines.synthesize import synthesize_files
+
+    fitting = Fitting(
+        mechanism=mechanism.lower(), estimator=estimator.lower(), max_model_cells=max_model_cells
+    )
+    writing = WriteOptions(
+        format=output_format,
+        separator=output_separator,
+        encoding=output_encoding,
+        escape_formulas=escape_formulas,
+    )
+    with display.progress_display(quiet) as progress:
+        engine = o.engine_of(context, progress)
+        ledger = synthesize_files(
+            o.inputs_of(context),
+            output,
+            engine,
+            epsilon=epsilon,
+            delta=delta,
+            fitting=fitting,
+            rows=rows,
+            seed=seed,
+            writing=writing,
+        )
+    display.summarize(ledger, output, quiet)

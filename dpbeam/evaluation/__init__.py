@@ -1,0 +1,1 @@
+"""How close a synthetic table is to the real one. These figures are exact, and not private."""

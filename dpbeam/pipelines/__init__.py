@@ -1,0 +1,1 @@
+"""Whole jobs: from files, through one Beam graph, to a release."""

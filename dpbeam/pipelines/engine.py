@@ -1,0 +1,149 @@
+"""Chooses and sets up the runner, runs a graph on it, and cleans up whatever happens."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import apache_beam as beam
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options import pipeline_options as beam_options
+from apache_beam.runners.runner import PipelineState, create_runner
+
+from dpbeam.errors import JobFailed, UserError, did_you_mean, unseal
+from dpbeam.formats.files import explained
+from dpbeam.formats.sink import Destination
+from dpbeam.pipelines.packaging import build_wheel
+from dpbeam.privacy.ledger import Ledger
+from dpbeam.transforms.filesystems import is_remote
+from dpbeam.transforms.local_runner import LocalRunner, Progress
+
+# Beam's DirectRunner would try to download Prism first.
+_LOCAL_NAMES = {"", "local", "direct", "switchingdirect", "fnapi"}
+_DATAFLOW_THREADS = 2
+"""For each core. The default of 12 would hold 12 sets of counts in memory."""
+
+
+class _Parser(beam_options._BeamArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message[0].upper()}{message[1:]}. See Beam's pipeline options.")
+
+
+def _check_arguments(arguments: Sequence[str], own_options: Sequence[str]) -> None:
+    """Beam would pass over a mistyped option in silence."""
+    parser = _Parser(allow_abbrev=False, add_help=False, conflict_handler="resolve")
+    for options in beam_options.PipelineOptions.__subclasses__():
+        options._add_argparse_args(parser)
+    if unknown := parser.parse_known_args(arguments)[1]:
+        name = unknown[0].split("=")[0]
+        if not name.startswith("-"):
+            raise UserError(f"Unexpected argument {name!r}. If INPUT is a glob, put it in quotes.")
+        hint = did_you_mean(name, own_options) or did_you_mean(name, parser._option_string_actions)
+        raise UserError(f"There is no option {name}.{hint or ' See --help.'}")
+
+
+class Engine:
+    """Where a job runs. `arguments` are Beam's own options, as on a command line."""
+
+    def __init__(
+        self,
+        arguments: Sequence[str] = (),
+        *,
+        workers: int | None = None,
+        progress: Progress | None = None,
+        own_options: Sequence[str] = (),
+    ) -> None:
+        _check_arguments(arguments, own_options)
+        self.options = beam_options.PipelineOptions(list(arguments))
+        # Workers need nothing from the launching program, and its globals may be private.
+        self.options.view_as(beam_options.SetupOptions).save_main_session = False
+        FileSystems.set_options(self.options)
+        name = self.options.view_as(beam_options.StandardOptions).runner or ""
+        self._name = name.lower().rsplit(".", 1)[-1].removesuffix("runner")
+        self._runner = LocalRunner(workers, progress)
+        if self._name in _LOCAL_NAMES:
+            return
+        try:
+            self._runner = create_runner(name)
+        except (ValueError, ImportError):
+            raise UserError(
+                f"There is no runner {name!r} here. "
+                "Try FlinkRunner, PrismRunner, PortableRunner or "
+                "DataflowRunner (which needs apache-beam[gcp]), or leave it out to run locally."
+            ) from None
+        if self._name == "dataflow":
+            self._default(beam_options.WorkerOptions, max_num_workers=workers)
+            self._default(
+                beam_options.DebugOptions, number_of_worker_harness_threads=_DATAFLOW_THREADS
+            )
+            # Dataflow would otherwise show the element that a step failed on: rows, or the key.
+            self.options.view_as(beam_options.DebugOptions).add_experiment(
+                "disable_always_on_exception_sampling"
+            )
+        elif workers and self._name == "flink":
+            self.options.view_as(beam_options.FlinkRunnerOptions).parallelism = workers
+
+    def _default(self, group: type, **values: Any) -> None:
+        for name, value in values.items():
+            if getattr(self.options.view_as(group), name) is None:
+                setattr(self.options.view_as(group), name, value)
+
+    def check_reachable(self, *paths: str) -> None:
+        for path in paths:
+            if self._name == "dataflow" and not is_remote(path):
+                raise UserError(f"Dataflow's workers cannot reach {path}. Use a gs:// path.")
+
+    def _ship_package(self, folder: Path) -> None:
+        """For workers that start from Beam's stock image."""
+        setup = self.options.view_as(beam_options.SetupOptions)
+        portable = self.options.view_as(beam_options.PortableOptions)
+        stock = self._name == "dataflow" or portable.environment_type == "DOCKER"
+        image = self.options.view_as(beam_options.WorkerOptions).sdk_container_image
+        if stock and not (
+            image or portable.environment_config or setup.setup_file or setup.extra_packages
+        ):
+            setup.extra_packages = [str(build_wheel(folder))]
+
+    def _run(self, build: Callable[[beam.Pipeline], object]) -> bool:
+        """Whether the job ran, rather than being written out as a template or a dry run."""
+        with tempfile.TemporaryDirectory() as folder:
+            self._ship_package(Path(folder))
+            try:
+                pipeline = beam.Pipeline(self._runner, self.options)
+            except ValueError as error:
+                raise UserError(" ".join(str(error).split())) from None
+            build(pipeline)
+            result = pipeline.run()
+        cloud = self.options.view_as(beam_options.GoogleCloudOptions)
+        if self._name == "dataflow" and cloud.template_location:
+            return False
+        try:
+            state = result.wait_until_finish()
+        except KeyboardInterrupt:
+            with contextlib.suppress(Exception):
+                result.cancel()
+            raise
+        if state != PipelineState.DONE:
+            raise JobFailed(f"The job ended as {state}.")
+        return True
+
+    def release(
+        self, build: Callable[[beam.Pipeline], object], destination: Destination
+    ) -> Ledger | None:
+        """Run a graph that writes to `destination`, and return the ledger that it left there."""
+        try:
+            if not self._run(build):
+                return None
+        except Exception as error:
+            if mistake := unseal(str(error)) or (error if isinstance(error, UserError) else None):
+                raise mistake from None
+            raise JobFailed(str(error) or type(error).__name__) from error
+        finally:
+            with contextlib.suppress(OSError):
+                destination.discard()
+        with (
+            explained("read", destination.ledger_path),
+            destination.files.open(destination.ledger_path) as stream,
+        ):
+            return Ledger.from_json(stream.read().decode())

@@ -1,0 +1,29 @@
+"""Each stage, and each whole method, as a PTransform for your own pipeline."""
+
+from dpbeam.formats.options import ReadOptions, WriteOptions
+from dpbeam.transforms.budget import BuildLedger
+from dpbeam.transforms.initialization import ComputeQuantiles, LearnDescriptor, SelectCategories
+from dpbeam.transforms.local_runner import LocalRunner
+from dpbeam.transforms.modelling import CompressDomain, EncodeColumns, FitModel
+from dpbeam.transforms.reading import OpenTable, ReadTable
+from dpbeam.transforms.sampling import SampleRows
+from dpbeam.transforms.synthesis import Synthesize
+from dpbeam.transforms.writing import WriteTable
+
+__all__ = [
+    "BuildLedger",
+    "CompressDomain",
+    "ComputeQuantiles",
+    "EncodeColumns",
+    "FitModel",
+    "LearnDescriptor",
+    "LocalRunner",
+    "OpenTable",
+    "ReadOptions",
+    "ReadTable",
+    "SampleRows",
+    "SelectCategories",
+    "Synthesize",
+    "WriteOptions",
+    "WriteTable",
+]

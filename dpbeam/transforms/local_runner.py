@@ -1,0 +1,113 @@
+"""The local default: Beam's in-process runner, with a thread for each core.
+
+Threads suffice because Arrow and NumPy work outside the interpreter's lock. Beam's other local
+modes open gRPC ports on every interface, and rows and the key would cross them. This opens none.
+"""
+
+import os
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO, Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.pipeline_utils import group_by_key_input_visitor
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+from dpbeam.errors import UserError
+from dpbeam.formats.files import explained
+
+Progress = Callable[[str, float], None]
+"""Told a stage's name, and how much more of it is done, from 0 to 1."""
+
+_SPILL_FROM_BYTES = 16 << 10
+_RUNNING: dict[str, "LocalRunner"] = {}
+
+
+class Stopped(Exception):
+    """The job has failed or was interrupted elsewhere, so this thread's work is not wanted."""
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class LocalRunner(FnApiRunner):
+    """Use as `beam.Pipeline(runner=LocalRunner())`. `workers` defaults to the number of cores."""
+
+    def __init__(self, workers: int | None = None, progress: Progress | None = None) -> None:
+        super().__init__()
+        if workers is not None and workers < 1:
+            raise UserError(
+                f"workers must be 1 or more, not {workers}. Leave it out to use every core."
+            )
+        self._num_workers = workers or usable_cores()
+        self._progress = progress
+        self._token = uuid.uuid4().hex
+        self._lock = threading.Lock()
+        self._spill: IO[bytes] | None = None
+
+    def run_pipeline(self, pipeline: beam.Pipeline, options: PipelineOptions) -> Any:
+        # Beam's own method would reset the worker count from the options.
+        pipeline.visit(group_by_key_input_visitor())
+        graph = pipeline.to_runner_api(default_environment=self._default_environment)
+        _RUNNING[self._token] = self
+        try:
+            return self.run_via_runner_api(graph, options)
+        finally:
+            with self._lock:
+                del _RUNNING[self._token]
+                if self._spill:
+                    self._spill.close()
+                self._spill = None
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A DoFn's line to the LocalRunner that runs it. Under any other runner it does nothing."""
+
+    token: str | None
+
+    @classmethod
+    def of(cls, pipeline: beam.Pipeline) -> "Workspace":
+        return cls(pipeline.runner._token if isinstance(pipeline.runner, LocalRunner) else None)
+
+    def _runner(self) -> LocalRunner:
+        runner = _RUNNING.get(self.token or "")
+        if runner is None:
+            raise Stopped
+        return runner
+
+    def advance(self, stage: str, done: float) -> None:
+        """Report progress. This is also where a thread learns that the job has stopped."""
+        if self.token and (progress := self._runner()._progress):
+            progress(stage, done)
+
+    def park(self, data: bytes) -> bytes | tuple[int, int]:
+        """Bytes to shuffle. The local runner shuffles in memory, so large ones go to a file.
+
+        The file has no name, so it vanishes with the process, however that ends.
+        """
+        if not self.token or len(data) < _SPILL_FROM_BYTES:
+            return data
+        runner = self._runner()
+        with runner._lock, explained("write a temporary file in", tempfile.gettempdir()):
+            self._runner()
+            runner._spill = runner._spill or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            offset, rest = runner._spill.seek(0, os.SEEK_END), memoryview(data)
+            while rest:
+                rest = rest[runner._spill.write(rest) :]
+        return offset, len(data)
+
+    def fetch(self, parked: bytes | tuple[int, int]) -> bytes:
+        if isinstance(parked, bytes):
+            return parked
+        runner = self._runner()
+        with runner._lock:
+            if runner._spill is None:
+                raise Stopped
+            runner._spill.seek(parked[0])
+            return runner._spill.read(parked[1])

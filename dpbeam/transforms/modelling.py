@@ -1,0 +1,199 @@
+"""Stages 2 to 4: encode, compress, and fit. Each of the last two counts marginals in one pass."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+from apache_beam.pvalue import AsIter, AsSingleton
+
+from dpbeam.algorithms.compression import Compression, columns_of, compress_domain, one_way_table
+from dpbeam.algorithms.fitting import Fitting
+from dpbeam.algorithms.marginals import ExactCounter, MarginalTable
+from dpbeam.descriptors.dataset import DatasetDescriptor
+from dpbeam.descriptors.header import Field
+from dpbeam.errors import UserError
+from dpbeam.formats.source import Split
+from dpbeam.privacy.accountant import Allotment, Grant
+from dpbeam.privacy.randomness import Key
+from dpbeam.transforms.budget import key_of
+from dpbeam.transforms.local_runner import Workspace
+from dpbeam.transforms.tables import Batcher, whole
+from dpbeam.transforms.wiring import MergePerKey, apply, fold, singleton, unzip
+
+_SLICE_CELLS = 1 << 18
+
+
+class _Encode:
+    def __init__(self, descriptor: DatasetDescriptor, workspace: Workspace, stage: str) -> None:
+        fields = [Field(column.name, column.stored) for column in descriptor.columns]
+        self._batcher, self._descriptor = Batcher(fields, workspace, stage), descriptor
+
+    def add(self, element: Any) -> Iterator[pa.RecordBatch]:
+        return map(self._descriptor.encode, self._batcher.add(element))
+
+    def finish(self) -> Iterator[pa.RecordBatch]:
+        return map(self._descriptor.encode, self._batcher.finish())
+
+
+class EncodeColumns(beam.PTransform):
+    """A table in; Arrow batches of integer codes out. They are as private as the table.
+
+    `descriptor` is a DatasetDescriptor, or the PCollection from LearnDescriptor.
+    """
+
+    def __init__(self, descriptor: DatasetDescriptor | beam.PCollection) -> None:
+        super().__init__()
+        self._descriptor = descriptor
+
+    def expand(self, table: beam.PCollection) -> beam.PCollection:
+        descriptor = AsSingleton(singleton(table.pipeline, "Descriptor", self._descriptor))
+        return whole(table) | "Encode" >> fold(
+            _Encode, descriptor, Workspace.of(table.pipeline), "Encoding"
+        )
+
+
+class _Count:
+    """Counts a bundle. Splits are read and encoded here, so that no runner stores their batches."""
+
+    def __init__(
+        self,
+        encode: _Encode,
+        table: MarginalTable,
+        columns: Callable[[pa.RecordBatch], list[np.ndarray]],
+    ) -> None:
+        self._encode, self._columns, self._counter = encode, columns, ExactCounter(table)
+
+    def add(self, element: Any) -> Iterable[Any]:
+        for codes in self._encode.add(element) if isinstance(element, Split) else [element]:
+            self._counter.add(self._columns(codes))
+        return ()
+
+    def finish(self) -> Iterator[tuple[int, np.ndarray]]:
+        counts = self._counter.counts()
+        for start in range(0, len(counts), _SLICE_CELLS):
+            yield start, _narrow(counts[start : start + _SLICE_CELLS])
+
+
+def _narrow(counts: np.ndarray) -> np.ndarray:
+    return counts.astype(np.min_scalar_type(counts.max()))
+
+
+def _add_slices(slices: list[np.ndarray]) -> np.ndarray:
+    return _narrow(sum(part.astype(np.int64) for part in slices))  # type: ignore[arg-type]
+
+
+def _assemble(slices: Iterable[tuple[int, np.ndarray]], table: MarginalTable) -> np.ndarray:
+    counts = np.zeros(table.length, np.int64)
+    for start, part in slices:
+        counts[start : start + len(part)] = part
+    return counts
+
+
+def _claim(allotment: Allotment) -> Grant:
+    grant = allotment.claim()
+    if not grant.rho:
+        raise UserError(f"The allotment {grant.name!r} is empty. Give it a share above 0.")
+    return grant
+
+
+def _count_values(descriptor: DatasetDescriptor, workspace: Workspace) -> _Count:
+    encode, domain = _Encode(descriptor, workspace, "Counting values"), descriptor.domain
+    return _Count(encode, one_way_table(descriptor), lambda codes: columns_of(codes, domain))
+
+
+def _compress(
+    key: Key, grant: Grant, descriptor: DatasetDescriptor, slices: Iterable[Any]
+) -> Iterator[Any]:
+    yield compress_domain(descriptor, _assemble(slices, one_way_table(descriptor)), grant, key)
+
+
+class CompressedDomain(NamedTuple):
+    compression: beam.PCollection
+    receipt: beam.PCollection
+
+
+class CompressDomain(beam.PTransform):
+    """Encoded batches, or splits, in; one Compression out, for FitModel.
+
+    It measures each column's 1-way marginal with noise, and merges rare codes into `Other`.
+    """
+
+    def __init__(
+        self, allotment: Allotment, descriptor: DatasetDescriptor | beam.PCollection
+    ) -> None:
+        super().__init__()
+        self._allotment, self._descriptor = allotment, descriptor
+
+    def expand(self, codes: beam.PCollection) -> CompressedDomain:
+        pipeline, grant = codes.pipeline, _claim(self._allotment)
+        descriptor = AsSingleton(singleton(pipeline, "Descriptor", self._descriptor))
+        counts = (
+            whole(codes)
+            | "Count" >> fold(_count_values, descriptor, Workspace.of(pipeline))
+            | "Add" >> MergePerKey(_add_slices)
+        )
+        key = key_of(pipeline, self._allotment.accountant)
+        result = key | "Measure" >> apply(_compress, grant, descriptor, AsIter(counts))
+        return CompressedDomain(*unzip(result, "Compression", "Receipt"))
+
+
+def _count_candidates(fitting: Fitting, compression: Compression, workspace: Workspace) -> _Count:
+    encode = _Encode(compression.descriptor, workspace, "Counting marginals")
+    return _Count(encode, fitting.candidates(compression), compression.compress)
+
+
+def _fit(
+    key: Key,
+    fitting: Fitting,
+    grant: Grant,
+    workspace: Workspace,
+    compression: Compression,
+    slices: Iterable[Any],
+) -> Iterator[Any]:
+    exact = _assemble(slices, fitting.candidates(compression))
+    yield fitting.fit(
+        compression, exact, grant, key, lambda done: workspace.advance("Fitting the model", done)
+    )
+
+
+class FittedModel(NamedTuple):
+    model: beam.PCollection
+    receipt: beam.PCollection
+
+
+class FitModel(beam.PTransform):
+    """Encoded batches, or splits, in; one Model out.
+
+    All candidate marginals are counted in one pass. The mechanism then runs in one worker.
+    """
+
+    def __init__(
+        self,
+        allotment: Allotment,
+        compression: beam.PCollection,
+        *,
+        mechanism: str = "aim",
+        estimator: str = "auto",
+        max_model_cells: int | None = None,
+    ) -> None:
+        super().__init__()
+        self._allotment, self._compression = allotment, compression
+        self._fitting = Fitting(
+            mechanism=mechanism, estimator=estimator, max_model_cells=max_model_cells
+        )
+
+    def expand(self, codes: beam.PCollection) -> FittedModel:
+        pipeline, grant = codes.pipeline, _claim(self._allotment)
+        compression, workspace = AsSingleton(self._compression), Workspace.of(pipeline)
+        counts = (
+            whole(codes)
+            | "Count" >> fold(_count_candidates, self._fitting, compression, workspace)
+            | "Add" >> MergePerKey(_add_slices)
+        )
+        key = key_of(pipeline, self._allotment.accountant)
+        result = key | "Fit" >> apply(
+            _fit, self._fitting, grant, workspace, compression, AsIter(counts)
+        )
+        return FittedModel(*unzip(result, "Model", "Receipt"))

@@ -1,0 +1,85 @@
+"""Tables in files, on any of Beam's filesystems."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+
+from dpbeam.descriptors.header import Header
+from dpbeam.formats.base import Reader, Span
+from dpbeam.formats.files import FileInfo
+from dpbeam.formats.options import ReadOptions
+from dpbeam.formats.source import Source, Split
+from dpbeam.transforms.filesystems import locate
+from dpbeam.transforms.local_runner import Workspace
+from dpbeam.transforms.tables import TableFacts, describe
+from dpbeam.transforms.wiring import apply
+
+
+def _open(info: FileInfo, source: Source) -> Iterator[tuple[Reader, Span | None]]:
+    reader = source.reader(info)
+    spans: list[Span | None] = [*reader.spans_to_probe()]
+    for span in spans or [None]:
+        yield reader, span
+
+
+def _probe(task: tuple[Reader, Span | None], workspace: Workspace) -> Iterator[tuple[str, Any]]:
+    reader, span = task
+    workspace.advance("Opening the table", 0)
+    yield reader.file.path, (reader, span and reader.probe(span))
+
+
+def _split(file: tuple[str, Iterable[tuple[Reader, Any]]], source: Source) -> Iterator[Split]:
+    readers, probes = zip(*file[1], strict=True)
+    yield from source.splits(readers[0], [probe for probe in probes if probe])
+
+
+def _read(split: Split, header: Header) -> Iterator[pa.RecordBatch]:
+    return split.batches(header.names)
+
+
+class OpenTable(beam.PTransform):
+    """A file, folder or glob, as a PCollection of splits: small handles on pieces of the files.
+
+    Every stage takes splits, and reads them afresh for its own pass. So no runner has to hold the
+    table between passes, as it must with batches. Only the header is read while the graph is built.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], options: ReadOptions | None = None) -> None:
+        super().__init__()
+        self._source = Source.open(*locate(path), options or ReadOptions())
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        source = self._source.without_listing()
+        splits = (
+            begin
+            | "ListFiles" >> beam.Create(self._source.infos).with_output_types(Any)
+            | "ReadHeaders" >> apply(_open, source)
+            | "SpreadRanges" >> beam.Reshuffle()
+            | "ProbeRanges" >> apply(_probe, Workspace.of(begin.pipeline))
+            | "GroupByFile" >> beam.GroupByKey()
+            | "CutSplits" >> apply(_split, source)
+            | "SpreadSplits" >> beam.Reshuffle()
+        )
+        return describe(splits, TableFacts(source.header, self._source, is_splits=True))
+
+
+class ReadTable(OpenTable):
+    """A file, folder or glob, as Arrow batches. The cells of a CSV arrive as strings."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        options: ReadOptions | None = None,
+        *,
+        columns: list[str] | None = None,
+        exclude: list[str] | None = None,
+    ) -> None:
+        super().__init__(path, options)
+        self._header = self._source.header.select(columns, exclude or ())
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        batches = super().expand(begin) | "Read" >> apply(_read, self._header)
+        return describe(batches, TableFacts(self._header, self._source, is_splits=False))

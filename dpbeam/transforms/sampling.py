@@ -1,0 +1,78 @@
+"""Stage 5: sample, uncompress and decode, in parallel shards."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.pvalue import AsIter, AsSingleton
+from apache_beam.utils.shared import Shared
+
+from dpbeam.algorithms.sampling import Model, Shard, check_rows, draw_shard, key_tag_of, plan_shards
+from dpbeam.privacy.accountant import Accountant
+from dpbeam.privacy.ledger import check_one_key
+from dpbeam.privacy.randomness import Key
+from dpbeam.transforms.budget import key_of
+from dpbeam.transforms.local_runner import Workspace
+from dpbeam.transforms.wiring import apply
+
+
+class Drawn(NamedTuple):
+    """A batch with its place in the output, and the key that the commit must find everywhere."""
+
+    shard: Shard
+    key_tag: str
+    batch: pa.RecordBatch
+
+
+def _plan(model: Model, rows: int | None) -> Iterator[Shard]:
+    return plan_shards(model, rows)
+
+
+class _Draw:
+    """The model is fetched once for each worker process, and shared by its threads."""
+
+    def __init__(self, as_text: bool, workspace: Workspace) -> None:
+        self._as_text, self._workspace, self._shared = as_text, workspace, Shared()
+
+    def __call__(self, shard: Shard, models: Iterable[Model], key: Key) -> Iterator[Drawn]:
+        # Shared holds it weakly, so this keeps it alive between shards.
+        self._model = self._shared.acquire(lambda: next(iter(models)), tag=key.tag)
+        check_one_key([key.tag, key_tag_of(self._model)])
+        self._workspace.advance("Drawing rows", 0)
+        yield Drawn(shard, key.tag, draw_shard(self._model, shard, key, self._as_text))
+        self._workspace.advance("Drawing rows", 1 / shard.of)
+
+
+def _batch(drawn: Drawn) -> Iterator[Any]:
+    yield drawn.batch
+
+
+class SampleRows(beam.PTransform):
+    """The Model from FitModel in; Arrow batches of synthetic rows out. It costs no budget.
+
+    `rows` defaults to the noisy row count. Columns read from a CSV get the types that were learnt
+    or, with `as_text`, are strings spelled as in the input.
+    """
+
+    def __init__(
+        self, accountant: Accountant, *, rows: int | None = None, as_text: bool = False
+    ) -> None:
+        super().__init__()
+        check_rows(rows)
+        self._accountant, self._rows, self._as_text = accountant, rows, as_text
+
+    def expand(self, model: beam.PCollection) -> beam.PCollection:
+        key = key_of(model.pipeline, self._accountant)
+        drawn = (
+            model
+            | "PlanShards" >> apply(_plan, self._rows)
+            | "SpreadShards" >> beam.Reshuffle()
+            | "Draw"
+            >> apply(
+                _Draw(self._as_text, Workspace.of(model.pipeline)), AsIter(model), AsSingleton(key)
+            )
+        )
+        batches = drawn | "Batches" >> apply(_batch)
+        batches.dpbeam_drawn = drawn  # lets WriteTable keep the order, and check every shard
+        return batches

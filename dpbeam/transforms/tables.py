@@ -1,0 +1,119 @@
+"""The forms that a table takes in a pipeline: splits, Arrow batches, dicts or schema rows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.typehints import schemas
+
+from dpbeam.descriptors.header import Field, Header
+from dpbeam.errors import UserError
+from dpbeam.formats.source import Source, Split
+from dpbeam.transforms.local_runner import Workspace
+
+TableSchema: TypeAlias = pa.Schema | Sequence[str] | None
+_BATCH_CELLS = 500_000
+_FROM_BEAM = {
+    "BYTE": pa.int8(),
+    "INT16": pa.int16(),
+    "INT32": pa.int32(),
+    "INT64": pa.int64(),
+    "FLOAT": pa.float32(),
+    "DOUBLE": pa.float64(),
+    "STRING": pa.string(),
+    "BOOLEAN": pa.bool_(),
+    "BYTES": pa.binary(),
+}
+
+
+class TableFacts(NamedTuple):
+    """What is known of a PCollection while the graph is built."""
+
+    header: Header
+    source: Source | None = None
+    is_splits: bool = False
+
+
+def describe(table: beam.PCollection, facts: TableFacts) -> beam.PCollection:
+    table.dpbeam_facts = facts
+    return table
+
+
+def _header_of_rows(table: beam.PCollection) -> Header:
+    try:
+        fields = schemas.schema_from_element_type(table.element_type).fields
+    except (TypeError, ValueError):
+        raise UserError(
+            "The columns of this PCollection are not known. Pass table_schema: an Arrow schema, or "
+            "a list of names. They are public, so they cannot be taken from the rows."
+        ) from None
+    atomic = schemas.schema_pb2.AtomicType.Name
+    return Header(tuple(Field(f.name, _FROM_BEAM.get(atomic(f.type.atomic_type))) for f in fields))
+
+
+def facts_of(table: beam.PCollection, table_schema: TableSchema) -> TableFacts:
+    known = getattr(table, "dpbeam_facts", None)
+    if known is not None:
+        return known
+    return TableFacts(_header_of_rows(table) if table_schema is None else Header.of(table_schema))
+
+
+def whole(table: beam.PCollection) -> beam.PCollection:
+    """The table in one window. A release is made once, from all of it."""
+    if not table.is_bounded:
+        raise UserError("This stage needs a bounded PCollection. Write the stream to files first.")
+    return (
+        table
+        if table.windowing.is_default()
+        else table | "OneWindow" >> beam.WindowInto(beam.window.GlobalWindows())
+    )
+
+
+def _column_of(cells: list[Any], stored: pa.DataType | None) -> pa.Array:
+    """A cell that its column cannot hold is missing."""
+    if stored is None:
+        cells, stored = [cell if cell is None else str(cell) for cell in cells], pa.string()
+    try:
+        return pa.array(cells, stored)
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        if len(cells) == 1:
+            return pa.nulls(1, stored)
+    half = len(cells) // 2
+    return pa.concat_arrays([_column_of(cells[:half], stored), _column_of(cells[half:], stored)])
+
+
+class Batcher:
+    """Turns a bundle's elements, of any form, into batches. It records no sizes."""
+
+    def __init__(self, fields: Sequence[Field], workspace: Workspace, stage: str) -> None:
+        self._fields, self._workspace, self._stage = fields, workspace, stage
+        self._rows: list[Any] = []
+
+    def add(self, element: Any) -> Iterator[pa.RecordBatch]:
+        if isinstance(element, Split):
+            for batch in element.batches([field.name for field in self._fields]):
+                self._workspace.advance(self._stage, 0)
+                yield batch
+            self._workspace.advance(self._stage, element.share)
+        elif isinstance(element, pa.RecordBatch):
+            yield element
+        elif isinstance(element, pa.Table):
+            yield from element.to_batches()
+        else:
+            self._rows.append(element)
+            if len(self._rows) * len(self._fields) >= _BATCH_CELLS:
+                yield from self.finish()
+
+    def finish(self) -> Iterator[pa.RecordBatch]:
+        rows, self._rows = self._rows, []
+        if not all(isinstance(row, Mapping) or hasattr(row, "_asdict") for row in rows):
+            raise UserError(
+                "A table's elements must be Arrow batches, dicts or schema rows. "
+                "Map them to one of those."
+            )
+        if rows := [row if isinstance(row, Mapping) else row._asdict() for row in rows]:
+            columns = [
+                _column_of([row.get(f.name) for row in rows], f.stored) for f in self._fields
+            ]
+            yield pa.record_batch(columns, [field.name for field in self._fields])

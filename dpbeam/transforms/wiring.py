@@ -1,0 +1,129 @@
+"""The three shapes of step that every transform is made of: apply, fold and merge."""
+
+import contextlib
+import itertools
+import random
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.transforms.window import GlobalWindows
+
+from dpbeam.errors import UserError, seal
+
+_FAN_IN = 32
+_MERGED_AT_ONCE = 8
+
+
+@contextlib.contextmanager
+def _guarded() -> Iterator[None]:
+    """What a step raises goes to the runner's logs, so it must not quote a cell."""
+    try:
+        yield
+    except UserError as error:
+        raise seal(error) from None
+    except (pa.ArrowException, UnicodeError) as error:
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        raise RuntimeError(
+            f"{type(error).__name__}; its message is withheld, as it may quote a cell.\n{frames}"
+        ) from None
+
+
+class _Apply(beam.DoFn):
+    def __init__(self, function: Callable[..., Iterable[Any]]) -> None:
+        self._function = function
+
+    def process(self, element: Any, *arguments: Any) -> Iterator[Any]:
+        with _guarded():
+            yield from self._function(element, *arguments)
+
+
+def apply(function: Callable[..., Iterable[Any]], *arguments: Any) -> beam.ParDo:
+    """FlatMap, with errors made safe. The arguments may be side inputs."""
+    return beam.ParDo(_Apply(function), *arguments)
+
+
+class Folder(Protocol):
+    def add(self, element: Any) -> Iterable[Any]: ...
+
+    def finish(self) -> Iterable[Any]: ...
+
+
+class _Fold(beam.DoFn):
+    def __init__(self, start: Callable[..., Folder]) -> None:
+        self._start = start
+
+    def start_bundle(self) -> None:
+        self._folder: Folder | None = None
+
+    def process(self, element: Any, *arguments: Any) -> Iterator[Any]:
+        with _guarded():
+            self._folder = self._folder or self._start(*arguments)
+            yield from self._folder.add(element)
+
+    def finish_bundle(self) -> Iterator[Any]:
+        folder, self._folder = self._folder, None
+        with _guarded():
+            for output in folder.finish() if folder else ():
+                if isinstance(output, beam.pvalue.TaggedOutput):
+                    yield beam.pvalue.TaggedOutput(
+                        output.tag, GlobalWindows.windowed_value(output.value)
+                    )
+                else:
+                    yield GlobalWindows.windowed_value(output)
+
+
+def fold(start: Callable[..., Folder], *arguments: Any) -> beam.ParDo:
+    """Runs one Folder over each bundle. A bundle that is retried starts afresh."""
+    return beam.ParDo(_Fold(start), *arguments)
+
+
+def _spread(element: tuple[Any, Any]) -> Iterator[tuple[Any, Any]]:
+    yield (element[0], random.randrange(_FAN_IN)), element[1]
+
+
+def _merge(
+    group: tuple[Any, Iterable[Any]], merge: Callable[[list[Any]], Any], last: bool
+) -> Iterator[Any]:
+    key, values = group[0], iter(group[1])
+    held: list[Any] = []
+    while more := list(itertools.islice(values, _MERGED_AT_ONCE)):
+        held = held + more if len(held) + len(more) == 1 else [merge(held + more)]
+    yield (key if last else key[0]), held[0]
+
+
+class MergePerKey(beam.PTransform):
+    """Merges each key's values in a tree of two levels, so that no key is hot."""
+
+    def __init__(self, merge: Callable[[list[Any]], Any]) -> None:
+        super().__init__()
+        self._merge = merge
+
+    def expand(self, pairs: beam.PCollection) -> beam.PCollection:
+        return (
+            pairs
+            | "Spread" >> apply(_spread)
+            | "GroupLeaves" >> beam.GroupByKey()
+            | "MergeLeaves" >> apply(_merge, self._merge, False)
+            | "Group" >> beam.GroupByKey()
+            | "Merge" >> apply(_merge, self._merge, True)
+        )
+
+
+def _pick(element: tuple[Any, ...], place: int) -> Iterator[Any]:
+    yield element[place]
+
+
+def unzip(
+    pairs: beam.PCollection, first: str, second: str
+) -> tuple[beam.PCollection, beam.PCollection]:
+    return pairs | first >> apply(_pick, 0), pairs | second >> apply(_pick, 1)
+
+
+def singleton(pipeline: beam.Pipeline, label: str, value: Any) -> beam.PCollection:
+    """`value` if it is a PCollection, and otherwise one that holds it."""
+    if isinstance(value, beam.PCollection):
+        return value
+    return pipeline | label >> beam.Create([value]).with_output_types(Any)
