@@ -2,6 +2,9 @@
 
 Each round picks the marginal that the model gets most wrong, measures it and refits. The
 workload is all 3-way marginals, under which a candidate's weight is its number of attributes.
+
+The paper plans 16 rounds an attribute, expects the fit to keep all the noise, and anneals by 4.
+Fewer, gentler rounds gave less error on three of four public tables.
 """
 
 import itertools
@@ -12,12 +15,12 @@ from dpbeam.algorithms.estimation import descend, nudged
 from dpbeam.algorithms.graphical_model import GraphicalModel
 from dpbeam.algorithms.measuring import MEAN_ABSOLUTE_NORMAL, Workbench, sigma_for
 
-_ROUNDS_AN_ATTRIBUTE = 16
+_ROUNDS_AN_ATTRIBUTE = 6
 _MEASURING_SHARE = 0.9
 _ROUND_ITERATIONS = 30
-_ANNEALING = 4
-_MOVED = 1.0
-_NOISE_KEPT = 1.0
+_ANNEALING = 2
+_NOISE_KEPT, _NOISE_THAT_STALLS = 0.7, 0.5
+"""Of a measurement's noise: how much the fit keeps, and the least that the model must move by."""
 _ATTRIBUTES_A_PICK = 10
 """A wide table picks several marginals between refits: one for this many attributes."""
 _SCORING_WORK = 40_000_000
@@ -85,5 +88,8 @@ def run_aim(bench: Workbench) -> None:
             np.abs(bench.model.marginal(cliques[i]) - before.marginal(cliques[i])).sum()
             for i in chosen
         )
-        if moved <= _MOVED * MEAN_ABSOLUTE_NORMAL * sigma * bench.table.cells[chosen].sum():
+        if (
+            moved
+            <= _NOISE_THAT_STALLS * MEAN_ABSOLUTE_NORMAL * sigma * bench.table.cells[chosen].sum()
+        ):
             rho *= _ANNEALING

@@ -21,6 +21,7 @@ _RARE_SIGMAS = 3.0
 _PRESENT_SIGMAS = 4.0
 """A blank or `Unknown` that no row has must almost never reach the output."""
 _SMALL_SIGMAS = 15
+_NOTABLE_SHARE = 0.001
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,7 @@ def compress_domain(
         counts = table.view(noisy.values, index)
         merges[attribute.name] = _merge(attribute, counts, noisy.sigma)
         for code, note in attribute.notes.items():
-            if counts[code] > _PRESENT_SIGMAS * noisy.sigma:
+            if counts[code] > max(_PRESENT_SIGMAS * noisy.sigma, _NOTABLE_SHARE * counts.sum()):
                 curator.warn(f"About {about(counts[code])} cells of {attribute.name!r} {note}.")
     rows = float(np.median(table.sum_each(noisy.values)))
     if descriptor.rows is None and rows < _SMALL_SIGMAS * noisy.sigma:

@@ -126,6 +126,8 @@ def _quantity(
     spec, name = question.spec, column.name
     if isinstance(column, NumberColumn):
         reading, low, high = column.spelling.decimal_mark, -math.inf, math.inf
+        if column.spelling.width:
+            high = 10.0**column.spelling.width - 1
     elif isinstance(column, MomentColumn) and column.has_date and part == "scale":
         reading, low, high = order_of(column.format), -math.inf, math.inf
     else:

@@ -1,11 +1,14 @@
 """DP quantiles with no bounds given: a noisy histogram that zooms in on where the rows are.
 
 The first round counts each doubling of magnitude. Later rounds cut the ranges that hold many
-rows. A round's ranges are disjoint and depend on earlier noisy counts alone, so each round has
-sensitivity 1. Ranges whose count could be noise are dropped, and that is what sets the bounds.
+rows, and count the others again. A round's ranges are disjoint and depend on earlier noisy counts
+alone, so each round has sensitivity 1. Ranges whose count could be noise are dropped, and that is
+what sets the bounds.
 """
 
+import itertools
 import math
+from collections.abc import Iterator
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -15,14 +18,16 @@ from dpbeam.algorithms import grid
 from dpbeam.descriptors.scale import Lattice
 from dpbeam.privacy.curator import Curator, Noisy
 
-_ROUND_SHARES = (0.45, 0.25, 0.15, 0.15)
+_ROUND_SHARES = (0.4, 0.25, 0.175, 0.175)
 _OCTAVE = 1 << grid.MANTISSA_BITS
 _OCTAVES = 2_047
 _USUAL_MAGNITUDES = (2.0**-20, 2.0**50)
 _FALSE_ALARM = 5e-4
 """The chance, in one round, of taking some far-off empty range for a full one."""
-_NEIGHBOUR_SIGMAS = 2.0
-_CHILD_SIGMAS = 4.0
+_LIKELY_SIGMAS, _SURE_SIGMAS = 1.5, 3.5
+_SLACK = 0.05
+"""A likely range is counted again. If it is never sure, it may widen the bounds by this at most."""
+_CHILD_SIGMAS = 3.0
 """A range is cut so that its parts average this many standard deviations."""
 _MAX_CHILDREN, _ZOOM_CHILDREN = 256, 64
 
@@ -47,98 +52,98 @@ class Range(NamedTuple):
     high: float = math.inf
 
 
-class _Leaves(NamedTuple):
-    """Ranges of float bits on one side of zero."""
+class _Leaf(NamedTuple):
+    """A range of float bits on one side of zero, with its noisy count."""
 
-    starts: np.ndarray
-    stops: np.ndarray
-    weights: np.ndarray
+    start: int
+    stop: int
+    weight: float
+    variance: float
 
-    def take(self, rows: np.ndarray) -> "_Leaves":
-        return _Leaves(*(column[rows] for column in self))
-
-
-def _ends(leaves: _Leaves, negative: bool, within: Range) -> tuple[np.ndarray, np.ndarray]:
-    near, far = grid.magnitude(leaves.starts.clip(1)), grid.magnitude(leaves.stops - 1)
-    lows, highs = (-far, -near) if negative else (near, far)
-    lattice = within.lattice
-    return lattice.at_least(lows.clip(within.low)), lattice.at_most(highs.clip(max=within.high))
+    @property
+    def sigmas(self) -> float:
+        return self.weight / math.sqrt(self.variance)
 
 
-def _inhabitable(starts: np.ndarray, width: int, negative: bool, within: Range) -> _Leaves:
-    leaves = _Leaves(starts, starts + width, np.zeros(len(starts)))
-    lows, highs = _ends(leaves, negative, within)
-    return leaves.take(lows <= highs)
+class _Side(NamedTuple):
+    negative: bool
+    within: Range
+
+    def ends(self, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The least and greatest value that each range of bits may hold."""
+        near, far = grid.magnitude(starts.clip(1)), grid.magnitude(stops - 1)
+        lows, highs = (-far, -near) if self.negative else (near, far)
+        lattice, low, high = self.within
+        return lattice.at_least(lows.clip(low)), lattice.at_most(highs.clip(max=high))
+
+    def parts(self, start: int, stop: int, width: int) -> np.ndarray:
+        """Rows of (start, stop), without those that can hold no value."""
+        starts = start + width * np.arange(-((start - stop) // width))
+        stops = np.minimum(starts, stop - width) + width
+        lows, highs = self.ends(starts, stops)
+        return np.stack([starts, stops], axis=1)[lows <= highs]
 
 
 def _alarm_level(cells: int) -> float:
     return -NormalDist().inv_cdf(_FALSE_ALARM / max(cells, 1))
 
 
-def _grow(sigmas: np.ndarray, seeds: np.ndarray, anchors: np.ndarray | None = None) -> np.ndarray:
-    """The seeds, and each run of likely cells that touches a seed or an anchor."""
-    likely = seeds | (sigmas > _NEIGHBOUR_SIGMAS)
-    sure = seeds if anchors is None else seeds | anchors
+def _full_octaves(sizes: np.ndarray, noisy: Noisy, anchors: np.ndarray) -> np.ndarray:
+    """Those that stand out, and each run of likely ones that touches those or a known value."""
+    small, large = _USUAL_MAGNITUDES
+    usual = (sizes == 0) | ((np.abs(sizes) >= small) & (np.abs(sizes) <= large))
+    sigmas = noisy.values / noisy.sigma
+    sure = sigmas > np.where(usual, _alarm_level(usual.sum()), _alarm_level(100 * len(sizes)))
+    sure |= np.isin(sizes, np.sign(anchors) * np.ldexp(0.5, np.frexp(anchors)[1]))
+    likely = sigmas > _LIKELY_SIGMAS
     run = np.cumsum(~(likely | sure))
     return likely & np.isin(run, run[sure])
 
 
-def _first_round(
-    octaves: list[_Leaves], noisy: Noisy, within: Range, anchors: np.ndarray
-) -> tuple[list[_Leaves], float]:
-    """Counts run from the most negative octave, through zero, to the most positive."""
-    positive, negative = octaves
-    sizes = np.concatenate(
-        [-grid.magnitude(negative.starts[::-1]), [0], grid.magnitude(positive.starts)]
-    )
-    usual = (np.abs(sizes) >= _USUAL_MAGNITUDES[0]) & (np.abs(sizes) <= _USUAL_MAGNITUDES[1])
-    usual[len(negative.starts)] = True
-    sigmas = noisy.values / noisy.sigma
-    if not within.low <= 0 <= within.high:
-        sigmas[len(negative.starts)] = 0
-    level = np.where(usual, _alarm_level(usual.sum()), _alarm_level(100 * len(sizes)))
-    anchored = np.isin(sizes, np.sign(anchors) * np.ldexp(0.5, np.frexp(anchors)[1]))
-    weights = noisy.values * _grow(sigmas, sigmas > level, anchored).astype(float)
-    below, zero, above = np.split(weights, [len(negative.starts), len(negative.starts) + 1])
-    sides = [positive._replace(weights=above), negative._replace(weights=below[::-1])]
-    return [side.take(side.weights > 0) for side in sides], float(zero[0])
-
-
-def _cut(leaves: _Leaves, negative: bool, within: Range, sigma: float, zoom: bool) -> list[_Leaves]:
-    """Each leaf's children: none if it is too light, or too narrow, to cut."""
-    if not len(leaves.starts):
-        return []
-    finest = grid.cell_width(grid.finest_level(int(leaves.stops[-1] - leaves.starts[0])))
-    lows, highs = _ends(leaves, negative, within)
-    families = []
-    for start, stop, weight, single in zip(*leaves, lows == highs, strict=True):
-        parts = min(max(weight / (_CHILD_SIGMAS * sigma), 1), _MAX_CHILDREN)
-        if zoom and weight > 0.8 * leaves.weights.sum():
+def _cut(side: _Side, leaves: list[_Leaf], sigma: float, zoom: bool) -> Iterator[np.ndarray]:
+    """The parts to count in each leaf."""
+    total = sum(leaf.weight for leaf in leaves)
+    for leaf in leaves:
+        finest = grid.cell_width(grid.finest_level(leaves[-1].stop - leaves[0].start))
+        count = min(leaf.weight / (_CHILD_SIGMAS * sigma), _MAX_CHILDREN)
+        if zoom and leaf.weight > 0.8 * total and leaf.sigmas > _SURE_SIGMAS:
             # Nearly all rows in one range may sit in a sliver of it, where even few stand out.
-            parts = max(parts, _ZOOM_CHILDREN)
-        width = max(int(stop - start) >> int(math.log2(parts)), finest)
-        cuttable = width < stop - start and not single
-        starts = np.arange(start, stop, width) if cuttable else np.zeros(0, np.int64)
-        families.append(_inhabitable(starts, width, negative, within))
-    return families
+            count = max(count, _ZOOM_CHILDREN)
+        span = leaf.stop - leaf.start
+        width = span if count < 2 else max(1 << math.ceil(math.log2(span / count)), finest)
+        yield side.parts(leaf.start, leaf.stop, width)
 
 
-def _adopt(parent: _Leaves, children: _Leaves, counts: np.ndarray, sigma: float) -> _Leaves:
-    """The children that hold the parent's rows, or the parent if noise hides which they are."""
-    sigmas, weight = counts / sigma, float(parent.weights[0])
-    sparse = weight < _NEIGHBOUR_SIGMAS * sigma * len(counts)
-    level = _alarm_level(len(counts)) if sparse else 3.0
-    kept = _grow(sigmas, sigmas > level)
-    found = counts[kept].sum()
-    if found < (0.75 if sparse else 0.5) * weight:
-        return parent
-    return children._replace(weights=counts * (weight / found)).take(kept)
+def _resolve(parts: np.ndarray, counts: np.ndarray, variance: float, alarm: float) -> list[_Leaf]:
+    """Halve a run of parts for as long as something in it stands out from the noise."""
+    whole = _Leaf(int(parts[0, 0]), int(parts[-1, 1]), float(counts.sum()), len(counts) * variance)
+    if half := len(counts) // 2:
+        found = [
+            *_resolve(parts[:half], counts[:half], variance, alarm),
+            *_resolve(parts[half:], counts[half:], variance, alarm),
+        ]
+        if any(leaf.sigmas > alarm for leaf in found):
+            return found
+    return [whole] if whole.sigmas > _LIKELY_SIGMAS else []
 
 
-def _join(parts: list[_Leaves]) -> _Leaves:
-    if not parts:
-        return _Leaves(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))
-    return _Leaves(*map(np.concatenate, zip(*parts, strict=True)))
+def _refine(leaf: _Leaf, parts: np.ndarray, counts: np.ndarray, variance: float) -> list[_Leaf]:
+    found = _resolve(parts, counts, variance, _alarm_level(len(parts)))
+    # A stray count may stand out too, but it does not account for the leaf's rows.
+    if sum(child.weight for child in found) > leaf.weight / 2 and (
+        len(found) > 1 or (found[0].start, found[0].stop) != (parts[0, 0], parts[-1, 1])
+    ):
+        return found
+    precisions = 1 / leaf.variance, 1 / (len(counts) * variance)
+    weight = float(np.average([leaf.weight, counts.sum()], weights=precisions))
+    again = leaf._replace(weight=weight, variance=1 / sum(precisions))
+    return [again] if again.sigmas > _LIKELY_SIGMAS else []
+
+
+def _pieces(side: _Side, leaves: list[_Leaf]) -> Iterator[tuple[float, float, float, float]]:
+    bits = np.array([leaf[:2] for leaf in leaves], np.int64).reshape(-1, 2)
+    for low, high, leaf in zip(*side.ends(*bits.T), leaves, strict=True):
+        yield low, high, leaf.weight, leaf.sigmas
 
 
 def locate_rows(
@@ -150,40 +155,58 @@ def locate_rows(
     rho: float,
 ) -> Pieces:
     """Where a quantity's rows lie. `anchors` are values already known to occur."""
-
-    def count(sides: list[_Leaves]) -> list[np.ndarray]:
-        return [histogram.count(bool(s), side.starts, side.stops) for s, side in enumerate(sides)]
-
-    starts = np.arange(_OCTAVES) * _OCTAVE
-    octaves = [_inhabitable(starts, _OCTAVE, negative, within) for negative in (False, True)]
-    above, below = count(octaves)
-    exact = np.concatenate([below[::-1], [histogram.zeros], above])
+    sides = _Side(False, within), _Side(True, within)
+    above, below = (side.parts(0, _OCTAVES * _OCTAVE, _OCTAVE) for side in sides)
+    # In order of value, so that neighbours in the vector are neighbours on the line.
+    octaves = np.concatenate([below[::-1], [[0, 0]], above])
+    signs = np.sign(np.arange(len(octaves)) - len(below))
+    exact = np.concatenate(
+        [histogram.count(True, *below.T)[::-1], [histogram.zeros], histogram.count(False, *above.T)]
+    )
     noisy = curator.gaussian(f"{name}, round 1", exact, rho * _ROUND_SHARES[0])
-    sides, zeros = _first_round(octaves, noisy, within, anchors)
+    full = _full_octaves(signs * grid.magnitude(octaves[:, 0]), noisy, anchors)
+    below_zero, zero, above_zero = (
+        sorted(
+            _Leaf(*octaves[i].tolist(), float(noisy.values[i]), noisy.sigma**2)
+            for i in np.flatnonzero(full & (signs == sign))
+        )
+        for sign in (-1, 0, 1)
+    )
 
+    leaves = [above_zero, below_zero]
     for number, share in enumerate(_ROUND_SHARES[1:], 2):
-        sigma = math.sqrt(1 / (2 * rho * share))
-        zoom = number < len(_ROUND_SHARES)
-        families = [_cut(side, bool(s), within, sigma, zoom) for s, side in enumerate(sides)]
-        exact = np.concatenate(count([_join(side) for side in families]))
-        if not len(exact):
-            continue
+        if not any(leaves):
+            break
+        sigma, zoom = math.sqrt(1 / (2 * rho * share)), number < len(_ROUND_SHARES)
+        cuts = [list(_cut(side, own, sigma, zoom)) for side, own in zip(sides, leaves, strict=True)]
+        exact = np.concatenate(
+            [
+                histogram.count(side.negative, *np.concatenate(own).T)
+                for side, own in zip(sides, cuts, strict=True)
+                if own
+            ]
+        )
         noisy = curator.gaussian(f"{name}, round {number}", exact, rho * share)
-        sizes = [len(children.starts) for side in families for children in side]
-        counts = iter(np.split(noisy.values, np.cumsum(sizes)))
-        sides = [
-            _join(
-                [
-                    _adopt(side.take(np.array([i])), children, next(counts), noisy.sigma)
-                    for i, children in enumerate(side_families)
-                ]
-            )
-            for side, side_families in zip(sides, families, strict=True)
+        counts = iter(np.split(noisy.values, np.cumsum([len(p) for p in itertools.chain(*cuts)])))
+        leaves = [
+            [
+                child
+                for leaf, parts in zip(own, own_cuts, strict=True)
+                for child in _refine(leaf, parts, next(counts), noisy.sigma**2)
+            ]
+            for own, own_cuts in zip(leaves, cuts, strict=True)
         ]
 
-    parts = [(*_ends(side, bool(s), within), side.weights) for s, side in enumerate(sides)]
-    parts.append((np.zeros(1), np.zeros(1), np.array([zeros])))
-    lows, highs, weights = map(np.concatenate, zip(*parts, strict=True))
-    order = np.argsort(lows)
-    order = order[weights[order] > 0]
-    return Pieces(lows[order], highs[order], weights[order])
+    found = [(0.0, 0.0, z.weight, z.sigmas) for z in zero if within.low <= 0 <= within.high]
+    found += [
+        piece for side, own in zip(sides, leaves, strict=True) for piece in _pieces(side, own)
+    ]
+    lows, highs, weights, sigmas = np.array(sorted(found)).reshape(-1, 4).T
+    sure = sigmas > _SURE_SIGMAS
+    known = np.concatenate([lows[sure], highs[sure], anchors])
+    if not len(known):
+        return Pieces.empty()
+    least, greatest = float(known.min()), float(known.max())
+    slack = greatest * _SLACK - least * _SLACK
+    kept = (lows >= least - slack) & (highs <= greatest + slack)
+    return Pieces(lows[kept], highs[kept], weights[kept])

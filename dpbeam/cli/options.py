@@ -137,13 +137,12 @@ def option_names(context: typer.Context) -> list[str]:
 
 
 def engine_of(context: typer.Context, progress: "Progress") -> "Engine":
-    from dpbeam.errors import UserError
+    from dpbeam.errors import UserError, did_you_mean
     from dpbeam.pipelines.engine import Engine
 
-    if context.params.get("input", "").startswith("--"):
-        raise UserError(
-            f"{context.params['input']} is not a dpbeam option. Put INPUT before Beam's options."
-        )
+    if (first := context.params.get("input", "")).startswith("--"):
+        hint = did_you_mean(first, option_names(context)) or " Put INPUT before Beam's options."
+        raise UserError(f"{first} is not an option of this command.{hint}")
     return Engine(
         context.args,
         workers=context.params["workers"],

@@ -77,8 +77,10 @@ class BinnedColumn(Column):
         fate = "count as blank" if self.nullable else "were spread over its values"
         notes = {
             odd: f"could not be read as a {self.kind}, and {fate}",
-            odd + 1: "lie below its range, and were raised to it",
-            odd + 2: "lie above its range, and were lowered to it",
+            odd
+            + 1: "lie below its range, and were raised to it. To keep them, declare a lower min",
+            odd
+            + 2: "lie above its range, and were lowered to it. To keep them, declare a higher max",
         }
         replaced = {odd: self._blank if self.nullable else None, odd + 1: 0, odd + 2: bins - 1}
         if not bins:

@@ -28,7 +28,8 @@ class _TextLoader(yaml.BaseLoader):
                     )
                 seen.add(key.value)
         fields = super().construct_mapping(node, deep)
-        merged = fields.pop("<<", {})
+        merges = any(key.value == "<<" and not getattr(key, "style", None) for key, _ in node.value)
+        merged = fields.pop("<<") if merges else {}
         return {**merged, **fields} if isinstance(merged, dict) else fields
 
 

@@ -19,6 +19,7 @@ from dpbeam.formats.options import ReadOptions
 from dpbeam.formats.text_reader import BadRecord, TextReader
 
 _NESTED = pa.list_(pa.null())
+_LITERAL_STARTS = list(b"-0123456789tfNI")  # with Python's NaN and Infinity
 _BARE = np.ones(256, bool)
 _BARE[list(b' \t\r\n{}[]:,"')] = False
 
@@ -36,7 +37,9 @@ def _quote_literals(block: bytes) -> bytes | None:
     edges = np.flatnonzero(np.diff(_BARE[data] & ~inside, prepend=False, append=False)).reshape(
         -1, 2
     )
-    return np.insert(data, edges[data[edges[:, 0]] != ord("n")].ravel(), ord('"')).tobytes()
+    return np.insert(
+        data, edges[np.isin(data[edges[:, 0]], _LITERAL_STARTS)].ravel(), ord('"')
+    ).tobytes()
 
 
 def _object_in(line: bytes) -> dict | None:
@@ -90,8 +93,10 @@ class JsonLinesReader(TextReader):
     def _parse_lines(self, lines: list[bytes], first: int, columns: list[str]) -> pa.Table:
         """Halve the lines until the bad ones stand alone."""
         block = b"\n".join(lines)
-        table = self._parse(block, columns)
-        if table is not None and len(table) == sum(map(bool, map(bytes.strip, lines))):
+        starts = Counter(line.lstrip()[:1] for line in lines)
+        # Checked first, because a line that is just `null` crashes Arrow's reader.
+        table = self._parse(block, columns) if starts.keys() <= {b"{", b""} else None
+        if table is not None and len(table) == starts[b"{"]:
             return table
         if len(lines) > 1:
             half = len(lines) // 2

@@ -27,7 +27,7 @@ def _column_of(series: Any) -> tuple[pa.Array, bool]:
     if series.dtype == object:
         return pa.array(series.map(str, na_action="ignore"), pa.string(), from_pandas=True), False
     try:
-        return pa.array(series), True
+        return pa.array(series.array, from_pandas=True), True
     except pa.ArrowException:
         return _column_of(series.astype(object))
 

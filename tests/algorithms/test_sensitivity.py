@@ -1,0 +1,90 @@
+"""Replays a job on a neighbouring table, with the first run's noisy answers forced.
+
+If only noisy answers steer the job, the second run makes the same calls and gives the same output.
+If the declared sensitivities hold, each call's exact input moves by no more than them.
+"""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dpbeam
+from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.thresholding import Threshold
+from tests.made_up import people
+
+NEIGHBOURS = {
+    "ordinary": {},
+    "outliers": {"age": "1e300", "pay": "-0.000001", "since": "1555-01-01"},
+    "new spellings": {"age": "old", "job": "spy", "pay": "1.234,5 €", "since": "3/4/21 9:00"},
+    "blanks": dict.fromkeys(["age", "job", "pay", "since", "member", "at", "lat"]),
+    "wraps round the rings": {"lat": "41.99", "pay": "nan", "at": "2031-01-01 00:00:00.5"},
+}
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    frame = people(3_000).to_pandas()
+    frame["lat"] = np.round(rng.normal(41.88, 0.002, len(frame)), 6)
+    frame["at"] = pd.Timestamp("2024-03-01") + pd.to_timedelta(
+        rng.integers(0, 10**6, len(frame)), "s"
+    )
+    return frame.astype(object)
+
+
+def run(monkeypatch, frame, mechanism, forced=None):
+    calls = []
+
+    def spy(original):
+        def method(self, name, exact, rho, **options):
+            answer = original(self, name, exact, rho, **options)
+            if forced:
+                answer = forced[len(calls)][-1]
+            calls.append((name, exact.copy(), self._steps[name], answer))
+            return answer
+
+        return method
+
+    apply = Threshold.apply
+
+    def threshold(self, key, group, values, counts):
+        kept, noisy = apply(self, key, group, values, counts)
+        place = {text: i for i, text in enumerate(values.to_pylist())}
+        answer = dict(zip(values.take(kept).to_pylist(), noisy, strict=True))
+        if forced:
+            answer = forced[len(calls)][-1]
+        # A value under the floor draws no noise. Its step up to the floor is what δ pays for.
+        above_floor = dict(zip(place, (counts - self.floor + 1).clip(0), strict=True))
+        calls.append((group, above_floor, self.step, answer))
+        return np.array([place[text] for text in answer], int), np.array([*answer.values()], int)
+
+    with monkeypatch.context() as patch:
+        for name in ("gaussian", "select"):
+            patch.setattr(Curator, name, spy(getattr(Curator, name)))
+        patch.setattr(Threshold, "apply", threshold)
+        return dpbeam.synthesize(frame, epsilon=8, mechanism=mechanism, seed=3), calls
+
+
+def moved(before, after, step):
+    """As a share of the declared sensitivity."""
+    if step.mechanism == "gaussian_thresholding":
+        return sum(abs(before.get(text, 0) - after.get(text, 0)) for text in {*before, *after})
+    norm = np.inf if step.mechanism == "exponential" else 2
+    return np.linalg.norm((after - before).ravel(), norm) / step.sensitivity
+
+
+@pytest.mark.parametrize("mechanism", ["aim", "mst", "swift", "independent"])
+def test_one_more_row_moves_nothing_past_its_sensitivity(table, monkeypatch, mechanism):
+    first, calls = run(monkeypatch, table, mechanism)
+    kinds = NEIGHBOURS if mechanism == "mst" else ["ordinary", "new spellings"]
+    for kind in kinds:
+        row = pd.DataFrame([{**table.iloc[0], **NEIGHBOURS[kind]}], dtype=object)
+        second, replayed = run(monkeypatch, pd.concat([table, row]), mechanism, forced=calls)
+        assert [(c[0], c[2]) for c in calls] == [(c[0], c[2]) for c in replayed], kind
+        shares = [moved(a[1], b[1], a[2]) for a, b in zip(calls, replayed, strict=True)]
+        assert max(shares) == pytest.approx(1), kind
+        assert second.ledger == first.ledger, kind
+        assert second.model.descriptor == first.model.descriptor, kind
+        pd.testing.assert_frame_equal(second.data, first.data)
+    assert {call[2] for call in calls} == set(first.ledger.steps)

@@ -1,0 +1,83 @@
+"""Tables for tests, and shortcuts to read and synthesize them."""
+
+import csv
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from dpbeam.algorithms.sampling import draw_table
+from dpbeam.formats.files import LocalFiles
+from dpbeam.formats.options import ReadOptions, WriteOptions
+from dpbeam.formats.sink import Sink
+from dpbeam.formats.source import Source
+from dpbeam.local.synthesis import synthesize
+from dpbeam.privacy.randomness import Key
+
+
+def people(rows=4_000, seed=0):
+    """Pay follows job and age, and only some jobs have a start date."""
+    rng = np.random.default_rng(seed)
+    job = rng.choice(4, rows, p=[0.4, 0.3, 0.2, 0.1])
+    age = rng.integers(18, 80, rows)
+    return pa.table(
+        {
+            "age": age,
+            "job": pa.array(["clerk", "nurse, night", 'the "boss"', "none"]).take(job),
+            "pay": np.round(rng.lognormal(3 + job / 2 + age / 100, 0.3), 2),
+            "since": pa.array(
+                (15_000 + rng.integers(0, 3_000, rows)).astype("M8[D]"), mask=job == 3
+            ),
+            "member": rng.random(rows) < np.where(job == 1, 0.9, 0.2),
+        }
+    )
+
+
+def write_people(path, rows=4_000):
+    pyarrow.csv.write_csv(people(rows), path)
+    return path
+
+
+def open_source(path, **options):
+    return Source.open(LocalFiles(), str(path), ReadOptions(**options))
+
+
+def read(path, **options):
+    source = open_source(path, **options)
+    names = source.header.select().names
+    batches = list(source.batches(names))
+    if not batches:
+        return {name: [] for name in names}
+    return {n: [cell for batch in batches for cell in batch[n].to_pylist()] for n in names}
+
+
+def write(table, path, like=None, **options):
+    sink = Sink.open(LocalFiles(), str(path), WriteOptions(**options), like)
+    sink.commit([sink.write_part(batch) for batch in table.to_batches()], None)
+    sink.destination.discard()
+    return path
+
+
+def read_csv(path, **dialect):
+    """By the standard library, as a user's program would."""
+    with open(path, newline="", encoding="utf-8") as file:
+        names, *rows = csv.reader(file, **dialect)
+    return {name: [row[place] for row in rows] for place, name in enumerate(names)}
+
+
+def synthesize_text(columns, epsilon=30, seed=1, **settings):
+    """As from one CSV to another, without the files. Returns the columns and the result."""
+    import pandas as pd
+
+    frame = pd.DataFrame(
+        {name: pd.Series(list(cells), dtype=object) for name, cells in columns.items()}
+    )
+    result = synthesize(frame, epsilon=epsilon, seed=seed, **{"mechanism": "mst", **settings})
+    table = draw_table(result.model, settings.get("rows"), Key.draw(seed), as_text=True)
+    return {
+        name: [cell or "" for cell in cells] for name, cells in table.to_pydict().items()
+    }, result
+
+
+def share(cells, wanted):
+    return np.mean([cell == wanted for cell in cells])
