@@ -167,7 +167,7 @@ def locate_rows(
     full = _full_octaves(signs * grid.magnitude(octaves[:, 0]), noisy, anchors)
     below_zero, zero, above_zero = (
         sorted(
-            _Leaf(*octaves[i].tolist(), float(noisy.values[i]), noisy.sigma**2)
+            _Leaf(int(octaves[i, 0]), int(octaves[i, 1]), float(noisy.values[i]), noisy.sigma**2)
             for i in np.flatnonzero(full & (signs == sign))
         )
         for sign in (-1, 0, 1)

@@ -18,6 +18,19 @@ _READ_BUFFER = 1 << 20
 _FAILURES = (pa.ArrowException, OSError, UnicodeDecodeError)
 
 
+def _dictionary_columns(row_group: Any, wanted: set[str]) -> list[str]:
+    """Read as dictionaries, a long text that many rows share is held once."""
+    chunks = (row_group.column(place) for place in range(row_group.num_columns))
+    return [
+        chunk.path_in_schema
+        for chunk in chunks
+        if chunk.path_in_schema in wanted
+        and chunk.physical_type == "BYTE_ARRAY"
+        and any("DICTIONARY" in encoding for encoding in chunk.encodings)
+        and not any("DELTA" in encoding for encoding in chunk.encodings)
+    ]
+
+
 class ParquetReader(Reader):
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         super().__init__(file, options)
@@ -62,13 +75,12 @@ class ParquetReader(Reader):
         return max(1, min(_BATCH_ROWS, rows * _BATCH_BYTES // max(size, 1)))
 
     def read(self, part: Span | None, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        # Read as dictionaries, a long text that many rows share is held once.
-        texts = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
-        coded = [f.name for f in self.header.fields if f.stored in texts and f.name in columns]
         with self.file.open() as stream:
-            parquet = self._open(stream, read_dictionary=coded)
-            for group in range(*(part or (parquet.num_row_groups,))):
-                size = self._batch_rows(parquet.metadata, group)
+            metadata = self._open(stream).metadata
+            for group in range(*(part or (metadata.num_row_groups,))):
+                coded = _dictionary_columns(metadata.row_group(group), set(columns))
+                parquet = self._open(stream, metadata=metadata, read_dictionary=coded)
+                size = self._batch_rows(metadata, group)
                 try:
                     for batch in parquet.iter_batches(size, [group], columns, use_threads=False):
                         yield batch.select(columns).replace_schema_metadata(None)

@@ -95,14 +95,42 @@ class Destination:
             out.writelines(chunks)
         return path
 
+    def _read(self, path: str) -> bytes | None:
+        if not self.files.info(path):
+            return None
+        with self.files.open(path) as stream:
+            return stream.read()
+
+    def _put(self, path: str, content: bytes | None) -> None:
+        if content is None:
+            self.files.remove(path)
+        else:
+            self.files.rename(self.stage([content]), path)
+
+    def pledge(self, key_tag: str) -> None:
+        """Call before publishing. A runner may restart a whole job, and that draws a new key."""
+        path = f"{self.staging}/pledge"
+        with explained("write", self.path):
+            if self._read(path) not in (None, key_tag.encode()):
+                raise UserError(
+                    f"The runner restarted the job after it had begun to publish {self.path}. A "
+                    "second draw of noise was refused. If that output is there, it is valid."
+                )
+            self._put(path, key_tag.encode())
+
+    def put_ledger(self, ledger: str | None) -> None:
+        self._put(self.ledger_path, None if ledger is None else ledger.encode())
+
     def publish(self, staged: str, ledger: str | None) -> None:
         """Put one staged file in place, after its ledger."""
         with explained("write", self.path):
-            if ledger is None:
-                self.files.remove(self.ledger_path)
-            else:
-                self.files.rename(self.stage([ledger.encode()]), self.ledger_path)
-            self.files.rename(staged, self.path + SUCCESS * self.is_folder)
+            earlier = self._read(self.ledger_path)
+            self.put_ledger(ledger)
+            try:
+                self.files.rename(staged, self.path)
+            except OSError:
+                self._put(self.ledger_path, earlier)
+                raise
 
     def discard(self) -> None:
         self.files.remove(self.staging)
@@ -189,8 +217,7 @@ class Sink:
         marker = place.stage([b""])
         with explained("write", place.path):
             files.remove(place.path + SUCCESS)
-            if ledger is not None:
-                files.rename(place.stage([ledger.encode()]), place.ledger_path)
+            place.put_ledger(ledger)
             for info in files.under(place.path):
                 name = info.path[len(place.path) :]
                 if (
@@ -203,4 +230,4 @@ class Sink:
                 # An earlier attempt at this commit may have moved it already.
                 if files.info(part.path) or not files.info(target):
                     files.rename(part.path, target)
-        place.publish(marker, ledger)
+            files.rename(marker, place.path + SUCCESS)

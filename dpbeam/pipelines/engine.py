@@ -116,7 +116,8 @@ class Engine:
             build(pipeline)
             result = pipeline.run()
         cloud = self.options.view_as(beam_options.GoogleCloudOptions)
-        if self._name == "dataflow" and cloud.template_location:
+        dry_run = self.options.view_as(beam_options.TestOptions).dry_run
+        if self._name == "dataflow" and (cloud.template_location or dry_run):
             return False
         try:
             state = result.wait_until_finish()

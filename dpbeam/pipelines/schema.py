@@ -46,6 +46,7 @@ def _publish(
 ) -> Iterator[str]:
     origin = Origin(epsilon=ledger.epsilon, delta=ledger.delta, seeded=ledger.seeded)
     text = learnt_schema(descriptor, left_out, origin)
+    destination.pledge(ledger.key_tag)
     destination.publish(destination.stage([text.encode()]), ledger.to_json())
     yield destination.path
 

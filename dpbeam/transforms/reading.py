@@ -80,6 +80,11 @@ class ReadTable(OpenTable):
         super().__init__(path, options)
         self._header = self._source.header.select(columns, exclude or ())
 
+    @property
+    def table_schema(self) -> Header:
+        """Pass this to a stage when steps of your own come between, and keep the columns."""
+        return self._header
+
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         batches = super().expand(begin) | "Read" >> apply(_read, self._header)
         return describe(batches, TableFacts(self._header, self._source, is_splits=False))

@@ -12,7 +12,7 @@ from dpbeam.errors import UserError
 from dpbeam.formats.source import Source, Split
 from dpbeam.transforms.local_runner import Workspace
 
-TableSchema: TypeAlias = pa.Schema | Sequence[str] | None
+TableSchema: TypeAlias = pa.Schema | Sequence[str] | Header | None
 _BATCH_CELLS = 500_000
 _FROM_BEAM = {
     "BYTE": pa.int8(),
@@ -56,6 +56,8 @@ def facts_of(table: beam.PCollection, table_schema: TableSchema) -> TableFacts:
     known = getattr(table, "dpbeam_facts", None)
     if known is not None:
         return known
+    if isinstance(table_schema, Header):
+        return TableFacts(table_schema)
     return TableFacts(_header_of_rows(table) if table_schema is None else Header.of(table_schema))
 
 

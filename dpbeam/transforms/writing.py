@@ -51,6 +51,8 @@ def _commit(
     shards = [item.shard for item in ordered if item.shard]
     if shards and [shard.number for shard in shards] != list(range(shards[0].of)):
         raise UserError("The runner lost or doubled a shard, so nothing was released. Run again.")
+    if ledger:
+        sink.destination.pledge(ledger.key_tag)
     sink.commit([item.part for item in ordered], ledger.to_json() if ledger else None)
     workspace.advance("Writing the output", 1)
     yield sink.destination.path

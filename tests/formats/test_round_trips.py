@@ -181,13 +181,15 @@ def descriptor_set():
     text_format.Parse(
         """
         name: "p.proto" package: "hr" dependency: "google/protobuf/timestamp.proto"
-        enum_type { name: "Job" value { name: "CLERK" number: 0 } value { name: "NURSE" number: 4 } }
+        enum_type {
+          name: "Job" value { name: "CLERK" number: 0 } value { name: "NURSE" number: 4 }
+        }
         message_type { name: "Other" }
         message_type {
           name: "Person"
           field { name: "age" number: 1 type: TYPE_UINT32 label: LABEL_OPTIONAL }
           field { name: "job" number: 2 type: TYPE_ENUM type_name: ".hr.Job" label: LABEL_OPTIONAL }
-          field { name: "at" number: 3 type: TYPE_MESSAGE type_name: ".google.protobuf.Timestamp" label: LABEL_OPTIONAL }
+          field { name: "at" number: 3 type_name: ".google.protobuf.Timestamp" }
           field { name: "note" number: 4 type: TYPE_STRING label: LABEL_OPTIONAL }
           field { name: "tags" number: 5 type: TYPE_STRING label: LABEL_REPEATED }
         }
@@ -227,9 +229,8 @@ def test_every_parquet_test_file_is_synthesized_or_its_nested_columns_named(publ
                 source.header.select()
         if flat := [name for name in expected.column_names if name not in nested]:
             expected = expected.select(flat)
-            table = pa.concat_tables(
-                [pa.table(b).cast(expected.schema) for b in source.batches(flat)]
-            )
+            batches = [batch.cast(expected.schema) for batch in source.batches(flat)]
+            table = pa.Table.from_batches(batches, expected.schema)
             assert table.to_pandas().equals(expected.to_pandas()), path.name
             out = dpbeam.synthesize(
                 table, epsilon=1e4, mechanism="independent", rows=20, seed=0

@@ -34,7 +34,7 @@ def test_a_commit_that_fails_anywhere_shows_nothing_complete_and_can_be_retried(
     for fail_at in range(steps):
         files, path = FailingFiles(fail_at), f"{tmp_path}/{fail_at}/{name}"
         sink, parts = staged(files, path)
-        with pytest.raises(UserError, match="No space left on device. Free some space"):
+        with pytest.raises(UserError, match=r"No space left on device\. Free some space"):
             sink.commit(parts, "{}")
         assert not files.info(path + "_SUCCESS" * name.endswith("/"))
         sink.commit(parts, "{}")
@@ -42,6 +42,25 @@ def test_a_commit_that_fails_anywhere_shows_nothing_complete_and_can_be_retried(
         assert read(path) == {"n": ["0", "1", "2"]}
         assert files.renamed[0].endswith("privacy.json")
         assert files.renamed[-1] in ("t.csv", "_SUCCESS")
+
+
+def test_a_failed_commit_leaves_an_earlier_release_with_its_own_ledger(tmp_path):
+    path = f"{tmp_path}/t.csv"
+    sink, parts = staged(LocalFiles(), path)
+    sink.commit(parts[:1], "first")
+    sink, parts = staged(FailingFiles(1), path)
+    with pytest.raises(UserError, match="No space"):
+        sink.commit(parts, "second")
+    assert (read(path), (tmp_path / "t.csv.privacy.json").read_text()) == ({"n": ["0"]}, "first")
+
+
+def test_a_job_that_restarts_after_publishing_does_not_publish_again(tmp_path):
+    sink, parts = staged(LocalFiles(), f"{tmp_path}/t.csv")
+    sink.destination.pledge("first key")
+    sink.commit(parts, "{}")
+    sink.destination.pledge("first key")
+    with pytest.raises(UserError, match="second draw"):
+        sink.destination.pledge("second key")
 
 
 def test_a_folder_written_again_keeps_no_old_shard_or_ledger(tmp_path):

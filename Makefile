@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Engines and clean environments for `make test-runners`. They are large, and kept between runs.
+export DPBEAM_TOOLS ?= $(HOME)/.cache/dpbeam-tools
+
+.PHONY: install demo test lint test-runners bench constraints clean
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[aws,demo,dev]'
+	touch $@
+
+demo: install
+	$(BIN)/dpbeam demo
+
+test: install
+	$(BIN)/pytest -q -n 2
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Prism listens on every interface, so the engines run where loopback is the only one.
+test-runners: install
+	$(BIN)/python -m tests.runners.fetch
+	$(BIN)/pytest -q -m runners tests/runners/test_installs.py
+	unshare --map-root-user --net --mount sh -c \
+	    'ip link set lo up && $(BIN)/pytest -q -m runners --ignore tests/runners/test_installs.py tests/runners'
+
+bench: install
+	$(BIN)/python -m benchmarks.accuracy
+	$(BIN)/python -m benchmarks.speed
+
+constraints:
+	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+
+clean:
+	rm -rf $(VENV) build dist demo *.egg-info

@@ -1,0 +1,90 @@
+"""One seeded job gives the same bytes on every engine. Add each new job to JOBS."""
+
+import sys
+
+import pytest
+
+from tests.runners import fetch, services
+
+_SYNTHESIZE = ["synthesize", "-o", "out.csv", "--rows", 250_000, "--max-model-cells", 10_000]
+JOBS = {
+    **{m: [*_SYNTHESIZE, "--mechanism", m] for m in ("aim", "mst", "swift", "independent")},
+    "schema": ["schema", "-o", "out.yaml"],
+}
+
+
+@pytest.fixture
+def release(installed_command, table, tmp_path):
+    def run(job, *engine, **options):
+        command, *settings = JOBS[job]
+        installed_command(
+            command, table, *settings, "--epsilon", 1, "--seed", 5, *engine, **options
+        )
+        files = {path.name: path.read_bytes() for path in tmp_path.glob("out*")}
+        assert len(files) == 2
+        for name in files:
+            (tmp_path / name).unlink()
+        assert not list(tmp_path.glob(".dpbeam*"))
+        return files
+
+    return run
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_local_prism_and_flink_agree(release, job, prism, flink, tmp_path):
+    expected = release(job)
+    with services.worker_pool(tmp_path) as workers:
+        assert release(job, *prism, *workers) == expected
+        assert release(job, *flink, *workers) == expected
+
+
+def test_changing_only_the_runner_option(release, offline, tmp_path):
+    """Beam starts and stops each engine itself, with workers in the launcher's process."""
+    expected = release("mst", "--runner", "DirectRunner", python=sys.executable)
+    prism = ["--runner", "PrismRunner", "--prism_location", fetch.PRISM]
+    assert release("mst", *prism, python=sys.executable) == expected
+    flink = ["--runner", "FlinkRunner", "--flink_job_server_jar", fetch.FLINK_JAR, "--workers", 2]
+    assert release("mst", *flink, env=services.flink_settings(tmp_path / "flink")) == expected
+
+
+@pytest.mark.parametrize("engine", ["prism", "flink"])
+def test_a_workers_refusal_reaches_the_user_whole(
+    engine, request, installed_command, table, tmp_path
+):
+    (tmp_path / "bad.csv").write_bytes(table.read_bytes() + b"secret,1\n")
+    runner = [*request.getfixturevalue(engine), "--environment_type", "LOOPBACK"]
+    errors = installed_command(
+        "synthesize", "bad.csv", "-o", "out.csv", "--epsilon", 1, *runner, expect=2
+    )
+    assert errors.startswith("Error: ")
+    assert "bad.csv, line 300002: this row has 2 cells" in errors
+    assert errors.endswith("--on-bad-row skip.\n")
+    assert [path.name for path in tmp_path.iterdir()] == ["bad.csv"]
+
+
+@pytest.mark.parametrize("prism_location", [fetch.PRISM, None], ids=["prism", "offline fallback"])
+def test_the_example_in_a_plain_pipeline(offline, table, tmp_path, prism_location):
+    options = ["--prism_location", prism_location] if prism_location else []
+    example = fetch.CHECKOUT / "examples" / "own_pipeline.py"
+    log = tmp_path / "log"
+    with log.open("w") as stream:
+        fetch.run(
+            sys.executable,
+            "-c",
+            _WITH_LOGS,
+            example,
+            table,
+            "out.parquet",
+            *options,
+            cwd=tmp_path,
+            stderr=stream,
+            timeout=300,
+        )
+    assert ("Falling back to DirectRunner" in log.read_text()) == (prism_location is None)
+    assert (tmp_path / "out.parquet.privacy.json").exists()
+
+
+_WITH_LOGS = (
+    "import logging, runpy, sys; logging.basicConfig(level=logging.INFO); del sys.argv[0];"
+    "runpy.run_path(sys.argv[0], run_name='__main__')"
+)
