@@ -2,12 +2,13 @@
 
 import contextlib
 import math
+import os
 import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
     from dpbeam.privacy.ledger import Ledger
@@ -34,7 +35,7 @@ def tell(text: str) -> None:
 
 
 @contextlib.contextmanager
-def _bars() -> Iterator[Callable[[str, float], None]]:
+def _bars(terminal: TextIO) -> Iterator[Callable[[str, float], None]]:
     from rich import progress
     from rich.console import Console
 
@@ -44,7 +45,9 @@ def _bars() -> Iterator[Callable[[str, float], None]]:
         progress.BarColumn(),
         progress.TimeElapsedColumn(),
     )
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bars:
+    with progress.Progress(
+        *columns, console=Console(file=terminal), redirect_stderr=False, transient=True
+    ) as bars:
         task, stages, lock = bars.add_task("Running", total=None), set(), threading.Lock()
 
         def advance(stage: str, done: float) -> None:
@@ -57,7 +60,7 @@ def _bars() -> Iterator[Callable[[str, float], None]]:
         yield advance
 
 
-def _lines() -> Callable[[str, float], None]:
+def _lines(terminal: TextIO) -> Callable[[str, float], None]:
     """For a log: a line every few seconds, and none for a short job."""
     totals: dict[str, float] = {}
     shown, lock = time.monotonic(), threading.Lock()
@@ -68,17 +71,24 @@ def _lines() -> Callable[[str, float], None]:
             totals[stage] = totals.get(stage, 0) + done
             if time.monotonic() - shown > _QUIET_SECONDS:
                 shown = time.monotonic()
-                tell(f"{stage}: {min(totals[stage], 1):.0%}")
+                print(f"{stage}: {min(totals[stage], 1):.0%}", file=terminal, flush=True)
 
     return advance
 
 
-def progress_display(
-    quiet: bool,
-) -> contextlib.AbstractContextManager[Callable[[str, float], None]]:
-    if quiet:
-        return contextlib.nullcontext(lambda stage, done: None)
-    return _bars() if sys.stderr.isatty() else contextlib.nullcontext(_lines())
+@contextlib.contextmanager
+def progress_display(quiet: bool) -> Iterator[Callable[[str, float], None]]:
+    """Meanwhile, hide the tracebacks that Beam's workers print before we can explain them."""
+    terminal = sys.stderr
+    with contextlib.ExitStack() as stack:
+        if not os.environ.get("DPBEAM_DEBUG"):
+            stack.enter_context(
+                contextlib.redirect_stderr(stack.enter_context(open(os.devnull, "w")))
+            )
+        if quiet:
+            yield lambda stage, done: None
+        else:
+            yield stack.enter_context(_bars(terminal)) if terminal.isatty() else _lines(terminal)
 
 
 def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:

@@ -53,7 +53,7 @@ def launch(tmp_path):
 def installed_command(launch):
     def command(*arguments, expect=0, **options):
         with launch(*arguments, **options) as child:
-            _, errors = child.communicate(timeout=300)
+            _, errors = child.communicate(timeout=150)
         assert child.returncode == expect, errors
         return errors
 

@@ -32,6 +32,8 @@ def s3(offline, table, tmp_path_factory):
             *("--s3_endpoint_url", f"http://{address}", "--s3_region_name", "us-east-1"),
             *("--s3_access_key_id", "test", "--s3_secret_access_key", "test"),
         ]
+        client.env = {name.upper(): value for name, value in keys.items()}
+        client.env["AWS_ENDPOINT_URL"] = f"http://{address}"
         client.log, client.parquet = next(folder.glob("*.log")), folder / "t.parquet"
         yield client
 
@@ -50,7 +52,7 @@ def objects(s3, prefix):
 @pytest.mark.parametrize("engine", ["local", "flink"])
 def test_csv_from_and_to_s3(s3, table, installed_command, tmp_path, engine, request):
     installed_command("synthesize", table, "-o", "out.csv", *SEEDED)
-    with services.worker_pool(tmp_path) as workers:
+    with services.worker_pool(tmp_path, s3.env) as workers:
         runner = [] if engine == "local" else [*request.getfixturevalue(engine), *workers]
         installed_command(
             "synthesize",
