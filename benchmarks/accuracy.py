@@ -25,7 +25,7 @@ def run(real: Path, output: Path, *options: object) -> list[float]:
 
 
 def likeness(real: Path, output: Path, marker: str) -> str:
-    """As pandas reads the two: are order and types the same, and how far off is the missing share?"""
+    """As pandas reads the two: their order and types, and their shares of missing cells."""
     first, second = (
         pd.read_parquet(path, dtype_backend="pyarrow")
         if path.suffix == ".parquet"
@@ -49,20 +49,33 @@ def main() -> None:
         print("Coded Adult | 1-way | 2-way (range) | 3-way | seconds")
         for mechanism in MECHANISMS:
             options = "--schema", domain, "--mechanism", mechanism
-            runs = np.array([run(coded, Path(folder, "out.csv"), *options) for _ in range(arguments.runs)])
+            runs = np.array(
+                [run(coded, Path(folder, "out.csv"), *options) for _ in range(arguments.runs)]
+            )
             one, two, three, seconds = runs.mean(axis=0)
             spread = f"{runs[:, 1].min():.4f} to {runs[:, 1].max():.4f}"
             met = verdict(two, CODED_TARGETS[mechanism]) if mechanism in CODED_TARGETS else ""
-            print(f"{mechanism} | {one:.4f} | {two:.4f} ({spread}) | {three:.4f} | {seconds:.0f} {met}", flush=True)
+            print(
+                f"{mechanism} | {one:.4f} | {two:.4f} ({spread}) | {three:.4f} | {seconds:.0f} "
+                f"{met}",
+                flush=True,
+            )
 
-        print("No schema | 1-way | 2-way | 3-way | seconds | types | missing gap | columns that gained or lost blanks")
+        print(
+            "No schema | 1-way | 2-way | 3-way | seconds | types | missing gap | columns that "
+            "gained or lost blanks"
+        )
         for name, (file, marker) in RAW_TABLES.items():
             real = arguments.data / file
             output = Path(folder, "out.parquet" if real.suffix == ".parquet" else "out.csv")
             for mechanism in MECHANISMS:
                 *errors, seconds = run(real, output, "--mechanism", mechanism)
                 figures = " | ".join(f"{error:.3f}" for error in errors)
-                print(f"{name}, {mechanism} | {figures} | {seconds:.0f} | {likeness(real, output, marker)}", flush=True)
+                print(
+                    f"{name}, {mechanism} | {figures} | {seconds:.0f} | "
+                    f"{likeness(real, output, marker)}",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

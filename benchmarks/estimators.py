@@ -19,7 +19,9 @@ def problem(size: int) -> tuple[list[Measurement], JunctionTree]:
     pairs = [pair for pair in itertools.combinations(range(WIDTH), 2) if pair[1] - pair[0] <= 3]
     table = MarginalTable(sizes, [*((axis,) for axis in range(WIDTH)), *pairs])
     noisy = table.count(list(columns)) + rng.normal(0, SIGMA, table.length)
-    measurements = [Measurement(c, table.view(noisy, i), SIGMA) for i, c in enumerate(table.cliques)]
+    measurements = [
+        Measurement(c, table.view(noisy, i), SIGMA) for i, c in enumerate(table.cliques)
+    ]
     return measurements, JunctionTree(sizes, pairs)
 
 
@@ -34,8 +36,14 @@ def main() -> None:
             began = time.perf_counter()
             model = estimation.final_fit(start, measurements, estimator)
             seconds = time.perf_counter() - began
-            gaps = np.concatenate([(model.marginal(m.clique) - m.values).ravel() for m in measurements])
-            print(f"{tree.cells:,} | {estimator} | {seconds:.1f} | {np.mean((gaps / SIGMA) ** 2):.3f}", flush=True)
+            gaps = np.concatenate(
+                [(model.marginal(m.clique) - m.values).ravel() for m in measurements]
+            )
+            print(
+                f"{tree.cells:,} | {estimator} | {seconds:.1f} | "
+                f"{np.mean((gaps / SIGMA) ** 2):.3f}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

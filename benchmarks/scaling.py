@@ -22,7 +22,11 @@ from benchmarks.timing import taxi
 from dpbeam import transforms as t
 from dpbeam.transforms import initialization, modelling, wiring, writing
 
-SERIAL = {"learn": (initialization, "learn_descriptor"), "fit": (modelling.Fitting, "fit"), "commit": (writing.Sink, "commit")}
+SERIAL = {
+    "learn": (initialization, "learn_descriptor"),
+    "fit": (modelling.Fitting, "fit"),
+    "commit": (writing.Sink, "commit"),
+}
 
 
 def observe(source: Path, output: str, exclude: list[str]) -> Counter[str]:
@@ -48,7 +52,9 @@ def observe(source: Path, output: str, exclude: list[str]) -> Counter[str]:
     def sized(process: Callable) -> Callable:
         def run(self: Any, element: Any, *arguments: Any) -> Any:
             # A group's values arrive one at a time, and drawn rows never leave their worker.
-            grouped = isinstance(element, tuple) and len(element) == 2 and isinstance(element[1], list)
+            grouped = (
+                isinstance(element, tuple) and len(element) == 2 and isinstance(element[1], list)
+            )
             if not hasattr(element, "batch"):
                 sizes = (len(coder.encode(item)) for item in (element[1] if grouped else [element]))
                 seen["largest"] = max(seen["largest"], *sizes)
@@ -58,13 +64,24 @@ def observe(source: Path, output: str, exclude: list[str]) -> Counter[str]:
 
     with ExitStack() as patches:
         for name, (owner, function) in SERIAL.items():
-            patches.enter_context(mock.patch.object(owner, function, timed(name, getattr(owner, function))))
-        for name, buffer in (("shuffled", execution.GroupingBuffer), ("side", execution.WindowGroupingBuffer)):
+            patches.enter_context(
+                mock.patch.object(owner, function, timed(name, getattr(owner, function)))
+            )
+        for name, buffer in (
+            ("shuffled", execution.GroupingBuffer),
+            ("side", execution.WindowGroupingBuffer),
+        ):
             patches.enter_context(mock.patch.object(buffer, "append", counted(name, buffer.append)))
-        patches.enter_context(mock.patch.object(wiring._Apply, "process", sized(wiring._Apply.process)))
+        patches.enter_context(
+            mock.patch.object(wiring._Apply, "process", sized(wiring._Apply.process))
+        )
         began = time.perf_counter()
         with beam.Pipeline(FnApiRunner()) as pipeline:
-            result = pipeline | t.OpenTable(source) | t.Synthesize(epsilon=1, exclude=exclude, as_text=True)
+            result = (
+                pipeline
+                | t.OpenTable(source)
+                | t.Synthesize(epsilon=1, exclude=exclude, as_text=True)
+            )
             result.data | t.WriteTable(output, ledger=result.ledger)
         seen["total"] = time.perf_counter() - began  # type: ignore[assignment]
     return seen
@@ -74,14 +91,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--base", type=int, default=1_000_000, help="rows")
     base = parser.parse_args().base
-    print("rows | MB in | MB shuffled | MB of side inputs | largest element, MB | learn, fit, commit, total: s")
+    print(
+        "rows | MB in | MB shuffled | MB of side inputs | largest element, MB | learn, fit, "
+        "commit, total: s"
+    )
     for rows in (base, 4 * base, 16 * base):
         with tempfile.TemporaryDirectory() as folder:
             source = taxi(Path(folder), rows)
             seen = observe(source, f"{folder}/out.csv", ["taxi_id"])
             sizes = [source.stat().st_size, seen["shuffled"], seen["side"], seen["largest"]]
             times = ", ".join(f"{seen[name]:.1f}" for name in [*SERIAL, "total"])
-            print(f"{rows:,} | {' | '.join(f'{size / 1e6:.1f}' for size in sizes)} | {times}", flush=True)
+            print(
+                f"{rows:,} | {' | '.join(f'{size / 1e6:.1f}' for size in sizes)} | {times}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

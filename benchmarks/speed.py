@@ -15,12 +15,25 @@ def main() -> None:
         folder = Path(name)
         source, output = taxi(folder, arguments.rows), folder / "out.csv"
         least = floor(source, folder)
-        job = ["synthesize", source, "-o", output, "--epsilon", 1, "--exclude", "taxi_id", "--quiet"]
+        job = [
+            "synthesize",
+            source,
+            "-o",
+            output,
+            "--epsilon",
+            1,
+            "--exclude",
+            "taxi_id",
+            "--quiet",
+        ]
         cost = measure([*DPBEAM, *job, *options])
         with output.open("rb") as lines:
             rows = sum(1 for _ in lines) - 1
         ratio = cost.seconds / least.seconds
-        print(f"{source.stat().st_size / 1e6:.0f} MB in, {rows:,} rows out; the floor is {least.seconds:.1f} s")
+        print(
+            f"{source.stat().st_size / 1e6:.0f} MB in, {rows:,} rows out; the floor is "
+            f"{least.seconds:.1f} s"
+        )
         print(f"time: {cost.seconds:.1f} s, {ratio:.1f} times the floor; {verdict(ratio, 8)}")
         print(f"cores in use: {cost.cpu_seconds / cost.seconds:.2f}")
         print(f"memory: {cost.peak_gb:.2f} GB; {verdict(cost.peak_gb, 3)}")

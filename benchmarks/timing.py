@@ -42,7 +42,9 @@ def measure(command: Sequence[object], expect: int = 0) -> Cost:
     if child.returncode != expect:
         raise SystemExit(f"exit {child.returncode} from {command}")
     after = os.times()
-    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    cpu = (
+        after.children_user + after.children_system - before.children_user - before.children_system
+    )
     return Cost(time.perf_counter() - start, cpu, peak / 1e9)
 
 

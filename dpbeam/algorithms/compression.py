@@ -1,7 +1,7 @@
 """Stage 3: measure each attribute alone, and merge its rare codes into one, `Other`."""
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -170,4 +170,8 @@ def compress_domain(
             f"count is off by about {about(noisy.sigma)}. Keep fewer columns, or raise epsilon."
         )
     by_size = dict(sorted(merges.items(), key=lambda item: len(item[1].members)))
-    return Compression(descriptor, by_size, key.tag), curator.receipt(order=2)
+    receipt = curator.receipt(order=2)
+    if descriptor.key_tag != key.tag:
+        public = () if descriptor.origin else ("the descriptor",)
+        receipt = replace(receipt, inherited=descriptor.origin, assumed_public=public)
+    return Compression(descriptor, by_size, key.tag), receipt

@@ -21,9 +21,9 @@ from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.date_text import order_of
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.scale import Scale
-from dpbeam.descriptors.schema import Schema
+from dpbeam.descriptors.schema import Origin, Schema
 from dpbeam.errors import UserError
-from dpbeam.privacy.accountant import Allotment, Grant
+from dpbeam.privacy.accountant import Allotment, Grant, Terms
 from dpbeam.privacy.curator import Curator
 from dpbeam.privacy.ledger import Receipt
 from dpbeam.privacy.randomness import Key
@@ -61,19 +61,18 @@ def budget_needs(header: Header, schema: Schema) -> tuple[float, bool]:
 
 @dataclass(frozen=True)
 class Initialization:
-    """The stage's public plan. `model_rho` is the budget that the bins will be measured with."""
+    """The stage's public plan."""
 
     header: Header
     schema: Schema
     questions: tuple[Question, ...]
     grant: Grant
-    model_rho: float
+    terms: Terms
 
     @classmethod
     def plan(cls, header: Header, schema: Schema, allotment: Allotment) -> "Initialization":
         grant, schema = allotment.claim(), schema.only(header)
-        model_rho = 0.6 * allotment.accountant.terms.rho
-        plan = cls(header, schema, questions_for(header, schema), grant, model_rho)
+        plan = cls(header, schema, questions_for(header, schema), grant, allotment.accountant.terms)
         if plan.reads_data and not grant.rho:
             raise UserError(
                 f"The allotment {grant.name!r} is empty, but the schema leaves something to learn. "
@@ -246,8 +245,8 @@ def learn_descriptor(
                 question, column, part, profile, selection(index, VALUES)
             )
     _locate_unlisted(list(quantities.values()), curator)
-    # About two marginals a column share the model's budget.
-    sigma = math.sqrt(len(columns) / plan.model_rho)
+    # The model gets some 60% of the budget, and measures about two marginals a column.
+    sigma = math.sqrt(len(columns) / (0.6 * plan.terms.rho))
     for (index, part), quantity in quantities.items():
         scale = _scale(quantity, plan.questions[index].spec.bins, noisy_rows or 0, sigma)
         columns[index] = dataclasses.replace(columns[index], **{part: scale})  # type: ignore[arg-type]
@@ -259,6 +258,9 @@ def learn_descriptor(
         plan.schema.columns and not plan.schema.origin
     )
     receipt = dataclasses.replace(
-        curator.receipt(order=1), assumed_public=public, schema_origin=plan.schema.origin
+        curator.receipt(order=1), assumed_public=public, inherited=plan.schema.origin
     )
-    return DatasetDescriptor(tuple(columns), noisy_rows), receipt
+    terms = plan.terms
+    own = Origin(epsilon=terms.epsilon, delta=terms.delta, seeded=terms.seeded)
+    origin = Origin.total([own if plan.reads_data else None, plan.schema.origin])
+    return DatasetDescriptor(tuple(columns), noisy_rows, origin, key.tag), receipt

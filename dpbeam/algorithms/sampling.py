@@ -9,6 +9,7 @@ import pyarrow as pa
 from dpbeam.algorithms.compression import Compression
 from dpbeam.algorithms.graphical_model import GraphicalModel
 from dpbeam.algorithms.marginals import Measurement, estimate_total
+from dpbeam.descriptors.column import AsText
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.errors import UserError
 from dpbeam.privacy.randomness import Key
@@ -75,7 +76,7 @@ def plan_shards(model: Model, rows: int | None) -> Iterator[Shard]:
         yield Shard(number, count, rows * number // count, rows * (number + 1) // count)
 
 
-def draw_shard(model: Model, shard: Shard, key: Key, as_text: bool) -> pa.RecordBatch:
+def draw_shard(model: Model, shard: Shard, key: Key, as_text: AsText) -> pa.RecordBatch:
     if shard.start == shard.stop:
         return pa.RecordBatch.from_pylist([], model.descriptor.output_schema(as_text))
     rng = key.generator("rows", shard.number)
@@ -83,7 +84,7 @@ def draw_shard(model: Model, shard: Shard, key: Key, as_text: bool) -> pa.Record
     return model.descriptor.decode(codes, rng, as_text=as_text, first_row=shard.start)
 
 
-def draw_table(model: Model, rows: int | None, key: Key, as_text: bool = False) -> pa.Table:
+def draw_table(model: Model, rows: int | None, key: Key, as_text: AsText = False) -> pa.Table:
     return pa.Table.from_batches(
         [draw_shard(model, s, key, as_text) for s in plan_shards(model, rows)]
     )

@@ -114,8 +114,11 @@ def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:
     else:
         say("  An ε this large gives next to no formal protection.")
     say("  A person with several rows is protected less, and each further release adds to ε.")
-    if ledger.schema_origin:
-        say(f"  This includes ε = {ledger.schema_origin.epsilon:g} spent earlier on the schema.")
+    if ledger.inherited:
+        say(
+            f"  This includes ε = {ledger.inherited.epsilon:g} spent earlier, on learning the "
+            "schema."
+        )
     spent: Counter[str] = Counter()
     for step in ledger.steps:
         spent[step.stage] += step.rho  # type: ignore[assignment]

@@ -50,6 +50,10 @@ HeaderRows = Annotated[
 Names = Annotated[
     str | None, _option("Column names to use in place of the file's.", _READING, "A,B")
 ]
+Quotes = Annotated[
+    str | None,
+    _option("Trust every quoted line break, or read quotes as text.", _READING, "standard|none"),
+]
 OnBadRow = Annotated[
     str, _option("What a ragged row does: error (default) or skip.", _READING, "error|skip")
 ]
@@ -108,6 +112,7 @@ def reading_of(context: typer.Context) -> "ReadOptions":
         "encoding",
         "skip_rows",
         "header_rows",
+        "quotes",
         "sheet",
         "proto_message",
     )

@@ -27,6 +27,7 @@ def schema(
     skip_rows: o.SkipRows = None,
     header_rows: o.HeaderRows = None,
     names: o.Names = None,
+    quotes: o.Quotes = None,
     on_bad_row: o.OnBadRow = "error",
     sheet: o.Sheet = None,
     proto_descriptors: o.ProtoDescriptors = None,

@@ -63,6 +63,13 @@ class BinnedColumn(Column):
         return super()._can_be_null or not self.scale
 
     @property
+    def _most_values(self) -> float:
+        listed = len(self.attributes) == 1 and all(
+            low == high for low, high, _ in self.scale.pieces
+        )
+        return len(self.scale.pieces) + len(self.markers) if listed else super()._most_values
+
+    @property
     def _has_words(self) -> bool:
         """Whether some marker says more than "missing", and would be lost in a typed column."""
         silent = MISSING_MARKERS | _INFINITIES | {text.lower() for text in self.missing}
@@ -154,6 +161,12 @@ class NumberColumn(BinnedColumn):
         finite = not _INFINITIES & {marker.lower() for marker in self.markers}
         return pa.int64() if self.is_integer and fits and finite else pa.float64()
 
+    @property
+    def _is_plain(self) -> bool:
+        spelling = self.spelling
+        dressed = spelling.prefix or spelling.suffix or spelling.thousands_mark
+        return spelling.decimal_mark == "." and not dressed
+
     def native(self, value: float) -> float:
         return int(value) if self.is_integer and abs(value) < 2.0**63 else value
 
@@ -207,6 +220,10 @@ class MomentColumn(BinnedColumn):
         if not zone:
             return pa.timestamp("us")
         return pa.timestamp("us", "UTC" if zone[1] else f"{zone[2]}:{zone[3] or '00'}")
+
+    @property
+    def _is_plain(self) -> bool:
+        return False
 
     def native(self, value: float) -> datetime.date | datetime.time:
         if self.has_date:

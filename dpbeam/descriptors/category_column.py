@@ -42,6 +42,10 @@ class CategoryColumn(Column):
         return super()._can_be_null or self.unknown == "" or not self.values
 
     @property
+    def _most_values(self) -> float:
+        return super()._most_values if self.unknown_digits else len(self.values) + 1
+
+    @property
     def attributes(self) -> list[Attribute]:
         other = self._other
         doubtful = {other} | {i for i, value in enumerate(self.values) if value in self.missing}

@@ -1,13 +1,17 @@
 """What every column of a descriptor has: integer codes for its cells, and cells for its codes."""
 
 import abc
+import math
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from dpbeam.descriptors import storage
+
+AsText = bool | Literal["unless plain"]
+"""Whether untyped columns come out as they were spelled. JSON keeps all but its plain values so."""
 
 MISSING_MARKERS = frozenset(
     {"na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "(null)", "none", "nil"}
@@ -64,13 +68,26 @@ class Column(abc.ABC):
     def _can_be_null(self) -> bool:
         return self.nullable is not False
 
-    def output_field(self, as_text: bool) -> pa.Field:
+    @property
+    def _is_plain(self) -> bool:
+        """Whether `_natural_type` loses nothing of how the cells were spelled."""
+        return True
+
+    @property
+    def _most_values(self) -> float:
+        """How many distinct cells may come out."""
+        return math.inf
+
+    def output_field(self, as_text: AsText) -> pa.Field:
         if self.stored is not None:
-            return pa.field(self.name, self.stored, nullable=self._can_be_null)
-        return pa.field(self.name, pa.string() if as_text else self._natural_type)
+            return pa.field(
+                self.name, storage.with_room(self.stored, self._most_values), self._can_be_null
+            )
+        typed = not as_text or (as_text == "unless plain" and self._is_plain)
+        return pa.field(self.name, self._natural_type if typed else pa.string())
 
     def decode(
-        self, codes: list[np.ndarray], rows: range, rng: np.random.Generator, as_text: bool
+        self, codes: list[np.ndarray], rows: range, rng: np.random.Generator, as_text: AsText
     ) -> pa.Array:
         output = self.output_field(as_text).type
         values = self._decode(codes, rows, rng, storage.value_type(output))

@@ -13,10 +13,11 @@ import pyarrow as pa
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.binned_columns import MomentColumn, NumberColumn
 from dpbeam.descriptors.category_column import CategoryColumn
-from dpbeam.descriptors.column import Attribute, Column, IdColumn
+from dpbeam.descriptors.column import AsText, Attribute, Column, IdColumn
 from dpbeam.descriptors.documents import read_document
 from dpbeam.descriptors.number_text import NumberSpelling
 from dpbeam.descriptors.scale import Scale
+from dpbeam.descriptors.schema import Origin
 
 _FORMAT, _VERSION = "dpbeam.descriptor", 1
 _CLASSES: dict[str, type[Column]] = {
@@ -71,6 +72,9 @@ class DatasetDescriptor:
     columns: tuple[Column, ...] = dataclasses.field(repr=False)
     rows: int | None = None
     """The noisy row count, if one was bought."""
+    origin: Origin | None = None
+    """The budget of the run that learnt it. A release in any other run adds this to its own."""
+    key_tag: str = dataclasses.field(default="", repr=False, compare=False)
 
     @property
     def names(self) -> list[str]:
@@ -94,7 +98,7 @@ class DatasetDescriptor:
         ]
         return batch_of_codes(list(self.domain), codes, batch.num_rows)
 
-    def output_schema(self, as_text: bool = False) -> pa.Schema:
+    def output_schema(self, as_text: AsText = False) -> pa.Schema:
         return pa.schema([column.output_field(as_text) for column in self.columns])
 
     def decode(
@@ -102,7 +106,7 @@ class DatasetDescriptor:
         codes: pa.RecordBatch,
         rng: np.random.Generator,
         *,
-        as_text: bool = False,
+        as_text: AsText = False,
         first_row: int = 0,
     ) -> pa.RecordBatch:
         """Codes to cells, with a value drawn from each bin.
@@ -125,13 +129,23 @@ class DatasetDescriptor:
 
     def to_json(self) -> str:
         columns = [_column_to_dict(column) for column in self.columns]
-        document = {"format": _FORMAT, "version": _VERSION, "rows": self.rows, "columns": columns}
+        document = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "rows": self.rows,
+            "origin": self.origin and dataclasses.asdict(self.origin),
+            "columns": columns,
+        }
         return json.dumps(document, ensure_ascii=False, allow_nan=False) + "\n"
 
     @classmethod
     def from_json(cls, text: str) -> "DatasetDescriptor":
         with read_document(text, _FORMAT, _VERSION) as fields:
-            return cls(tuple(map(_column_from_dict, fields["columns"])), fields["rows"])
+            return cls(
+                tuple(map(_column_from_dict, fields["columns"])),
+                fields["rows"],
+                fields["origin"] and Origin(**fields["origin"]),
+            )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_text(self.to_json(), encoding="utf-8")

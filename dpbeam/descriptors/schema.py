@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -72,11 +72,23 @@ class ColumnSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """What it cost to learn a schema from the data."""
+    """What it cost to learn a schema or a descriptor from the data."""
 
     epsilon: float
     delta: float
     seeded: bool = False
+
+    @classmethod
+    def total(cls, origins: Iterable["Origin | None"]) -> "Origin | None":
+        """By basic composition. One that is used twice is counted twice."""
+        given = [origin for origin in origins if origin]
+        if not given:
+            return None
+        return cls(
+            epsilon=math.fsum(origin.epsilon for origin in given),
+            delta=math.fsum(origin.delta for origin in given),
+            seeded=any(origin.seeded for origin in given),
+        )
 
 
 def _text(value: Any) -> str:

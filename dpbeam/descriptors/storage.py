@@ -67,6 +67,11 @@ def type_from_name(name: str) -> pa.DataType:
     return pa.type_for_alias(name)
 
 
+def text_of(cell: object) -> str:
+    """Any Python value as text that Arrow can hold: half of a surrogate pair becomes `?`."""
+    return str(cell).encode(errors="replace").decode()
+
+
 def column_of(batch: pa.RecordBatch, name: str) -> pa.Array:
     if batch.schema.get_field_index(name) < 0:
         raise UserError(f"A batch lacks the column {name!r}. Give every batch the same columns.")
@@ -177,6 +182,17 @@ def from_moments(days: np.ndarray, micros: np.ndarray, stored: pa.DataType) -> p
         days = days.clip(-106_749, 106_749)  # the years 1677 to 2262
     wall_clock = pa.array(days * MICROS_A_DAY + micros).cast(pa.timestamp("us"))
     return localize(wall_clock.cast(pa.timestamp(stored.unit), safe=False), stored)
+
+
+def with_room(stored: pa.DataType, values: float) -> pa.DataType:
+    """`stored`, with wider indices if it is a dictionary that could not number so many values."""
+    if (
+        _types.is_dictionary(stored)
+        and stored.bit_width < 32
+        and values > 2 ** (stored.bit_width - 1)
+    ):
+        return pa.dictionary(pa.int32(), stored.value_type, stored.ordered)
+    return stored
 
 
 def as_stored(values: pa.Array, stored: pa.DataType) -> pa.Array:

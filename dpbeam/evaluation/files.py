@@ -22,6 +22,7 @@ def compare_files(
     written = ReadOptions(
         skip_rows=0,
         header_rows=1,
+        quotes="standard",
         proto_descriptors=reading.proto_descriptors,
         proto_message=reading.proto_message,
     )

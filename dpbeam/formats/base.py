@@ -7,6 +7,7 @@ from typing import Any, BinaryIO, ClassVar
 
 import pyarrow as pa
 
+from dpbeam.descriptors.column import AsText
 from dpbeam.descriptors.header import Header
 from dpbeam.formats import streams
 from dpbeam.formats.files import InputFile
@@ -45,8 +46,7 @@ class Reader(abc.ABC):
 class Writer(abc.ABC):
     """Workers turn batches into parts, and parts are then joined into a file."""
 
-    as_text: ClassVar[bool] = False
-    """Whether the format keeps cells as they are spelled."""
+    as_text: ClassVar[AsText] = False
     max_rows: ClassVar[int | None] = None
 
     options: WriteOptions

@@ -26,9 +26,14 @@ _SPARE_CELLS = 20_000
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"])"?[\r\n]')
 
 
-def _rows(lines: list[bytes], separator: str, first: int = 0) -> Iterator[Row]:
+def _rows(lines: list[bytes], separator: str, first: int = 0, quoted: bool = True) -> Iterator[Row]:
     texts = (streams.to_utf8(line).decode() for line in lines[first:])
-    records = csv.reader(texts, delimiter=separator, skipinitialspace=separator != " ")
+    records = csv.reader(
+        texts,
+        delimiter=separator,
+        skipinitialspace=separator != " ",
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+    )
     line = first + 1
     try:
         for cells in records:
@@ -38,15 +43,15 @@ def _rows(lines: list[bytes], separator: str, first: int = 0) -> Iterator[Row]:
         yield Row(line, [])
 
 
-def _sample(lines: list[bytes], separator: str, first: int) -> list[Row]:
-    return list(itertools.islice(_rows(lines, separator, first), SAMPLE_ROWS))
+def _sample(lines: list[bytes], separator: str, first: int, quoted: bool) -> list[Row]:
+    return list(itertools.islice(_rows(lines, separator, first, quoted), SAMPLE_ROWS))
 
 
-def _find_separator(lines: list[bytes], first: int, usual: str) -> str:
+def _find_separator(lines: list[bytes], first: int, usual: str, quoted: bool) -> str:
     """The one that cuts the most lines into the same number of cells."""
 
     def evenness(separator: str) -> tuple[float, bool, int]:
-        widths = [len(row.cells) for row in _sample(lines, separator, first) if row.extent]
+        widths = [len(row.cells) for row in _sample(lines, separator, first, quoted) if row.extent]
         count, width = max(
             ((n, width) for width, n in Counter(widths).items() if width > 1), default=(0, 1)
         )
@@ -80,21 +85,20 @@ class CsvReader(TextReader):
 
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         super().__init__(file, options)
-        head = self.read_head()
+        head, self._quoted = self.read_head(), options.quotes != "none"
         hint = _EXCEL_HINT.match(head)
         lines = head.splitlines(keepends=True)
         first = max(options.skip_rows or 0, bool(hint))
         self._separator = options.separator or (
             hint[1].decode("ascii", "replace")
             if hint
-            else _find_separator(lines, first, self.usual_separator)
+            else _find_separator(lines, first, self.usual_separator, self._quoted)
         )
-        self.lexer = Lexer(self._separator)
-        rows = _sample(lines, self._separator, first)
+        rows = _sample(lines, self._separator, first, self._quoted)
         names, labels, first_row = find_layout(file.path, rows, options)
         data_line = rows[first_row].line if first_row < len(rows) else len(lines) + 1
         header_bytes = b"".join(lines[rows[max(first_row - 1, 0)].line - 1 : data_line - 1])
-        if header_bytes.count(b'"') % 2 and count_lines(header_bytes.rstrip()):
+        if self._quoted and header_bytes.count(b'"') % 2 and count_lines(header_bytes.rstrip()):
             raise UserError(
                 f"{file.path}: a quote in the header is opened and not closed. Close it."
             )
@@ -103,6 +107,8 @@ class CsvReader(TextReader):
         self.header = Header(fields, self._separator, self.encoding)
         widths = Counter(len(row.cells) for row in rows[first_row:] if len(row.cells) >= len(names))
         self._usual_width = widths.most_common(1)[0][0] if widths else len(names)
+        doubted = () if options.quotes else (len(names), self._usual_width)
+        self.lexer = Lexer(self._separator if self._quoted else None, doubted)
 
     def _split(self, block: bytes, width: int, places: list[int]) -> tuple[pa.Table, list]:
         """The cells at `places` of the rows with `width` cells, and all other rows."""
@@ -121,7 +127,10 @@ class CsvReader(TextReader):
                 column_names=names, use_threads=False, block_size=len(data) + 1
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=self._separator, newlines_in_values=True, invalid_row_handler=set_aside
+                delimiter=self._separator,
+                newlines_in_values=True,
+                quote_char=self._quoted and '"',
+                invalid_row_handler=set_aside,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
@@ -148,7 +157,7 @@ class CsvReader(TextReader):
 
     def _first_bad_record(self, block: bytes) -> BadRecord:
         named = len(self.header.fields)
-        for row in _rows(block.splitlines(keepends=True), self._separator):
+        for row in _rows(block.splitlines(keepends=True), self._separator, 0, self._quoted):
             if named < row.extent <= self._usual_width:
                 return BadRecord(row.line - 1, unnamed_column(row.extent))
             if row.extent > named or (row.extent and len(row.cells) < named):

@@ -1,6 +1,7 @@
 """Reads and writes JSON Lines: one flat object a line."""
 
 import json
+import re
 from collections import Counter
 
 import numpy as np
@@ -11,15 +12,18 @@ import pyarrow.json
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Field, Header
 from dpbeam.errors import UserError
-from dpbeam.formats import limits, streams
+from dpbeam.formats import streams
 from dpbeam.formats.base import StreamWriter
 from dpbeam.formats.csv_writing import cell_texts, join_lines
 from dpbeam.formats.files import InputFile
+from dpbeam.formats.layout import SAMPLE_ROWS, shared_keys
 from dpbeam.formats.options import ReadOptions
 from dpbeam.formats.text_reader import BadRecord, TextReader
 
 _NESTED = pa.list_(pa.null())
 _LITERAL_STARTS = list(b"-0123456789tfNI")  # with Python's NaN and Infinity
+_SURROGATES = re.compile(rb"(\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
+"""Matches a whole pair, as group 1, or half of one."""
 _BARE = np.ones(256, bool)
 _BARE[list(b' \t\r\n{}[]:,"')] = False
 
@@ -28,18 +32,21 @@ def _quote_literals(block: bytes) -> bytes | None:
     """Put numbers and booleans in quotes, so that Arrow hands over each cell as it was spelled.
 
     Left to itself, Arrow would choose a type from all the block's cells together. Returns None if
-    a line ends inside a string.
+    a string or an object runs on past the end of its line.
     """
-    data = np.frombuffer(block.replace(b"\\\\", b"\\u005c").replace(b'\\"', b"\\u0022"), np.uint8)
+    block = block.replace(b"\\\\", b"\\u005c").replace(b'\\"', b"\\u0022") + b"\n"
+    data = np.frombuffer(_SURROGATES.sub(lambda found: found[1] or b"?", block), np.uint8)
     inside = np.logical_xor.accumulate(data == ord('"'))
-    if inside[-1] or inside[data == ord("\n")].any():
-        return None
-    edges = np.flatnonzero(np.diff(_BARE[data] & ~inside, prepend=False, append=False)).reshape(
-        -1, 2
+    ends = np.flatnonzero(data == ord("\n"))
+    opened, closed = (
+        np.flatnonzero((data == brace) & ~inside).searchsorted(ends) for brace in b"{}"
     )
-    return np.insert(
-        data, edges[np.isin(data[edges[:, 0]], _LITERAL_STARTS)].ravel(), ord('"')
-    ).tobytes()
+    if inside[ends].any() or (opened != closed).any():
+        return None
+    bare = _BARE[data] & ~inside
+    edges = np.flatnonzero(np.diff(bare, prepend=False, append=False)).reshape(-1, 2)
+    literals = edges[np.isin(data[edges[:, 0]], _LITERAL_STARTS)]
+    return np.insert(data, literals.ravel(), ord('"')).tobytes()
 
 
 def _object_in(line: bytes) -> dict | None:
@@ -51,25 +58,20 @@ def _object_in(line: bytes) -> dict | None:
 
 
 class JsonLinesReader(TextReader):
-    """The columns are the keys in the first megabyte. A key that mostly holds strings is text."""
+    """Cells arrive as text: JSON types each cell, so a column's type must be learnt."""
 
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         super().__init__(file, options)
-        kinds: dict[str, Counter[type]] = {name: Counter() for name in options.names or ()}
-        for line in streams.to_utf8(self.read_head()).splitlines():
-            for key, value in (_object_in(line) or {}).items():
-                if key in kinds or not options.names:
-                    kinds.setdefault(key, Counter())[type(value)] += value is not None
-        if not kinds:
+        lines = streams.to_utf8(self.read_head()).splitlines()[:SAMPLE_ROWS]
+        records = [record for record in map(_object_in, lines) if record is not None]
+        if not records:
             raise UserError(
                 f"{file.path} does not start with JSON objects, one a line. "
                 "Export it as JSON Lines."
             )
-        limits.check_columns(file.path, len(kinds))
-        fields = []
-        for name, seen in kinds.items():
-            text = pa.string() if 2 * seen[str] > seen.total() else None
-            fields.append(Field(name, _NESTED if seen[dict] or seen[list] else text))
+        names = options.names or shared_keys(file.path, [tuple(record) for record in records])
+        nested = {k for record in records for k, v in record.items() if isinstance(v, dict | list)}
+        fields = (Field(name, _NESTED if name in nested else None) for name in names)
         self.header = Header(tuple(fields), encoding=self.encoding)
 
     def _parse(self, block: bytes, columns: list[str]) -> pa.Table | None:
@@ -137,6 +139,8 @@ def _json_values(column: pa.Array) -> pa.Array:
 
 
 class JsonLinesWriter(StreamWriter):
+    as_text = "unless plain"
+
     def records(self, batch: pa.RecordBatch) -> bytes:
         parts: list[pa.Array | str] = []
         for name, column in zip(batch.schema.names, batch.columns, strict=True):

@@ -1,6 +1,6 @@
 """Finds the header among a sheet's first rows.
 
-Column names are published, so a line that might be somebody's row is never taken for them.
+Column names are published, so a line that shows any sign of being somebody's row is refused.
 """
 
 from collections import Counter
@@ -84,7 +84,7 @@ def _check_header(path: str, rows: list[Row], skipped: bool) -> None:
     numeric, own = _heads_values(rows, kinds)
     certain = (numeric & own).any()
     recurring = (kinds[0] == _WORD) & ~own
-    if (kinds[0] == _VALUE).any() or (not certain and (recurring | (kinds[0] == _MARKER)).any()):
+    if (kinds[0] == _VALUE).any() or recurring.any() or (not certain and _MARKER in kinds[0]):
         raise UserError(
             f"{path}, line {line}: this looks like data, not column names, and column names are "
             "published. If the file has no header, pass --header-rows 0 (and --names A,B,...). "
@@ -146,12 +146,29 @@ def find_layout(path: str, rows: list[Row], options: ReadOptions) -> Layout:
     if options.names is not None:
         titles = list(options.names)
     elif not header_rows:
+        if len({len(row.cells) for row in filled}) > 1:
+            raise UserError(
+                f"{path} has no header, and rows of several widths. Pass --names A,B,..."
+            )
         titles = [f"column_{place + 1}" for place in range(len(filled[0].cells))]
     names = _unique(titles)
     labels = {name: title for name, title in zip(names, titles, strict=True) if name != title}
     if not header_rows:
         return Layout(names, labels, rows.index(filled[0]))
     return Layout(names, labels, rows.index(filled[:header_rows][-1]) + 1)
+
+
+def shared_keys(path: str, records: list[tuple[str, ...]]) -> tuple[str, ...]:
+    """The columns of a file of records. They are published, so no one record may decide them."""
+    limits.check_columns(path, len(records[0]))
+    if len(set(records)) > 1:
+        counts = Counter(key for record in records for key in record)
+        usual = ",".join(key for key, count in counts.items() if 4 * count > len(records) + 4)
+        raise UserError(
+            f"The records of {path} differ in their keys, or in their order. Column names are "
+            f"published, so list the ones to read, as in --names {usual or 'A,B'}"
+        )
+    return records[0]
 
 
 def unnamed_column(place: int) -> str:

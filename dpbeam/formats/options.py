@@ -47,6 +47,8 @@ class ReadOptions:
     header_rows: int | None = None
     names: tuple[str, ...] | None = None
     """Column names to use in place of the file's."""
+    quotes: str | None = None
+    """The value "standard" trusts every quoted line break, and "none" reads quotes as text."""
     on_bad_row: str = "error"
     sheet: str | None = None
     proto_descriptors: bytes | None = None
@@ -57,6 +59,8 @@ class ReadOptions:
         _check_text_options(self)
         if self.on_bad_row not in ("error", "skip"):
             raise UserError(f"--on-bad-row takes error or skip, not {self.on_bad_row!r}.")
+        if self.quotes not in (None, "standard", "none"):
+            raise UserError(f"--quotes takes standard or none, not {self.quotes!r}.")
         if min(self.skip_rows or 0, self.header_rows or 0) < 0:
             raise UserError("--skip-rows and --header-rows count lines. Give 0 or more.")
 

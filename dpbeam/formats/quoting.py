@@ -11,9 +11,19 @@ _QUOTE = ord('"')
 _BREAK = re.compile(rb"[\r\n]")
 
 
-class UnclosedQuote(Exception):
-    def __init__(self, offset: int) -> None:
-        self.offset = offset
+_UNCLOSED = (
+    "a quote is opened and not closed. The file may be truncated. If quotes are plain text in "
+    "this file, pass --quotes none."
+)
+_SWALLOWED = (
+    "a quoted cell runs over lines that each look like a whole row. If it is one cell, pass "
+    "--quotes standard. If quotes are plain text in this file, pass --quotes none."
+)
+
+
+class BadQuote(Exception):
+    def __init__(self, offset: int, problem: str = _UNCLOSED) -> None:
+        self.offset, self.problem = offset, problem
 
 
 class Probe(NamedTuple):
@@ -33,9 +43,14 @@ def last_break(data: bytes, stop: int | None = None) -> int:
 
 
 class Lexer:
-    """With no separator, quotes mean nothing, and every line is a record."""
+    """With no separator, quotes mean nothing, and every line is a record.
 
-    def __init__(self, separator: str | None) -> None:
+    In a file written without quoting, one person's stray quote could pair with another's and
+    swallow the rows between. Given `widths`, a record whose every line has such a width is refused.
+    """
+
+    def __init__(self, separator: str | None, widths: tuple[int, ...] = ()) -> None:
+        self._widths = widths
         self.separator = separator and separator.encode()
 
     def _quotes(self, data: bytes) -> np.ndarray:
@@ -83,11 +98,31 @@ class Lexer:
         if len(quotes) and not self._regular(b"\n" + data + b"\n", quotes[::2], quotes[1::2]):
             return self._cut_irregular(data, final)
         if final and len(quotes) % 2:
-            raise UnclosedQuote(int(quotes[-1]))
+            raise BadQuote(int(quotes[-1]))
         end = len(data) if final else last_break(data)
         while (before := int(np.searchsorted(quotes, end))) % 2:
             end = last_break(data, int(quotes[before - 1]))
+        self._check_lines(data, end, quotes)
         return data[:end], end
+
+    def _check_lines(self, data: bytes, end: int, quotes: np.ndarray) -> None:
+        """`quotes` are the offsets that open and close cells."""
+        if not (self._widths and self.separator and len(quotes) and end):
+            return
+        array = np.frombuffer(data, np.uint8, end)
+        ends = np.append(np.flatnonzero(array[:-1] == ord("\n" if b"\n" in data else "\r")), end)
+        continued = quotes.searchsorted(ends) % 2 == 1
+        if not continued.any():
+            return
+        cells = 1 + np.diff(
+            np.flatnonzero(array == self.separator[0]).searchsorted(ends), prepend=0
+        )
+        record = np.cumsum(np.append(0, ~continued[:-1]))
+        lengths = np.diff(ends, prepend=-1) - 1 - (array[ends - 1] == ord("\r"))
+        unlike_a_row = ~np.isin(cells, self._widths) & (lengths > 0)
+        doubtful = continued & (np.bincount(record, unlike_a_row) == 0)[record]
+        if doubtful.any():
+            raise BadQuote(int(ends[doubtful.argmax()]) - 1, _SWALLOWED)
 
     def _cut_irregular(self, data: bytes, final: bool) -> tuple[bytes, int]:
         """A quote opens a cell only at its start, spaces aside. Any other is a plain character."""
@@ -99,10 +134,11 @@ class Lexer:
         for cell in cells:
             # A stray quote that ran on to another row's would swallow the rows between them.
             if cell[2] is None or (cell[2].strip() and _BREAK.search(cell[1])):
-                raise UnclosedQuote(cell.start())
+                raise BadQuote(cell.start())
             if cell.start(1) > cell.start():
                 pieces.append(data[done : cell.start()])
                 done = cell.start(1)
+        self._check_lines(data, end, np.array([cell.span(1) for cell in cells], int).ravel())
         return b"".join([*pieces, data[done:end]]), end
 
 

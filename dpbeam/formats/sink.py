@@ -23,6 +23,8 @@ from dpbeam.formats.source import Source
 SUCCESS = "_SUCCESS"
 _FOLDER_LEDGER = "_privacy.json"
 _OUR_FILES = re.compile(rf"part-\d{{5,}}-of-\d{{5,}}\.[a-z.]+|{SUCCESS}|{_FOLDER_LEDGER}")
+_FILLER = b"\n"
+"""Beam cannot write an empty file to S3."""
 _STAGING = ".dpbeam-tmp-"
 
 
@@ -82,7 +84,7 @@ class Destination:
                     f"The folder {self.path} holds other files, such as {others[0]}. "
                     "Choose an empty or new one."
                 )
-            self.stage([b""])
+            self.stage([_FILLER])
             self.discard()
 
     def fresh_path(self) -> str:
@@ -188,12 +190,17 @@ class Sink:
         batch = batch.replace_schema_metadata(None)
         encoded = [self.writer.encode(batch)]
         place = self.destination
-        path = self._join(batch.schema, encoded) if place.is_folder else place.stage(encoded)
+        path = (
+            self._join(batch.schema, encoded)
+            if place.is_folder
+            else place.stage([_FILLER, *encoded])
+        )
         return Part(path, len(batch), batch.schema)
 
     def _contents(self, parts: Sequence[Part]) -> Iterator[bytes]:
         for part in parts:
             with self.destination.files.open(part.path) as stream:
+                stream.read(len(_FILLER))
                 yield stream.read()
 
     def commit(self, parts: Sequence[Part], ledger: str | None) -> None:
@@ -214,7 +221,7 @@ class Sink:
             f"{place.path}part-{n:05}-of-{len(parts):05}.{self.extension}"
             for n in range(len(parts))
         ]
-        marker = place.stage([b""])
+        marker = place.stage([_FILLER])
         with explained("write", place.path):
             files.remove(place.path + SUCCESS)
             place.put_ledger(ledger)

@@ -92,10 +92,12 @@ class Source:
     def reader(self, info: FileInfo) -> Reader:
         """Files may order their columns differently, but must have the same ones."""
         reader = self._reader(info)
-        if differing := set(reader.header.names) ^ set(self.header.names):
+        if set(reader.header.names) != set(self.header.names):
+            # The other file's names are not shown: it may have no header, and start with a row.
+            lacking = [name for name in self.header.names if name not in reader.header.names]
+            how = f"lacks the column {lacking[0]!r} of" if lacking else "has more columns than"
             raise UserError(
-                f"{info.path} and {self.infos[0].path} have different columns: only one has "
-                f"{min(differing)!r}. Read only files of the same table."
+                f"{info.path} {how} {self.infos[0].path}. Read only files of the same table."
             )
         return reader
 

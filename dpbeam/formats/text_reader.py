@@ -12,7 +12,7 @@ from dpbeam.formats import limits, streams
 from dpbeam.formats.base import Reader, Span
 from dpbeam.formats.files import InputFile
 from dpbeam.formats.options import ReadOptions
-from dpbeam.formats.quoting import Lexer, Probe, UnclosedQuote, last_break, record_starts
+from dpbeam.formats.quoting import BadQuote, Lexer, Probe, last_break, record_starts
 
 _HEAD_BYTES = 1 << 20
 _BYTES_A_COLUMN = 400_000
@@ -142,12 +142,9 @@ class TextReader(Reader):
             data = rest + (chunk or b"")
             try:
                 block, taken = self.lexer.cut(data, final=chunk is None)
-            except UnclosedQuote as error:
-                raise UserError(
-                    f"{self.file.path}, line {self._line_at(start + error.offset)}: a quote is "
-                    "opened and not closed. The file may be truncated. If the quote is part of "
-                    'the text, double it ("") and quote the whole cell.'
-                ) from None
+            except BadQuote as bad:
+                line = self._line_at(start + bad.offset)
+                raise UserError(f"{self.file.path}, line {line}: {bad.problem}") from None
             yield start, block
             start, rest = start + taken, data[taken:]
             if len(rest) > limits.MAX_RECORD_BYTES:

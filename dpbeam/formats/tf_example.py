@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from collections import Counter
 from typing import Any
 
 import pyarrow as pa
@@ -11,15 +10,15 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Field, Header
 from dpbeam.errors import UserError
-from dpbeam.formats import limits, streams
+from dpbeam.formats import streams
 from dpbeam.formats.base import StreamWriter
 from dpbeam.formats.csv_writing import cell_texts
 from dpbeam.formats.files import InputFile
 from dpbeam.formats.framing import frame_records
+from dpbeam.formats.layout import SAMPLE_ROWS, shared_keys
 from dpbeam.formats.messages import NESTED, MessageReader
 from dpbeam.formats.options import ReadOptions
 
-_SAMPLE_RECORDS = 1_000
 _STORED = {"bytes_list": pa.string(), "float_list": pa.float32(), "int64_list": pa.int64()}
 
 
@@ -63,30 +62,31 @@ def example_class() -> Any:
 
 
 class ExampleReader(MessageReader):
-    """The columns are the features of the first records, in alphabetical order."""
+    """The columns are the features, in alphabetical order. The first records must agree on them."""
 
     tfrecord = True
 
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         super().__init__(file, options)
-        kinds: dict[str, Counter[str]] = {name: Counter() for name in options.names or ()}
-        nested = set()
-        for example, _ in itertools.islice(self.messages(), _SAMPLE_RECORDS):
-            for name, feature in example.features.feature.items():
-                if (kind := feature.WhichOneof("kind")) and (name in kinds or not options.names):
-                    kinds.setdefault(name, Counter())[kind] += 1
-                    nested |= {name} if len(getattr(feature, kind).value) > 1 else set()
-        if not kinds:
+        sample = [m.features.feature for m, _ in itertools.islice(self.messages(), SAMPLE_ROWS)]
+        if not any(sample):
             raise UserError(
                 f"{file.path} holds no tf.Example features. "
                 "For other messages, pass --proto-descriptors."
             )
-        limits.check_columns(file.path, len(kinds))
-        self._kinds = {name: max(_STORED, key=seen.__getitem__) for name, seen in kinds.items()}
-        names = options.names or sorted(kinds)
-        self.header = Header(
-            tuple(Field(n, NESTED if n in nested else _STORED[self._kinds[n]]) for n in names)
-        )
+        self._kinds, fields = {}, []
+        for name in options.names or shared_keys(file.path, [tuple(sorted(r)) for r in sample]):
+            features = [row[name] for row in sample if name in row and row[name].ListFields()]
+            kinds = {feature.WhichOneof("kind") for feature in features}
+            if len(kinds) != 1:
+                raise UserError(
+                    f"The first records of {file.path} do not give the feature {name!r} one kind. "
+                    "Mend them, or list the other features with --names A,B,..."
+                )
+            kind = self._kinds[name] = kinds.pop()
+            nested = any(len(getattr(feature, kind).value) > 1 for feature in features)
+            fields.append(Field(name, NESTED if nested else _STORED[kind]))
+        self.header = Header(tuple(fields))
 
     def message_class(self) -> Any:
         return example_class()
@@ -96,7 +96,7 @@ class ExampleReader(MessageReader):
         rows = [message.features.feature for message in messages]
         if not self.options.names and any(name not in self._kinds for row in rows for name in row):
             raise UserError(
-                f"{self.file.path} has a feature that its first {_SAMPLE_RECORDS:,} records lack. "
+                f"{self.file.path} has a feature that its first {SAMPLE_ROWS} records lack. "
                 "List the features to read with --names A,B,..."
             )
         arrays = []

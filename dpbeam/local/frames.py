@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from dpbeam.descriptors.header import Header
+from dpbeam.descriptors.storage import text_of
 from dpbeam.errors import UserError
 
 
@@ -25,10 +26,12 @@ def _column_of(series: Any) -> tuple[pa.Array, bool]:
             return values.cast(pa.dictionary(pa.int32(), values.type.value_type)), True
         series = series.astype(object)
     if series.dtype == object:
-        return pa.array(series.map(str, na_action="ignore"), pa.string(), from_pandas=True), False
+        return pa.array(
+            series.map(text_of, na_action="ignore"), pa.string(), from_pandas=True
+        ), False
     try:
         return pa.array(series.array, from_pandas=True), True
-    except pa.ArrowException:
+    except (pa.ArrowException, UnicodeError):
         return _column_of(series.astype(object))
 
 

@@ -21,6 +21,7 @@ from dpbeam.transforms.local_runner import LocalRunner, Progress
 
 # Beam's DirectRunner would try to download Prism first.
 _LOCAL_NAMES = {"", "local", "direct", "switchingdirect", "fnapi"}
+_IDLE_MILLIS = 10_000
 _DATAFLOW_THREADS = 2
 """For each core. The default of 12 would hold 12 sets of counts in memory."""
 
@@ -72,6 +73,9 @@ class Engine:
                 "Try FlinkRunner, PrismRunner, PortableRunner or "
                 "DataflowRunner (which needs apache-beam[gcp]), or leave it out to run locally."
             ) from None
+        # By default, Flink starts a new Python process for each stage of the graph.
+        portable = self.options.view_as(beam_options.PortableOptions)
+        portable.environment_cache_millis = int(portable.environment_cache_millis) or _IDLE_MILLIS
         if self._name == "dataflow":
             self._default(beam_options.WorkerOptions, max_num_workers=workers)
             self._default(

@@ -40,7 +40,7 @@ class Receipt:
     steps: tuple[Step, ...] = ()
     warnings: tuple[str, ...] = ()
     assumed_public: tuple[str, ...] = ()
-    schema_origin: Origin | None = None
+    inherited: Origin | None = None
     order: int = 0
     """Where the stage stands in the ledger. Receipts arrive in any order."""
 
@@ -59,7 +59,7 @@ class Ledger:
 
     `epsilon` and `delta` are the budget, not the sum of the steps. Steps are chosen adaptively,
     and what is proved of adaptive steps is that they stay within a budget fixed beforehand. If
-    the schema was learnt from the data, they include its cost, which `schema_origin` gives.
+    a schema or descriptor was learnt in another run, they include its cost, `inherited`.
     """
 
     guarantee: str = "differential_privacy"
@@ -68,7 +68,7 @@ class Ledger:
     unit: str = "one row, added or removed"
     rho: float
     threshold_delta: float
-    schema_origin: Origin | None = None
+    inherited: Origin | None = None
     seeded: bool
     assumed_public: tuple[str, ...]
     warnings: tuple[str, ...]
@@ -87,8 +87,8 @@ class Ledger:
             fields["steps"] = tuple(Step(**step) for step in fields["steps"])
             for name in ("assumed_public", "warnings"):
                 fields[name] = tuple(fields[name])
-            if fields["schema_origin"]:
-                fields["schema_origin"] = Origin(**fields["schema_origin"])
+            if fields["inherited"]:
+                fields["inherited"] = Origin(**fields["inherited"])
             return cls(**fields)
 
 
@@ -106,7 +106,7 @@ def close_ledger(terms: Terms, receipts: Iterable[Receipt]) -> Ledger:
         or epsilon_of(rho, terms.delta - terms.threshold_delta) > terms.epsilon
     ):
         raise RuntimeError("The steps cost more than the budget, so nothing was released.")
-    origin = next((r.schema_origin for r in ordered if r.schema_origin), None)
+    origin = Origin.total(receipt.inherited for receipt in ordered)
     if origin:
         terms = replace(
             terms,
@@ -118,7 +118,7 @@ def close_ledger(terms: Terms, receipts: Iterable[Receipt]) -> Ledger:
     public = ["the settings"] + [text for r in ordered for text in r.assumed_public]
     return Ledger(
         **asdict(terms),
-        schema_origin=origin,
+        inherited=origin,
         steps=steps,
         warnings=tuple(dict.fromkeys(warnings)),
         assumed_public=tuple(dict.fromkeys(public)),

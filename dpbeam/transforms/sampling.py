@@ -9,6 +9,7 @@ from apache_beam.pvalue import AsIter, AsSingleton
 from apache_beam.utils.shared import Shared
 
 from dpbeam.algorithms.sampling import Model, Shard, check_rows, draw_shard, key_tag_of, plan_shards
+from dpbeam.descriptors.column import AsText
 from dpbeam.privacy.accountant import Accountant
 from dpbeam.privacy.ledger import check_one_key
 from dpbeam.privacy.randomness import Key
@@ -32,7 +33,7 @@ def _plan(model: Model, rows: int | None) -> Iterator[Shard]:
 class _Draw:
     """The model is fetched once for each worker process, and shared by its threads."""
 
-    def __init__(self, as_text: bool, workspace: Workspace) -> None:
+    def __init__(self, as_text: AsText, workspace: Workspace) -> None:
         self._as_text, self._workspace, self._shared = as_text, workspace, Shared()
 
     def __call__(self, shard: Shard, models: Iterable[Model], key: Key) -> Iterator[Drawn]:
@@ -56,7 +57,7 @@ class SampleRows(beam.PTransform):
     """
 
     def __init__(
-        self, accountant: Accountant, *, rows: int | None = None, as_text: bool = False
+        self, accountant: Accountant, *, rows: int | None = None, as_text: AsText = False
     ) -> None:
         super().__init__()
         check_rows(rows)

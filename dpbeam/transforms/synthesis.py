@@ -8,6 +8,7 @@ import apache_beam as beam
 from dpbeam.algorithms.budgeting import split_budget
 from dpbeam.algorithms.fitting import Fitting
 from dpbeam.algorithms.sampling import check_rows
+from dpbeam.descriptors.column import AsText
 from dpbeam.descriptors.schema_files import SchemaLike, load_schema
 from dpbeam.privacy.accountant import DEFAULT_DELTA, check_budget
 from dpbeam.transforms.budget import BuildLedger
@@ -47,7 +48,7 @@ class Synthesize(beam.PTransform):
         rows: int | None = None,
         seed: int | None = None,
         table_schema: TableSchema = None,
-        as_text: bool = False,
+        as_text: AsText = False,
     ) -> None:
         super().__init__()
         check_budget(epsilon, delta)

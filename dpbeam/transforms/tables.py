@@ -5,9 +5,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.transforms import trigger, window
 from apache_beam.typehints import schemas
 
 from dpbeam.descriptors.header import Field, Header
+from dpbeam.descriptors.storage import text_of
 from dpbeam.errors import UserError
 from dpbeam.formats.source import Source, Split
 from dpbeam.transforms.local_runner import Workspace
@@ -65,17 +67,22 @@ def whole(table: beam.PCollection) -> beam.PCollection:
     """The table in one window. A release is made once, from all of it."""
     if not table.is_bounded:
         raise UserError("This stage needs a bounded PCollection. Write the stream to files first.")
-    return (
-        table
-        if table.windowing.is_default()
-        else table | "OneWindow" >> beam.WindowInto(beam.window.GlobalWindows())
-    )
+    windowing = table.windowing
+    if windowing.is_default():
+        return table
+    once = (window.GlobalWindows, window.FixedWindows, window.Sessions)
+    if type(windowing.windowfn) not in once or windowing.triggerfn != trigger.DefaultTrigger():
+        raise UserError(
+            "These windows or triggers may repeat a row, and a repeated row is not protected. "
+            "Apply this stage before the windowing."
+        )
+    return table | "OneWindow" >> beam.WindowInto(window.GlobalWindows())
 
 
 def _column_of(cells: list[Any], stored: pa.DataType | None) -> pa.Array:
     """A cell that its column cannot hold is missing."""
     if stored is None:
-        cells, stored = [cell if cell is None else str(cell) for cell in cells], pa.string()
+        cells, stored = [cell if cell is None else text_of(cell) for cell in cells], pa.string()
     try:
         return pa.array(cells, stored)
     except (pa.ArrowException, OverflowError, TypeError, ValueError):

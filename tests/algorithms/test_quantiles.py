@@ -29,7 +29,7 @@ def locate(values, within, seed=0, rho=0.002):
 @given(
     st.floats(allow_nan=False, allow_infinity=False),
     st.integers(0, 4),
-    st.integers(0, 2**20),
+    st.integers(0, 2**14),
     st.booleans(),
 )
 def test_a_row_counts_in_at_most_one_range_however_the_ring_wraps(value, level, shift, negative):

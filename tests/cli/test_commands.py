@@ -103,6 +103,23 @@ def test_a_european_file_comes_back_european(dpbeam_command):
     assert all(re.fullmatch(r"\d\d\.0[234]\.2024;\d+,\d\d;Köln", line) for line in lines)
 
 
+def test_json_keeps_its_numbers_and_its_spellings(dpbeam_command):
+    record = {
+        "n": 5,
+        "x": 2.5,
+        "ok": True,
+        "day": "17/10/1999",
+        "zip": "00501",
+        "fee": "$5",
+        "none": None,
+    }
+    Path("in.jsonl").write_text(f"{json.dumps(record)}\n" * 2_000)
+    assert (
+        dpbeam_command("synthesize", "in.jsonl", "-o", "out.jsonl", *QUICK, "--rows", 1).code == 0
+    )
+    assert json.dumps(json.loads(Path("out.jsonl").read_text())) == json.dumps(record)
+
+
 def test_a_header_with_no_rows(dpbeam_command):
     Path("in.csv").write_text("shift,count\n")
     code, _, err = dpbeam_command(*JOB, *QUICK, "--rows", 0)

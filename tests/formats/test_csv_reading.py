@@ -96,6 +96,12 @@ def test_blank_and_repeated_names(saved):
             {"header_rows": 0, "names": ("s", "c")},
             ["s", "c"],
         ),
+        (
+            "Al,flu,old\nBo,flu,45\nCy,flu,3\n",
+            "looks like data",
+            {"header_rows": 0, "names": ("n", "d", "a")},
+            ["n", "d", "a"],
+        ),
         ("Al,NA\nBo,45\nCy,3\n", "looks like data", {"header_rows": 0}, ["column_1", "column_2"]),
         (
             "town,2019,2020\nX,1,2\n",
@@ -171,6 +177,24 @@ def test_stray_quotes_are_plain_characters(saved):
     }
 
 
+@pytest.mark.parametrize("between", ["", "2,nail\n\n3,nail\n", "2,nail\n" * 500])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_one_rows_stray_quote_cannot_swallow_others(saved, between, end):
+    path = saved(f'id,item\n0,2" tack\n1,"big nail\n{between}7,pipe 5"\n'.replace("\n", end))
+    with pytest.raises(UserError, match=r"line 3: a quoted cell runs over.*--quotes none"):
+        read(path)
+    assert len(read(path, quotes="none")["id"]) == 3 + between.count(",")
+    assert read(path, quotes="standard")["id"] == ["0", "1"]
+    path = saved(f'id,item\n1,"big nail\n{between}7,pipe 5"\n'.replace("\n", end))
+    with pytest.raises(UserError, match="line 2: a quoted cell runs over"):
+        read(path)
+
+
+def test_without_a_header_one_row_cannot_set_the_width(saved):
+    with pytest.raises(UserError, match="--names"):
+        read(saved("1,2\n" + "1,2,3\n" * 9), header_rows=0, on_bad_row="skip")
+
+
 def test_one_column_keeps_its_quoted_blanks(saved):
     assert read(saved('x\n1\n""\n\n2\n')) == {"x": ["1", "", "2"]}
 
@@ -184,7 +208,7 @@ def test_files_of_a_glob_may_differ_in_order_and_dialect_but_not_in_columns(save
     saved("a,b\n1,2\n", "1.csv"), saved("b;a\n4;3\n", "2.csv"), saved("", "_SUCCESS")
     assert read(tmp_path / "*.csv") == read(tmp_path) == {"a": ["1", "3"], "b": ["2", "4"]}
     saved("a,c\n5,6\n", "3.csv")
-    with pytest.raises(UserError, match="only one has 'b'"):
+    with pytest.raises(UserError, match="lacks the column 'b'"):
         read(tmp_path)
     saved("read me", "notes.md")
     with pytest.raises(UserError, match=r"notes\.md, which is not a table"):
@@ -258,7 +282,9 @@ def test_any_dialect_cut_anywhere_reads_back(
         csv.writer(line, delimiter=separator, quoting=quoting).writerow(row)
         text += line.getvalue().removesuffix("\r\n") + end
     path = saved(pack(text.encode(encoding)))
-    assert read_in_splits(path, block_bytes, monkeypatch, header_rows=1)[0] == rows
+    assert (
+        read_in_splits(path, block_bytes, monkeypatch, header_rows=1, quotes="standard")[0] == rows
+    )
 
 
 @given(
@@ -271,14 +297,14 @@ def test_any_dialect_cut_anywhere_reads_back(
 def test_stray_quotes_never_mislead_a_split(saved, monkeypatch, records, block_bytes):
     text = "\n".join(["n,t", *records])
     expected = list(csv.reader(io.StringIO(text), skipinitialspace=True))[1:]
-    assert read_in_splits(saved(text), block_bytes, monkeypatch)[0] == expected
+    assert read_in_splits(saved(text), block_bytes, monkeypatch, quotes="standard")[0] == expected
 
 
 def test_a_file_full_of_quoted_line_breaks_is_still_split_and_its_lines_counted(saved, monkeypatch):
-    text = "n,t\r\n" + "".join(f'{n},"7,fake\r\n8,rows"\r\n' for n in range(200))
+    text = "n,t\r\n" + "".join(f'{n},"x\r\n8,fake\r\n"\r\n' for n in range(200))
     rows, splits = read_in_splits(saved(text), 50, monkeypatch)
     assert [row[0] for row in rows] == [str(n) for n in range(200)]
     assert splits > 30
     for block_bytes in range(40, 52):
-        with pytest.raises(UserError, match="line 402:"):
+        with pytest.raises(UserError, match="line 602:"):
             read_in_splits(saved(text + "ragged\r\n"), block_bytes, monkeypatch)

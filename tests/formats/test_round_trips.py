@@ -51,7 +51,9 @@ def test_any_text_survives_csv_even_alone(tmp_path, cells, separator, encoding):
     path = write(
         pa.table({"only": cells}), tmp_path / "t.csv", separator=separator, encoding=encoding
     )
-    assert read(path, header_rows=1, skip_rows=0, separator=separator) == {"only": cells}
+    assert read(path, header_rows=1, skip_rows=0, separator=separator, quotes="standard") == {
+        "only": cells
+    }
 
 
 def test_a_csv_follows_its_inputs_separator_and_header(tmp_path):
@@ -126,7 +128,7 @@ SCALARS = (
 @given(st.lists(st.fixed_dictionaries({"a": SCALARS}, optional={'b "c"': SCALARS}), min_size=1))
 def test_each_json_cell_arrives_as_it_was_spelled(tmp_path, records):
     (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, records)))
-    for name, cells in read(tmp_path / "t.jsonl").items():
+    for name, cells in read(tmp_path / "t.jsonl", names=("a", 'b "c"')).items():
         values = [record.get(name) for record in records]
         assert cells == [v if v is None or isinstance(v, str) else json.dumps(v) for v in values]
 
@@ -139,6 +141,26 @@ def test_a_bad_json_line(tmp_path, line):
     with pytest.raises(UserError, match="line 3: it is not one JSON object"):
         read(tmp_path / "t.jsonl")
     assert read(tmp_path / "t.jsonl", on_bad_row="skip") == {"a": ["1", "2"]}
+
+
+def test_no_one_record_decides_the_columns(tmp_path):
+    (tmp_path / "t.jsonl").write_text('{"age": 3}\n' * 9 + '{"age": 4, "secret": true}\n')
+    examples = [example_class()() for _ in range(10)]
+    for example, name in [*((example, "age") for example in examples), (examples[-1], "secret")]:
+        example.features.feature[name].int64_list.value.append(3)
+    (tmp_path / "t.tfrecord").write_bytes(
+        frame_records([e.SerializeToString() for e in examples], True)
+    )
+    for path in tmp_path.iterdir():
+        with pytest.raises(UserError, match=r"--names age$"):
+            read(path)
+        assert len(read(path, names=("age",))["age"]) == 10
+
+
+def test_bad_json_lines_cannot_cancel_out_and_half_an_emoji_is_a_cell(tmp_path):
+    lines = ['{"a":"\\ud83d\\ud83d\\ude00"}', '{"a":"2"} {"a":"3"}', '{"z":', '{"a":"2"}}']
+    (tmp_path / "t.jsonl").write_text("\n".join(lines))
+    assert read(tmp_path / "t.jsonl", names=("a",), on_bad_row="skip") == {"a": ["?😀"]}
 
 
 def test_nested_json_is_refused_by_name_and_can_be_left_out(tmp_path):

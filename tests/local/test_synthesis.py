@@ -169,6 +169,18 @@ def test_bad_settings(settings, message):
         dpbeam.synthesize(people(10), epsilon=1, **settings)
 
 
+def test_a_narrow_dictionary_widens_rather_than_overflow():
+    codes = np.random.default_rng(0).integers(0, 120, 3_000) * 1_000
+    table = pa.table(pd.DataFrame({"c": pd.Categorical(codes)}))
+    out = dpbeam.synthesize(table, epsilon=1, seed=0).data["c"]
+    assert (out.type, len(out.unique()) > 128) == (pa.dictionary(pa.int32(), pa.int64()), True)
+
+
+def test_half_a_surrogate_pair_is_only_a_cell():
+    out, _ = synthesize_text({"a": ["Zo\udce9"] * 500})
+    assert set(out["a"]) == {"Zo?"}
+
+
 def test_it_starts_neither_beam_nor_jax():
     program = (
         "import sys, dpbeam, pyarrow as pa; dpbeam.synthesize(pa.table({'a': [1] * 9}), epsilon=1);"

@@ -125,7 +125,7 @@ def test_a_ledger_refuses_steps_that_it_cannot_vouch_for():
 
 def test_a_ledger_adds_its_schemas_cost_and_survives_json_without_the_key():
     learnt = dataclasses.replace(
-        receipt(0.01), schema_origin=Origin(epsilon=0.5, delta=1e-9, seeded=True)
+        receipt(0.01), inherited=Origin(epsilon=0.5, delta=1e-9, seeded=True)
     )
     ledger = close_ledger(Accountant(1).terms, [learnt])
     assert (ledger.epsilon, ledger.delta, ledger.seeded) == (1.5, 2e-9, True)

@@ -26,8 +26,9 @@ def table(tmp_path_factory):
     return write_people(tmp_path_factory.mktemp("table") / "in.csv", 300_000)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def flink(offline, tmp_path_factory):
+    """One for each test: an embedded cluster may not outlive a job whose workers vanish."""
     with services.flink_server(tmp_path_factory.mktemp("flink")) as address:
         yield ["--runner", "PortableRunner", "--job_endpoint", address, "--parallelism", 2]
 

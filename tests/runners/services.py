@@ -34,7 +34,7 @@ def process(command, folder, env=None, **options):
     with subprocess.Popen(
         [str(part) for part in command],
         cwd=folder,
-        env={**os.environ, "PYTHONPATH": "", **(env or {})},
+        env={**os.environ, "PYTHONPATH": "", "PYTHONDONTWRITEBYTECODE": "", **(env or {})},
         start_new_session=True,
         **options,
     ) as child:

@@ -113,6 +113,29 @@ def test_a_dict_cell_of_the_wrong_type_is_missing(collect):
     assert (batch["n"].null_count, batch["n"].unique().drop_null().to_pylist()) == (80, [1])
 
 
+def test_windows_that_repeat_a_row_are_refused():
+    table = (
+        beam.Pipeline(t.LocalRunner())
+        | beam.Create([{"a": 1}])
+        | beam.WindowInto(beam.window.SlidingWindows(60, 1))
+    )
+    with pytest.raises(dpbeam.UserError, match="may repeat a row"):
+        table | t.Synthesize(epsilon=1, table_schema=["a"])
+
+
+def test_a_descriptor_from_another_run_adds_its_cost(collect, table_path):
+    learnt = dpbeam.synthesize(people(), epsilon=50, mechanism="independent").model.descriptor
+
+    def build(pipeline):
+        accountant, table = dpbeam.Accountant(0.5), pipeline | t.OpenTable(table_path)
+        descriptor = dpbeam.DatasetDescriptor.from_json(learnt.to_json())
+        stages = [table | n >> t.CompressDomain(accountant.allot(n, 0.5), descriptor) for n in "ab"]
+        return [[stage.receipt for stage in stages] | t.BuildLedger(accountant)]
+
+    [[ledger]] = collect(build)
+    assert (ledger.epsilon, ledger.inherited.epsilon) == (100.5, 100)
+
+
 def test_columns_are_never_taken_from_the_rows():
     with pytest.raises(dpbeam.UserError, match="Pass table_schema"):
         beam.Pipeline(t.LocalRunner()) | beam.Create([{"a": 1}]) | t.Synthesize(epsilon=1)
