@@ -213,7 +213,8 @@ def learn_descriptor(
             for s in (selection(index, SHAPES), selection(index, VALUES))
         )
         evidence.append(Evidence(question, shapes, values, plan.header.separator, curator.warn))
-    columns: list[Column] = [item.column() for item in evidence]
+    month_first = sum(item.month_first_lead() for item in evidence) > 0
+    columns: list[Column] = [item.column(month_first) for item in evidence]
 
     if asking := [i for i, question in enumerate(plan.questions) if question.needs_values]:
         exact = np.array([selection(i, VALUES).distinct for i in asking])

@@ -15,6 +15,7 @@ from dpbeam.descriptors.binned_columns import MomentColumn, NumberColumn
 from dpbeam.descriptors.category_column import CategoryColumn
 from dpbeam.descriptors.cells import MICROS_AN_HOUR, Cells, Shape
 from dpbeam.descriptors.column import MISSING_MARKERS, Column, IdColumn
+from dpbeam.descriptors.date_text import order_of
 from dpbeam.descriptors.number_text import FREE, NumberSpelling
 from dpbeam.descriptors.scale import Lattice, Scale
 from dpbeam.descriptors.schema import MOMENTS, NUMBERS
@@ -82,8 +83,11 @@ class Evidence:
             return "category"
         return "float" if numbers >= moments else "moment"
 
-    def column(self) -> Column:
-        """The column, its bins still to be filled in."""
+    def column(self, month_first: bool = False) -> Column:
+        """The column, its bins still to be filled in.
+
+        `month_first` settles a tie between orders.
+        """
         spec, field = self.spec, self.question.field
         nullable = True if spec.nullable is None and self.rows("blank") else spec.nullable
         common: dict[str, Any] = {
@@ -106,7 +110,7 @@ class Evidence:
         if type in ("category", "boolean"):
             return self._category(common)
         common["markers"] = tuple(dict.fromkeys([*spec.missing, *spec.markers, *self._words()]))
-        return self._number(common) if type in NUMBERS else self._moment(common)
+        return self._number(common) if type in NUMBERS else self._moment(common, month_first)
 
     def _category(self, common: dict) -> CategoryColumn:
         spec = self.spec
@@ -173,10 +177,17 @@ class Evidence:
         step = None if spelling.decimals is None else Fraction(1, 10**spelling.decimals)
         return NumberColumn(**common, spelling=spelling, scale=Scale(lattice=Lattice(step)))
 
-    def _format(self) -> str:
-        shapes = self._of_kind("moment")
+    def month_first_lead(self) -> int:
+        """Cells that are dates only with the month first, less those only with the day first."""
+        return sum(n * (bool(s.mdy) - bool(s.dmy)) for s, n in self._of_kind("moment"))
+
+    def _format(self, month_first: bool) -> str:
+        orders = ("mdy", "dmy") if month_first else ("dmy", "mdy")
         ballots = [
-            (f, n) for shape, n in shapes for f in dict.fromkeys((shape.dmy, shape.mdy)) if f
+            (format, count)
+            for shape, count in self._of_kind("moment")
+            for format in dict.fromkeys(getattr(shape, order) for order in orders)
+            if format
         ]
         if not ballots:
             return _ISO.get(self.spec.type or "", _ISO["date"])
@@ -185,10 +196,10 @@ class Evidence:
             totals[_padded(format)] += count
         best, *rest = totals.most_common(2)
         winner = best[0]
-        if rest and rest[0][1] == best[1] and rest[0][0][:5] in ("%m/%d", "%m-%d", "%m.%d"):
+        if rest and rest[0][1] == best[1] and order_of(rest[0][0]) != order_of(winner):
             self._warn(
                 f"The dates in {self.question.field.name!r} fit both day first and month first, "
-                f"and were read day first. If that is wrong, declare format: '{rest[0][0]}'."
+                f"and were read as '{winner}'. If that is wrong, declare format: '{rest[0][0]}'."
             )
         # A field is unpadded if any cell has it so: 11/12/2024 cannot show that.
         for format, _ in ballots:
@@ -197,9 +208,9 @@ class Evidence:
                     winner = winner.replace(_padded(token), token)
         return winner
 
-    def _moment(self, common: dict) -> MomentColumn:
+    def _moment(self, common: dict, month_first: bool) -> MomentColumn:
         spec = self.spec
-        format = spec.format or self._format()
+        format = spec.format or self._format(month_first)
         has_clock = bool(re.search("%-?[HI]", format))
         type = spec.type if spec.type in MOMENTS else None
         type = type or (

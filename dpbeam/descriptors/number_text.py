@@ -23,7 +23,7 @@ _UNIT = r"(?:R\$|US\$|[$€£¥₹₩₽₪₺]|EUR|USD|GBP|CHF|kr|zł|Kč)"
 _SHAPE = re.compile(
     rf"(?P<open>\()?(?P<sign>[{_MINUS}+])?(?P<prefix>{_UNIT}[{_SPACES}]?)?(?P<late>[{_MINUS}])?"
     rf"(?P<body>[.,]?0(?:[0.,'\u2019{_SPACES}]*0)?|0+\.)(?P<exponent>[eE][-+]?0{{1,3}})?"
-    rf"(?P<suffix>[{_SPACES}]?(?:{_UNIT}|%))?(?(open)\))"
+    rf"(?P<after>-)?(?P<suffix>[{_SPACES}]?(?:{_UNIT}|%))?(?(open)\))"
 )
 _PREFILTER = r"^[^0]{0,6}0[^a-df-zA-DF-Z/:]*[^0]{0,4}$"
 
@@ -82,7 +82,9 @@ def _read_mask(mask: str) -> NumberMask | None:
         comma,
         found["prefix"] or "",
         found["suffix"] or "",
-        negative=bool(found["open"] or found["late"] or (found["sign"] or "+") != "+"),
+        negative=bool(
+            found["open"] or found["late"] or found["after"] or (found["sign"] or "+") != "+"
+        ),
         exponent=bool(found["exponent"]),
         plain=bool(re.fullmatch(r"-?0*\.?0*([eE][-+]?0+)?", mask)),
     )

@@ -94,7 +94,7 @@ def _check_header(path: str, rows: list[Row], skipped: bool) -> None:
         raise _title_or_header(path, line)
     if len(rows) > 3:
         numeric, own = _heads_values(rows[1:], kinds[1:])
-        if numeric.any() and 2 * own[numeric].sum() >= numeric.sum() and _VALUE not in kinds[1]:
+        if own[numeric].any() and _VALUE not in kinds[1]:
             raise UserError(
                 f"{path}, line {rows[1].line}: this looks like a second row of the header. Pass "
                 "--header-rows 2 to join the two, or --header-rows 1 if it is data."

@@ -4,16 +4,17 @@ import contextlib
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options import pipeline_options as beam_options
 from apache_beam.runners.runner import PipelineState, create_runner
 
-from dpbeam.errors import JobFailed, UserError, did_you_mean, unseal
+from dpbeam.errors import JobFailed, UserError, unseal
 from dpbeam.formats.files import explained
 from dpbeam.formats.sink import Destination
+from dpbeam.pipelines.arguments import UnknownOptions
 from dpbeam.pipelines.packaging import build_wheel
 from dpbeam.privacy.ledger import Ledger
 from dpbeam.transforms.filesystems import is_remote
@@ -21,27 +22,10 @@ from dpbeam.transforms.local_runner import LocalRunner, Progress
 
 # Beam's DirectRunner would try to download Prism first.
 _LOCAL_NAMES = {"", "local", "direct", "switchingdirect", "fnapi"}
+_WITH_JOB_SERVER = {"flink", "portable", "spark"}
 _IDLE_MILLIS = 10_000
 _DATAFLOW_THREADS = 2
 """For each core. The default of 12 would hold 12 sets of counts in memory."""
-
-
-class _Parser(beam_options._BeamArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message[0].upper()}{message[1:]}. See Beam's pipeline options.")
-
-
-def _check_arguments(arguments: Sequence[str], own_options: Sequence[str]) -> None:
-    """Beam would pass over a mistyped option in silence."""
-    parser = _Parser(allow_abbrev=False, add_help=False, conflict_handler="resolve")
-    for options in beam_options.PipelineOptions.__subclasses__():
-        options._add_argparse_args(parser)
-    if unknown := parser.parse_known_args(arguments)[1]:
-        name = unknown[0].split("=")[0]
-        if not name.startswith("-"):
-            raise UserError(f"Unexpected argument {name!r}. If INPUT is a glob, put it in quotes.")
-        hint = did_you_mean(name, own_options) or did_you_mean(name, parser._option_string_actions)
-        raise UserError(f"There is no option {name}.{hint or ' See --help.'}")
 
 
 class Engine:
@@ -55,7 +39,7 @@ class Engine:
         progress: Progress | None = None,
         own_options: Sequence[str] = (),
     ) -> None:
-        _check_arguments(arguments, own_options)
+        unknown = UnknownOptions(arguments, own_options)
         self.options = beam_options.PipelineOptions(list(arguments))
         # Workers need nothing from the launching program, and its globals may be private.
         self.options.view_as(beam_options.SetupOptions).save_main_session = False
@@ -63,6 +47,8 @@ class Engine:
         name = self.options.view_as(beam_options.StandardOptions).runner or ""
         self._name = name.lower().rsplit(".", 1)[-1].removesuffix("runner")
         self._runner = LocalRunner(workers, progress)
+        if self._name not in _WITH_JOB_SERVER:
+            unknown.refuse()
         if self._name in _LOCAL_NAMES:
             return
         try:
@@ -73,6 +59,8 @@ class Engine:
                 "Try FlinkRunner, PrismRunner, PortableRunner or "
                 "DataflowRunner (which needs apache-beam[gcp]), or leave it out to run locally."
             ) from None
+        if self._name in _WITH_JOB_SERVER:
+            unknown.ask_job_server(self._runner)
         # By default, Flink starts a new Python process for each stage of the graph.
         portable = self.options.view_as(beam_options.PortableOptions)
         portable.environment_cache_millis = int(portable.environment_cache_millis) or _IDLE_MILLIS

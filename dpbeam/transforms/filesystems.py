@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions
 
 from dpbeam.errors import UserError
 from dpbeam.formats.files import FileInfo, Files, LocalFiles
@@ -42,6 +43,9 @@ def locate(path: str | os.PathLike[str]) -> tuple[Files, str]:
 @contextlib.contextmanager
 def _as_os_errors() -> Iterator[None]:
     """Each of Beam's clients has exceptions of its own."""
+    if FileSystems._pipeline_options is None:
+        # A plain worker pool passes no options on, and Beam's S3 client will not start without.
+        FileSystems.set_options(PipelineOptions([]))
     try:
         yield
     except UserError:

@@ -134,6 +134,11 @@ def test_ambiguous_spellings_are_kept_with_a_warning_that_names_the_remedy(rng):
     assert "decimal_mark: ','" in "".join(result.ledger.warnings)
 
 
+def test_an_ambiguous_date_follows_the_tables_other_dates():
+    _, result = synthesize_text({"sure": ["03/25/2024"] * ROWS, "unsure": ["03/01/2024"] * ROWS})
+    assert set(result.data.unsure) == {datetime.date(2024, 3, 1)}
+
+
 def office_hours(rng):
     seconds = rng.integers(0, 700, ROWS) * 86_400 + rng.normal(13 * 3_600, 5_000, ROWS).astype(int)
     return np.datetime64("2022-01-01T00:00:00") + seconds

@@ -1,3 +1,4 @@
+import os
 import socket
 import subprocess
 from pathlib import Path
@@ -6,6 +7,9 @@ import pytest
 
 from tests.made_up import write_people
 from tests.runners import fetch, services
+
+# The cloud clients must not go looking for a machine's credentials.
+os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true")
 
 
 def pytest_collection_modifyitems(items):

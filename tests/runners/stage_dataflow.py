@@ -3,6 +3,7 @@
 It also writes `steps`: every pickled step of the graph, unpacked so that it can be searched.
 """
 
+import faulthandler
 import io
 import pickle
 import sys
@@ -32,7 +33,9 @@ def keep_file(client, folder, name, source, *arguments, **options):
     )
 
 
+faulthandler.dump_traceback_later(60, exit=True)  # a call to the cloud would retry for minutes
 with (
+    mock.patch("apache_beam.internal.gcp.auth.get_service_credentials", return_value=None),
     mock.patch.object(DataflowApplicationClient, "stage_file", keep),
     mock.patch.object(DataflowApplicationClient, "stage_file_with_retry", keep_file),
     mock.patch.object(GoogleCloudOptions, "_warn_if_soft_delete_policy_enabled"),

@@ -101,8 +101,16 @@ def test_mistakes_on_s3(s3, installed_command, source, output, message):
 
 
 DATAFLOW = [
-    *("--runner", "DataflowRunner", "--project", "p", "--region", "us-central1", "--no_auth"),
-    *("--temp_location", "gs://b/tmp", "--template_location", "gs://b/template"),
+    *(
+        "--runner",
+        "DataflowRunner",
+        "--project",
+        "my-project",
+        "--region",
+        "us-central1",
+        "--no_auth",
+    ),
+    *("--temp_location", "gs://bucket/tmp", "--template_location", "gs://bucket/template"),
 ]
 
 

@@ -84,6 +84,12 @@ def test_the_example_in_a_plain_pipeline(offline, table, tmp_path, prism_locatio
     assert (tmp_path / "out.parquet.privacy.json").exists()
 
 
+def test_an_option_that_the_job_server_does_not_know_either(flink, installed_command, table):
+    job = ["synthesize", table, "-o", "out.csv", "--epsilon", 1, *flink]
+    mistyped = ["--environment_type", "LOOPBACK", "--number_of_execution_retrys", 2]
+    assert "mean '--number_of_execution_retries'" in installed_command(*job, *mistyped, expect=2)
+
+
 _WITH_LOGS = (
     "import logging, runpy, sys; logging.basicConfig(level=logging.INFO); del sys.argv[0];"
     "runpy.run_path(sys.argv[0], run_name='__main__')"

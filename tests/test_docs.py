@@ -1,0 +1,45 @@
+"""Runs every `sh`, `python` and `yaml` block of the README and the docs, and checks their links."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.made_up import write_people
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def text(page):
+    return page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(text(p))], ids=lambda p: p.name)
+def test_snippets(page, dpbeam_command):
+    write_people("people.csv")
+    for language, code in BLOCK.findall(text(page)):
+        if language == "python":
+            exec(code, {})
+            continue
+        if language == "yaml":
+            Path("schema.yaml").write_text(code)
+            code = "dpbeam synthesize people.csv -o out.csv --epsilon 1 --schema schema.yaml"
+        for line in code.splitlines():
+            program, *arguments = shlex.split(line)
+            ended = dpbeam_command(*arguments)
+            assert (program, ended.code) == ("dpbeam", 0), ended.err
+
+
+def test_links():
+    links = [
+        (page, *link)
+        for page in PAGES
+        for link in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", text(page))
+    ]
+    assert len(links) > 15
+    for page, target, anchor in links:
+        assert (page.parent / target).exists(), (page.name, target)
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text(page.parent / target).lower()
