@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from apache_beam.options import pipeline_options
-from apache_beam.portability.api.beam_job_api_pb2 import DescribePipelineOptionsRequest
+from apache_beam.portability.api import beam_job_api_pb2
 
 from dpbeam.errors import UserError, did_you_mean
 
@@ -45,7 +45,7 @@ class UnknownOptions:
             handle = connect(service, options)
             # With an uber jar there is no server to ask.
             if not options.view_as(pipeline_options.FlinkRunnerOptions).flink_submit_uber_jar:
-                request = DescribePipelineOptionsRequest()
+                request = beam_job_api_pb2.DescribePipelineOptionsRequest()
                 described = service.DescribePipelineOptions(request, timeout=_SERVER_SECONDS)
                 self.refuse([f"--{option.name}" for option in described.options])
             return handle

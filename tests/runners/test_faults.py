@@ -53,6 +53,13 @@ def fault(tmp_path):
     assert (tmp_path / "struck").exists()
 
 
+def wait_for_the_fault(child, tmp_path):
+    services.wait_for(
+        lambda: (tmp_path / "struck").exists() or child.poll() is not None, "the fault"
+    )
+    assert (tmp_path / "struck").exists(), child.stderr.read()
+
+
 def written(tmp_path):
     return sorted(path.name for path in (tmp_path / "out").iterdir())
 
@@ -82,7 +89,7 @@ def test_a_retry_after_publishing_draws_no_second_release(flink, job, fault, lau
         services.worker_pool(tmp_path, fault(AFTER_PUBLISHING, "raise")) as workers,
         launch(*job, *flink, *workers, "--number_of_execution_retries", 2) as child,
     ):
-        services.wait_for((tmp_path / "struck").exists, "the fault")
+        wait_for_the_fault(child, tmp_path)
         first = (tmp_path / "out/t.csv").read_bytes()
         _, errors = child.communicate(timeout=200)
     assert child.returncode == 0 or "second draw of noise was refused" in errors
@@ -135,7 +142,7 @@ def still_running(children):
 def test_an_interrupt(offline, job, fault, launch, tmp_path, engine, target, how):
     env = fault(target, "stall") | services.flink_settings(tmp_path / "tmp")
     with launch(*job, *engine, env=env) as child:
-        services.wait_for((tmp_path / "struck").exists, "the fault")
+        wait_for_the_fault(child, tmp_path)
         children = psutil.Process(child.pid).children(recursive=True)
         child.send_signal(how)
         _, errors = child.communicate(timeout=60)
