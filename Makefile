@@ -28,9 +28,9 @@ lint: install
 # Prism listens on every interface, so the engines run where loopback is the only one.
 test-runners: install
 	$(BIN)/python -m tests.runners.fetch
-	$(BIN)/pytest -q -m runners tests/runners/test_installs.py
+	$(BIN)/pytest -q -m runners -n 2 tests/runners/test_installs.py
 	unshare --map-root-user --net --mount sh -c \
-	    'ip link set lo up && $(BIN)/pytest -q -m runners --ignore tests/runners/test_installs.py tests/runners'
+	    'ip link set lo up && $(BIN)/pytest -q -m runners -n 2 --ignore tests/runners/test_installs.py tests/runners'
 
 bench: install
 	$(BIN)/python -m benchmarks.accuracy

@@ -27,7 +27,7 @@ def problem(size: int) -> tuple[list[Measurement], JunctionTree]:
 
 def main() -> None:
     print("cells | estimator | seconds | loss for each measured cell")
-    for size in (8, 14, 20, 26):
+    for size in (8, 14, 20):
         measurements, tree = problem(size)
         start = estimation.independent_model(tree.sizes, measurements[:WIDTH])
         for measurement in measurements[WIDTH:]:

@@ -1,9 +1,11 @@
 """The `dpbeam` command, and how it ends."""
 
+import atexit
 import logging
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Sequence
 from typing import Annotated
@@ -58,7 +60,9 @@ def run(arguments: Sequence[str]) -> int:
     except JobFailed as error:
         if os.environ.get("DPBEAM_DEBUG"):
             traceback.print_exc()
-        report = str(error).strip()[-_REPORT_CHARACTERS:]
+        lines = str(error).splitlines()
+        causes = [line for line in lines if line[:1].strip() and "Traceback" not in line]
+        report = "\n".join(dict.fromkeys(causes or lines))[-_REPORT_CHARACTERS:]
         display.tell(f"Error: the job failed: {report}\nSet DPBEAM_DEBUG=1 for the runner's logs.")
         return 1
     return 0
@@ -72,4 +76,10 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    if code and threading.active_count() > 1:
+        # An abandoned thread may be inside Arrow, where an orderly shutdown can wait for ever.
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        os._exit(code)
+    sys.exit(code)

@@ -23,7 +23,7 @@ from dpbeam.transforms.local_runner import LocalRunner, Progress
 # Beam's DirectRunner would try to download Prism first.
 _LOCAL_NAMES = {"", "local", "direct", "switchingdirect", "fnapi"}
 _WITH_JOB_SERVER = {"flink", "portable", "spark"}
-_IDLE_MILLIS = 10_000
+_IDLE_MILLIS = 3_000
 _DATAFLOW_THREADS = 2
 """For each core. The default of 12 would hold 12 sets of counts in memory."""
 

@@ -4,11 +4,12 @@ Threads suffice because Arrow and NumPy work outside the interpreter's lock. Bea
 modes open gRPC ports on every interface, and rows and the key would cross them. This opens none.
 """
 
+import contextlib
 import os
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -24,6 +25,7 @@ Progress = Callable[[str, float], None]
 """Told a stage's name, and how much more of it is done, from 0 to 1."""
 
 _SPILL_FROM_BYTES = 16 << 10
+_WRITE_SECONDS = 5
 _RUNNING: dict[str, "LocalRunner"] = {}
 
 
@@ -47,7 +49,8 @@ class LocalRunner(FnApiRunner):
         self._num_workers = workers or usable_cores()
         self._progress = progress
         self._token = uuid.uuid4().hex
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
+        self._writers = 0
         self._spill: IO[bytes] | None = None
 
     def run_pipeline(self, pipeline: beam.Pipeline, options: PipelineOptions) -> Any:
@@ -60,6 +63,8 @@ class LocalRunner(FnApiRunner):
         finally:
             with self._lock:
                 del _RUNNING[self._token]
+                # After a failure, let no thread write behind the back of whoever tidies up.
+                self._lock.wait_for(lambda: not self._writers, _WRITE_SECONDS)
                 if self._spill:
                     self._spill.close()
                 self._spill = None
@@ -85,6 +90,22 @@ class Workspace:
         """Report progress. This is also where a thread learns that the job has stopped."""
         if self.token and (progress := self._runner()._progress):
             progress(stage, done)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Surrounds any write to the output's folder."""
+        if not self.token:
+            yield
+            return
+        runner = self._runner()
+        with runner._lock:
+            self._runner()._writers += 1
+        try:
+            yield
+        finally:
+            with runner._lock:
+                runner._writers -= 1
+                runner._lock.notify_all()
 
     def park(self, data: bytes) -> bytes | tuple[int, int]:
         """Bytes to shuffle. The local runner shuffles in memory, so large ones go to a file.

@@ -25,17 +25,19 @@ class _Staged(NamedTuple):
     key_tag: str | None = None
 
 
-def _stage(element: Drawn | pa.RecordBatch | pa.Table, sink: Sink) -> Iterator[_Staged]:
-    if isinstance(element, Drawn):
-        yield _Staged(sink.write_part(element.batch), element.shard, element.key_tag)
-    elif isinstance(element, pa.RecordBatch):
-        yield _Staged(sink.write_part(element))
-    elif isinstance(element, pa.Table):
-        yield from (_Staged(sink.write_part(batch)) for batch in element.to_batches())
-    else:
-        raise UserError(
-            f"WriteTable takes Arrow batches, not {type(element).__name__}. Convert them first."
-        )
+def _stage(
+    element: Drawn | pa.RecordBatch | pa.Table, sink: Sink, workspace: Workspace
+) -> list[_Staged]:
+    with workspace.writing():
+        if isinstance(element, Drawn):
+            return [_Staged(sink.write_part(element.batch), element.shard, element.key_tag)]
+        if isinstance(element, pa.RecordBatch):
+            return [_Staged(sink.write_part(element))]
+        if isinstance(element, pa.Table):
+            return [_Staged(sink.write_part(batch)) for batch in element.to_batches()]
+    raise UserError(
+        f"WriteTable takes Arrow batches, not {type(element).__name__}. Convert them first."
+    )
 
 
 def _commit(
@@ -51,9 +53,10 @@ def _commit(
     shards = [item.shard for item in ordered if item.shard]
     if shards and [shard.number for shard in shards] != list(range(shards[0].of)):
         raise UserError("The runner lost or doubled a shard, so nothing was released. Run again.")
-    if ledger:
-        sink.destination.pledge(ledger.key_tag)
-    sink.commit([item.part for item in ordered], ledger.to_json() if ledger else None)
+    with workspace.writing():
+        if ledger:
+            sink.destination.pledge(ledger.key_tag)
+        sink.commit([item.part for item in ordered], ledger.to_json() if ledger else None)
     workspace.advance("Writing the output", 1)
     yield sink.destination.path
 
@@ -70,7 +73,9 @@ class CommitTable(beam.PTransform):
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
         sink, pipeline = self._sink, batches.pipeline
-        staged = getattr(batches, "dpbeam_drawn", batches) | "WriteParts" >> apply(_stage, sink)
+        staged = getattr(batches, "dpbeam_drawn", batches) | "WriteParts" >> apply(
+            _stage, sink, Workspace.of(pipeline)
+        )
         ledgers = () if self._ledger is None else AsIter(self._ledger)
         return (
             pipeline

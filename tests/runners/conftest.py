@@ -31,9 +31,10 @@ def table(tmp_path_factory):
 
 
 @pytest.fixture
-def flink(offline, tmp_path_factory):
+def flink(offline, tmp_path_factory, request):
     """One for each test: an embedded cluster may not outlive a job whose workers vanish."""
-    with services.flink_server(tmp_path_factory.mktemp("flink")) as address:
+    retries = getattr(request, "param", 0)
+    with services.flink_server(tmp_path_factory.mktemp("flink"), retries) as address:
         yield ["--runner", "PortableRunner", "--job_endpoint", address, "--parallelism", 2]
 
 

@@ -75,9 +75,24 @@ def flink_settings(folder):
     return {"JAVA_TOOL_OPTIONS": f"-Djava.io.tmpdir={folder} -Xmx2g -XX:TieredStopAtLevel=1"}
 
 
-def flink_server(folder):
+def flink_server(folder, retries=0):
+    strategy = (
+        f"fixed-delay\nrestart-strategy.fixed-delay.attempts: {retries}" if retries else "none"
+    )
+    # Until a dead worker has left Beam's cache, a retry would be sent to it again.
+    delay = "restart-strategy.fixed-delay.delay: 8 s"
+    (folder / "flink-conf.yaml").write_text(f"restart-strategy.type: {strategy}\n{delay}\n")
     ports = ["--artifact-port", 0, "--expansion-port", 0, "--job-host", "localhost", "--job-port"]
-    command = ["java", "-jar", fetch.FLINK_JAR, "--flink-master", "[local]", *ports]
+    command = [
+        "java",
+        "-jar",
+        fetch.FLINK_JAR,
+        "--flink-master",
+        "[local]",
+        "--flink-conf-dir",
+        folder,
+        *ports,
+    ]
     return server(lambda port: [*command, port], folder, flink_settings(folder / "flink"))
 
 

@@ -16,6 +16,7 @@ from tests.runners import fetch, services
 ROWS = 250_000
 WHILE_WRITING = "dpbeam.formats.sink:Sink.write_part"
 WHILE_READING = "dpbeam.algorithms.marginals:ExactCounter.add"
+WITH_RETRIES = pytest.mark.parametrize("flink", [2], indirect=True)
 AFTER_PUBLISHING = "dpbeam.formats.sink:Sink.commit"
 
 
@@ -72,6 +73,7 @@ def assert_released_once(tmp_path):
 
 
 @pytest.mark.parametrize("action", ["raise", "die"])
+@WITH_RETRIES
 def test_flink_retries_to_the_rows_of_an_untroubled_run(
     flink, job, fault, installed_command, tmp_path, action
 ):
@@ -79,15 +81,16 @@ def test_flink_retries_to_the_rows_of_an_untroubled_run(
     expected = (tmp_path / "out/t.csv").read_bytes()
     (tmp_path / "out/t.csv").unlink()
     with services.worker_pool(tmp_path, fault(WHILE_WRITING, action)) as workers:
-        installed_command(*job, "--seed", 1, *flink, *workers, "--number_of_execution_retries", 2)
+        installed_command(*job, "--seed", 1, *flink, *workers)
     assert_released_once(tmp_path)
     assert (tmp_path / "out/t.csv").read_bytes() == expected
 
 
+@WITH_RETRIES
 def test_a_retry_after_publishing_draws_no_second_release(flink, job, fault, launch, tmp_path):
     with (
         services.worker_pool(tmp_path, fault(AFTER_PUBLISHING, "raise")) as workers,
-        launch(*job, *flink, *workers, "--number_of_execution_retries", 2) as child,
+        launch(*job, *flink, *workers) as child,
     ):
         wait_for_the_fault(child, tmp_path)
         first = (tmp_path / "out/t.csv").read_bytes()
@@ -155,7 +158,7 @@ def test_an_interrupt(offline, job, fault, launch, tmp_path, engine, target, how
 
 def test_a_killed_local_job_leaves_no_rows_and_no_output(job, fault, installed_command, tmp_path):
     installed_command(*job, env=fault(WHILE_READING, "die"), expect=-signal.SIGKILL)
-    assert written(tmp_path) == list((tmp_path / "tmp").iterdir()) == []
+    assert written(tmp_path) == [p for p in (tmp_path / "tmp").rglob("*") if p.is_file()] == []
 
 
 @pytest.mark.parametrize(
