@@ -41,7 +41,7 @@ def likeness(real: Path, output: Path, marker: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     data_folder(parser)
-    parser.add_argument("--runs", type=int, default=5, help="on coded Adult")
+    parser.add_argument("--runs", type=int, default=3, help="on coded Adult")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         coded = arguments.data / "adult/adult_coded.csv.gz"

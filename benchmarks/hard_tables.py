@@ -32,7 +32,6 @@ TABLES: dict[str, tuple[Callable[[], dict], float]] = {
     ),
     "10,000 distinct floats": (lambda: {"x": RNG.normal(size=10_000), "y": RNG.random(10_000)}, 10),
     "200 columns, 5,000 rows": (lambda: wide(5_000), 30),
-    "200 columns, 200,000 rows": (lambda: wide(200_000), 1),
     "a column of 8 million unique ids": (
         lambda: {
             "id": pa.array(np.arange(8_000_000) * 7_919).cast(pa.string()),

@@ -89,7 +89,7 @@ def observe(source: Path, output: str, exclude: list[str]) -> Counter[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--base", type=int, default=1_000_000, help="rows")
+    parser.add_argument("--base", type=int, default=250_000, help="rows")
     base = parser.parse_args().base
     print(
         "rows | MB in | MB shuffled | MB of side inputs | largest element, MB | learn, fit, "

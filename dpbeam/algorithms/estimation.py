@@ -14,7 +14,7 @@ from dpbeam.algorithms.junction_tree import JunctionTree
 from dpbeam.algorithms.marginals import Clique, MarginalTable, Measurement, estimate_total
 
 ESTIMATORS = ("auto", "mbi", "numpy")
-MBI_MIN_CELLS = 2_000_000
+MBI_MIN_CELLS = 4_000_000
 """`auto` gives mbi the models of this many cells or more. See benchmarks/estimators.py."""
 FINAL_ITERATIONS = 500
 

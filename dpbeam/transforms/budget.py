@@ -9,7 +9,7 @@ from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import Accountant, Terms
 from dpbeam.privacy.ledger import Ledger, Receipt, close_ledger
 from dpbeam.privacy.randomness import Key
-from dpbeam.transforms.wiring import apply
+from dpbeam.transforms.wiring import Composite, apply
 
 _KEYS: "weakref.WeakKeyDictionary[Accountant, beam.PCollection]" = weakref.WeakKeyDictionary()
 
@@ -41,7 +41,7 @@ def _close(key: Key, terms: Terms, stages: frozenset[str], *receipts: Receipt) -
     yield close_ledger(terms, [*receipts, Receipt(stage="", key_tag=key.tag)])
 
 
-class BuildLedger(beam.PTransform):
+class BuildLedger(Composite):
     """A list of every stage's `receipt` in; one Ledger out, or a failure if they do not add up."""
 
     def __init__(self, accountant: Accountant) -> None:

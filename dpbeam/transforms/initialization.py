@@ -23,7 +23,7 @@ from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.budget import key_of
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.tables import Batcher, TableFacts, TableSchema, facts_of, whole
-from dpbeam.transforms.wiring import MergePerKey, apply, fold, unzip
+from dpbeam.transforms.wiring import Composite, MergePerKey, apply, fold, unzip
 
 _TALLY_ROWS_HELD = 1_000_000
 _BYTES_A_BUCKET = 16 << 20
@@ -100,7 +100,7 @@ class LearntDescriptor(NamedTuple):
     receipt: beam.PCollection
 
 
-class LearnDescriptor(beam.PTransform):
+class LearnDescriptor(Composite):
     """A table in; one DatasetDescriptor out. It learns whatever `schema` does not declare.
 
     The allotment needs a share of δ, unless nothing is left to discover. `table_schema` names the

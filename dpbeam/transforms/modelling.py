@@ -20,7 +20,7 @@ from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.budget import key_of
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.tables import Batcher, whole
-from dpbeam.transforms.wiring import MergePerKey, apply, fold, singleton, unzip
+from dpbeam.transforms.wiring import Composite, MergePerKey, apply, fold, singleton, unzip
 
 _SLICE_CELLS = 1 << 18
 
@@ -37,7 +37,7 @@ class _Encode:
         return map(self._descriptor.encode, self._batcher.finish())
 
 
-class EncodeColumns(beam.PTransform):
+class EncodeColumns(Composite):
     """A table in; Arrow batches of integer codes out. They are as private as the table.
 
     `descriptor` is a DatasetDescriptor, or the PCollection from LearnDescriptor.
@@ -114,7 +114,7 @@ class CompressedDomain(NamedTuple):
     receipt: beam.PCollection
 
 
-class CompressDomain(beam.PTransform):
+class CompressDomain(Composite):
     """Encoded batches, or splits, in; one Compression out, for FitModel.
 
     It measures each column's 1-way marginal with noise, and merges rare codes into `Other`.
@@ -163,7 +163,7 @@ class FittedModel(NamedTuple):
     receipt: beam.PCollection
 
 
-class FitModel(beam.PTransform):
+class FitModel(Composite):
     """Encoded batches, or splits, in; one Model out.
 
     All candidate marginals are counted in one pass. The mechanism then runs in one worker.

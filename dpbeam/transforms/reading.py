@@ -15,7 +15,7 @@ from dpbeam.formats.source import Source, Split
 from dpbeam.transforms.filesystems import locate
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.tables import TableFacts, describe
-from dpbeam.transforms.wiring import apply
+from dpbeam.transforms.wiring import Composite, apply
 
 
 def _open(info: FileInfo, source: Source) -> Iterator[tuple[Reader, Span | None]]:
@@ -40,7 +40,7 @@ def _read(split: Split, header: Header) -> Iterator[pa.RecordBatch]:
     return split.batches(header.names)
 
 
-class OpenTable(beam.PTransform):
+class OpenTable(Composite):
     """A file, folder or glob, as a PCollection of splits: small handles on pieces of the files.
 
     Every stage takes splits, and reads them afresh for its own pass. So no runner has to hold the

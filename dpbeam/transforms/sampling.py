@@ -15,7 +15,7 @@ from dpbeam.privacy.ledger import check_one_key
 from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.budget import key_of
 from dpbeam.transforms.local_runner import Workspace
-from dpbeam.transforms.wiring import apply
+from dpbeam.transforms.wiring import Composite, apply
 
 
 class Drawn(NamedTuple):
@@ -49,7 +49,7 @@ def _batch(drawn: Drawn) -> Iterator[Any]:
     yield drawn.batch
 
 
-class SampleRows(beam.PTransform):
+class SampleRows(Composite):
     """The Model from FitModel in; Arrow batches of synthetic rows out. It costs no budget.
 
     `rows` defaults to the noisy row count. Columns read from a CSV get the types that were learnt

@@ -16,6 +16,7 @@ from dpbeam.transforms.initialization import LearnDescriptor
 from dpbeam.transforms.modelling import CompressDomain, EncodeColumns, FitModel
 from dpbeam.transforms.sampling import SampleRows
 from dpbeam.transforms.tables import TableSchema, facts_of
+from dpbeam.transforms.wiring import Composite
 
 
 class Synthesized(NamedTuple):
@@ -24,7 +25,7 @@ class Synthesized(NamedTuple):
     model: beam.PCollection
 
 
-class Synthesize(beam.PTransform):
+class Synthesize(Composite):
     """A table in; synthetic Arrow batches, one Ledger and one Model out.
 
     The table is the splits from OpenTable, which is fastest, or a PCollection of Arrow batches,

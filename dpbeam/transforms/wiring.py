@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import apache_beam as beam
 import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
+from apache_beam.typehints.decorators import IOTypeHints
 
 from dpbeam.errors import UserError, seal
 
@@ -43,6 +44,13 @@ class _Apply(beam.DoFn):
 def apply(function: Callable[..., Iterable[Any]], *arguments: Any) -> beam.ParDo:
     """FlatMap, with errors made safe. The arguments may be side inputs."""
     return beam.ParDo(_Apply(function), *arguments)
+
+
+class Composite(beam.PTransform):
+    """Beam would take `expand`'s annotations for element types, and warn of each NamedTuple."""
+
+    def default_type_hints(self) -> IOTypeHints:
+        return IOTypeHints.empty()
 
 
 class Folder(Protocol):
@@ -94,7 +102,7 @@ def _merge(
     yield (key if last else key[0]), held[0]
 
 
-class MergePerKey(beam.PTransform):
+class MergePerKey(Composite):
     """Merges each key's values in a tree of two levels, so that no key is hot."""
 
     def __init__(self, merge: Callable[[list[Any]], Any]) -> None:

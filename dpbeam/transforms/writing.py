@@ -16,7 +16,7 @@ from dpbeam.privacy.ledger import Ledger, check_one_key
 from dpbeam.transforms.filesystems import locate
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.sampling import Drawn
-from dpbeam.transforms.wiring import apply
+from dpbeam.transforms.wiring import Composite, apply
 
 
 class _Staged(NamedTuple):
@@ -66,7 +66,7 @@ def _tidy(path: str, sink: Sink) -> Iterator[str]:
     yield path
 
 
-class CommitTable(beam.PTransform):
+class CommitTable(Composite):
     def __init__(self, sink: Sink, ledger: beam.PCollection | None) -> None:
         super().__init__()
         self._sink, self._ledger = sink, ledger

@@ -136,6 +136,11 @@ def test_a_descriptor_from_another_run_adds_its_cost(collect, table_path):
     assert (ledger.epsilon, ledger.inherited.epsilon) == (100.5, 100)
 
 
+def test_building_the_graph_logs_no_warning(table_path, caplog):
+    beam.Pipeline(t.LocalRunner()) | t.OpenTable(table_path) | t.Synthesize(epsilon=1)
+    assert caplog.messages == []
+
+
 def test_columns_are_never_taken_from_the_rows():
     with pytest.raises(dpbeam.UserError, match="Pass table_schema"):
         beam.Pipeline(t.LocalRunner()) | beam.Create([{"a": 1}]) | t.Synthesize(epsilon=1)
