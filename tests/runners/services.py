@@ -36,6 +36,8 @@ def process(command, folder, env=None, **options):
         cwd=folder,
         env={**os.environ, "PYTHONPATH": "", "PYTHONDONTWRITEBYTECODE": "", **(env or {})},
         start_new_session=True,
+        # A shell's background job ignores SIGINT, and its children would inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         **options,
     ) as child:
         try:
