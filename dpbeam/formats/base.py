@@ -14,6 +14,8 @@ from dpbeam.formats.files import InputFile
 from dpbeam.formats.options import ReadOptions, WriteOptions
 
 Span = tuple[int, int]
+NESTED = pa.list_(pa.null())
+"""Stands for any nested column, in formats that have no Arrow type for it."""
 
 
 class Reader(abc.ABC):

@@ -13,14 +13,13 @@ from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Field, Header
 from dpbeam.errors import UserError
 from dpbeam.formats import streams
-from dpbeam.formats.base import StreamWriter
+from dpbeam.formats.base import NESTED, StreamWriter
 from dpbeam.formats.csv_writing import cell_texts, join_lines
 from dpbeam.formats.files import InputFile
 from dpbeam.formats.layout import SAMPLE_ROWS, shared_keys
 from dpbeam.formats.options import ReadOptions
 from dpbeam.formats.text_reader import BadRecord, TextReader
 
-_NESTED = pa.list_(pa.null())
 _LITERAL_STARTS = list(b"-0123456789tfNI")  # with Python's NaN and Infinity
 _SURROGATES = re.compile(rb"(\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 """Matches a whole pair, as group 1, or half of one."""
@@ -71,7 +70,7 @@ class JsonLinesReader(TextReader):
             )
         names = options.names or shared_keys(file.path, [tuple(record) for record in records])
         nested = {k for record in records for k, v in record.items() if isinstance(v, dict | list)}
-        fields = (Field(name, _NESTED if name in nested else None) for name in names)
+        fields = (Field(name, NESTED if name in nested else None) for name in names)
         self.header = Header(tuple(fields), encoding=self.encoding)
 
     def _parse(self, block: bytes, columns: list[str]) -> pa.Table | None:

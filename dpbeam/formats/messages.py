@@ -11,7 +11,6 @@ from google.protobuf.message import DecodeError
 from dpbeam.formats.base import Reader, Span
 from dpbeam.formats.framing import read_records
 
-NESTED = pa.list_(pa.null())
 _BATCH_ROWS, _BATCH_BYTES = 1 << 15, 32 << 20
 
 

@@ -12,11 +12,11 @@ from google.protobuf.message import DecodeError
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Field, Header
 from dpbeam.errors import UserError, did_you_mean
-from dpbeam.formats.base import StreamWriter
+from dpbeam.formats.base import NESTED, StreamWriter
 from dpbeam.formats.csv_writing import cell_texts
 from dpbeam.formats.files import InputFile
 from dpbeam.formats.framing import frame_records
-from dpbeam.formats.messages import NESTED, MessageReader
+from dpbeam.formats.messages import MessageReader
 from dpbeam.formats.options import ReadOptions
 
 _TIMESTAMP = pa.timestamp("us", "UTC")

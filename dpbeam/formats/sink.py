@@ -221,7 +221,7 @@ class Sink:
             f"{place.path}part-{n:05}-of-{len(parts):05}.{self.extension}"
             for n in range(len(parts))
         ]
-        marker = place.stage([_FILLER])
+        marker, wanted = place.stage([_FILLER]), set(targets)
         with explained("write", place.path):
             files.remove(place.path + SUCCESS)
             place.put_ledger(ledger)
@@ -230,7 +230,7 @@ class Sink:
                 if (
                     name.startswith("part-")
                     and _OUR_FILES.fullmatch(name)
-                    and info.path not in targets
+                    and info.path not in wanted
                 ):
                     files.remove(info.path)
             for part, target in zip(parts, targets, strict=True):

@@ -11,12 +11,12 @@ from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Field, Header
 from dpbeam.errors import UserError
 from dpbeam.formats import streams
-from dpbeam.formats.base import StreamWriter
+from dpbeam.formats.base import NESTED, StreamWriter
 from dpbeam.formats.csv_writing import cell_texts
 from dpbeam.formats.files import InputFile
 from dpbeam.formats.framing import frame_records
 from dpbeam.formats.layout import SAMPLE_ROWS, shared_keys
-from dpbeam.formats.messages import NESTED, MessageReader
+from dpbeam.formats.messages import MessageReader
 from dpbeam.formats.options import ReadOptions
 
 _STORED = {"bytes_list": pa.string(), "float_list": pa.float32(), "int64_list": pa.int64()}

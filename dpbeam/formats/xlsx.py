@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Field, Header
+from dpbeam.descriptors.number_text import EXACT_DIGITS
 from dpbeam.errors import UserError, did_you_mean
 from dpbeam.formats import limits
 from dpbeam.formats.base import Reader, Span, WholeFileWriter
@@ -23,7 +24,7 @@ from dpbeam.formats.layout import SAMPLE_ROWS, Row, find_layout, unnamed_column
 from dpbeam.formats.options import ReadOptions
 
 _BATCH_CELLS = 500_000
-_EXACT_INTEGER = 10**15
+_EXACT_INTEGER = 10**EXACT_DIGITS
 _FIRST_YEAR = 1900
 
 
