@@ -16,12 +16,14 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from dpbeam.algorithms.anonymity import Classic, Roles
-from dpbeam.algorithms.castle_plan import ClassicPlan
-from dpbeam.algorithms.castle_stream import ClassicStream, Measures
+from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
+from dpbeam.algorithms.anonymizing.classic_stream import ClassicStream
+from dpbeam.algorithms.anonymizing.measures import Measures
+from dpbeam.algorithms.anonymizing.roles import Roles
+from dpbeam.algorithms.anonymizing.settings import Classic
+from dpbeam.descriptors.column_spec import NUMBERS
 from dpbeam.descriptors.header import Field, Header
 from dpbeam.descriptors.hierarchy import HierarchyLike
-from dpbeam.descriptors.schema import NUMBERS
 from dpbeam.descriptors.schema_files import SchemaLike
 from dpbeam.descriptors.storage import text_of
 from dpbeam.errors import UserError

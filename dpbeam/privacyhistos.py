@@ -17,12 +17,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpbeam.algorithms.digit_codes import FIRST_BIN, Digits, bin_codes, join_digits, upper_ends
-from dpbeam.algorithms.digit_histograms import Domain, Weighted, sample_codes, weigh_domain
-from dpbeam.algorithms.digit_tables import DigitTable, names_of
-from dpbeam.algorithms.histogram_config import read_combo_dict, read_num_dict, read_sample_size
-from dpbeam.algorithms.histogram_counts import tally
-from dpbeam.algorithms.histogram_layout import suffix_problems
+from dpbeam.algorithms.digits.codes import FIRST_BIN, Digits, bin_codes, join_digits, upper_ends
+from dpbeam.algorithms.digits.histograms import Domain, Weighted, sample_codes, weigh_domain
+from dpbeam.algorithms.digits.tables import DigitTable, names_of
+from dpbeam.algorithms.histograms.config import read_combo_dict, read_num_dict, read_sample_size
+from dpbeam.algorithms.histograms.counts import tally
+from dpbeam.algorithms.histograms.layout import suffix_problems
 from dpbeam.descriptors.header import Header
 from dpbeam.errors import UserError, did_you_mean
 from dpbeam.privacy.accountant import DEFAULT_DELTA, Grant, check_budget

@@ -7,7 +7,6 @@ import numpy as np
 
 from dpbeam.algorithms.people import MAX_CAP, MAX_CHOSEN_CAP, People
 from dpbeam.algorithms.screening import Screening
-from dpbeam.algorithms.verdicts import about
 from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import Grant, Terms
 from dpbeam.privacy.curator import Curator, Noisy
@@ -23,6 +22,16 @@ _NEIGHBOUR_SIGMAS = 1.5
 _LIKELY_BANDS = 16
 _COST_OF_NOISE, _COST_OF_DROPPING, _COST_OF_SAMPLING = 180, 0.02, 3
 _UNDONE_BY_NOISE = 1.5
+
+
+def rows_of(weights: np.ndarray) -> int:
+    """`weights` hold how many people have 1 row, 2 rows, and so on."""
+    return round((weights * np.arange(1, len(weights) + 1)).sum())
+
+
+def kept_by_cap(weights: np.ndarray) -> np.ndarray:
+    """The rows that a cap of 1 leaves, a cap of 2, and so on."""
+    return np.cumsum(np.cumsum(weights[::-1])[::-1])
 
 
 @dataclass(frozen=True)
@@ -43,12 +52,22 @@ class Census:
 
     @property
     def rows(self) -> int:
-        return round((self.weights * self.sizes).sum())
+        return rows_of(self.weights)
 
     @property
     def kept(self) -> int:
         """The rows that the cap leaves."""
         return round((self.weights * self.sizes.clip(max=self.cap)).sum())
+
+    @property
+    def figures(self) -> dict[str, int]:
+        """For the ledger. The rows dropped have two digits, so as not to look exact."""
+        dropped = self.rows - self.kept
+        return {
+            "max_rows_per_person": self.cap,
+            "noisy_people": self.people,
+            "noisy_rows_over_cap": round(dropped, 2 - len(str(dropped))),
+        }
 
 
 def count_sizes(people: People) -> np.ndarray:
@@ -95,23 +114,19 @@ def _weights(bands: Noisy, singles: Noisy, occupied: np.ndarray, sure: float) ->
 
 
 def _choose_cap(weights: np.ndarray, terms: Terms) -> int:
-    """Noise grows with the cap.
-
-    A low one leaves few rows, and a bias that is not undone in full.
-    """
+    """Noise grows with the cap. A low one leaves few rows, and a bias that is hard to undo."""
     noise = 1 / (math.sqrt(2 * terms.rho) + terms.pure_epsilon)
-    kept = np.cumsum(np.cumsum(weights[::-1])[::-1])
+    kept = kept_by_cap(weights)
     caps = np.arange(1, len(kept) + 1)
     errors = np.sqrt(_COST_OF_NOISE * noise * caps / kept)
-    # The noisier the model, the less it can learn of how rows depend on size, which undoes the
-    # bias.
+    # Learning how rows depend on size undoes the bias, and a noisy model learns less of that.
     dropping = _COST_OF_DROPPING + _UNDONE_BY_NOISE * min(errors[0], 0.5) ** 2
     errors += dropping * (1 - kept / kept[-1]) + _COST_OF_SAMPLING / np.sqrt(kept)
     return int(np.argmin(errors[:MAX_CHOSEN_CAP])) + 1
 
 
-def check_grant(grant: Grant) -> Grant:
-    if not (grant.rho or grant.epsilon):
+def check_grant(grant: Grant, *, needs_rho: bool = False) -> Grant:
+    if not (grant.rho or (grant.epsilon and not needs_rho)):
         raise UserError(f"The allotment {grant.name!r} is empty. Give it a share above 0.")
     return grant
 
@@ -140,9 +155,4 @@ def take_census(
             "There are too few people to count at this budget, so the number of rows a person is a "
             "guess. Check that --person-id names the right column, or raise epsilon."
         )
-    figures = {
-        "max_rows_per_person": census.cap,
-        "noisy_people": census.people,
-        "noisy_rows_over_cap": int(about(census.rows - census.kept).replace(",", "")),
-    }
-    return census, replace(curator.receipt(order=0), parameters=tuple(figures.items()))
+    return census, replace(curator.receipt(order=0), parameters=tuple(census.figures.items()))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from dpbeam.algorithms.census import rows_of
 from dpbeam.algorithms.fit import Fit
 from dpbeam.algorithms.habits import Habit, usual_rows
 from dpbeam.algorithms.rule_keeping import Keeper
@@ -47,7 +48,7 @@ class Population:
 
     @property
     def rows(self) -> int:
-        return round((self.weights * np.arange(1, len(self.weights) + 1)).sum())
+        return rows_of(self.weights)
 
     @functools.cached_property
     def _class_weights(self) -> np.ndarray:

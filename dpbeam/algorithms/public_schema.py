@@ -14,9 +14,9 @@ from dpbeam.algorithms.verdicts import is_named_like_an_id
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.binned_columns import BinnedColumn, MomentColumn, NumberColumn
 from dpbeam.descriptors.cells import Cells
+from dpbeam.descriptors.column_spec import ColumnSpec
 from dpbeam.descriptors.date_text import order_of
 from dpbeam.descriptors.header import Field, Header
-from dpbeam.descriptors.schema import ColumnSpec
 from dpbeam.descriptors.schema_writing import entry_of
 
 _MOST_COUNTED, _MOST_VALUES = 5_000, 1_000

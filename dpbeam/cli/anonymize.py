@@ -18,8 +18,8 @@ from dpbeam.cli import options as o
 from dpbeam.errors import UserError
 
 if TYPE_CHECKING:
-    from dpbeam.algorithms.castle_stream import Measures
-    from dpbeam.pipelines.anonymize import Job, Outcome
+    from dpbeam.algorithms.anonymizing.measures import Measures
+    from dpbeam.pipelines.anonymize.job import Job, Outcome
 
 _CLASSIC, _SAFE, _LIVE = "Classic mode", "Safe mode", "Live streams"
 _STAGES = {"windows": "sampling people, and removing small cells"}
@@ -221,11 +221,13 @@ def anonymize(
 
     For a file, Beam's own options, such as --runner, may follow.
     """
-    from dpbeam.algorithms.anonymity import Roles, check_count, check_shards, method_of
+    from dpbeam.algorithms.anonymizing.roles import Roles
+    from dpbeam.algorithms.anonymizing.settings import check_count, check_shards, method_of
     from dpbeam.descriptors.hierarchy import parse_hierarchy
-    from dpbeam.evaluation import cluster_picture
-    from dpbeam.pipelines import anonymize as jobs
-    from dpbeam.pipelines.anonymize_graph import anonymize_on_beam
+    from dpbeam.evaluation import castle_picture
+    from dpbeam.pipelines.anonymize.graph import anonymize_on_beam
+    from dpbeam.pipelines.anonymize.in_process import anonymize_here
+    from dpbeam.pipelines.anonymize.job import Job, start_of_this_window
     from dpbeam.pipelines.inputs import read_file, read_schema
 
     budget = o.engine_of(context, lambda stage, done: None).history  # refuses mistyped options
@@ -235,7 +237,7 @@ def anonymize(
     if output is None and input != "-":
         raise UserError("Name the output with -o: a file, a folder, or - for standard output.")
     if live and window and max_windows and not (start or time_column):
-        start = jobs.start_of_this_window(window)
+        start = start_of_this_window(window)
     classic = {"k": k, "max_delay": max_delay, "beta": beta, "mu": mu, "l": l, "phi": phi}
     times = {"window": window, "time_column": time_column, "start": start, "lateness": lateness}
     method = method_of(
@@ -252,7 +254,7 @@ def anonymize(
     check_shards(1 if shards is None else shards)
     check_count("--sample-size", 1 if sample_size is None else sample_size)
     files = _hierarchy_files(hierarchy)
-    job = jobs.Job(
+    job = Job(
         input=input,
         output=output or "-",
         roles=Roles.of(
@@ -279,7 +281,7 @@ def anonymize(
         seed=seed,
     )
     if job.display:
-        cluster_picture.check_can_draw(picture)
+        castle_picture.check_can_draw(picture)
     elif history:
         terminal.tell("Warning: --history only adds to the picture. Pass --display to see it.")
 
@@ -299,7 +301,7 @@ def anonymize(
             if job.runs_on_beam:
                 outcome = anonymize_on_beam(job, o.engine_of(context, progress))
             else:
-                outcome = jobs.anonymize_here(
+                outcome = anonymize_here(
                     job, history=budget, progress=progress, warn=warn, stopping=stop
                 )
     except BrokenPipeError:
@@ -310,7 +312,7 @@ def anonymize(
         gc.unfreeze()
     with contextlib.redirect_stdout(sys.stderr if job.output == "-" else sys.stdout):
         _report(job, outcome, quiet, told)
-        path = outcome.scene and cluster_picture.show_scene(outcome.scene, picture)
+        path = outcome.scene and castle_picture.show_scene(outcome.scene, picture)
         if path and not quiet:
             terminal.say(f"Drew the clusters in {path}. It shows single rows: do not publish it.")
     if stop.asked:

@@ -51,7 +51,7 @@ def cluster(
     Beam's own options, such as --runner, may follow.
     """
     from dpbeam.algorithms.kmeans.plan import Settings
-    from dpbeam.evaluation.cluster_pictures import elbow_painter
+    from dpbeam.evaluation.elbow_picture import elbow_painter
     from dpbeam.pipelines.cluster import Extras, Picture, cluster_files
 
     count: Any = int(k) if k.removeprefix("-").isdecimal() else k.lower()

@@ -76,8 +76,8 @@ _TVD_ONLY = ("schema", "output", "holdout", "by", "target", "weight", "columns",
 
 def _nist_scores(context: typer.Context, metric: str, real: str, synthetic: str) -> dict[str, Any]:
     from dpbeam.errors import UserError
-    from dpbeam.evaluation.nist_files import score_files
-    from dpbeam.evaluation.nist_rules import rules_of
+    from dpbeam.evaluation.nist.files import score_files
+    from dpbeam.evaluation.nist.rules import rules_of
     from dpbeam.pipelines.engine import Engine
 
     rules_of(metric)

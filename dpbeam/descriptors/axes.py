@@ -13,11 +13,11 @@ from dpbeam.descriptors import storage
 from dpbeam.descriptors.category_column import place_in
 from dpbeam.descriptors.cells import Cells, Shape
 from dpbeam.descriptors.column import MISSING_MARKERS, AsText
+from dpbeam.descriptors.column_spec import MOMENTS, NUMBERS, ColumnSpec
 from dpbeam.descriptors.date_text import FIRST_DAY, LAST_DAY, order_of, spell_moments
 from dpbeam.descriptors.header import Field
 from dpbeam.descriptors.hierarchy import Hierarchy
 from dpbeam.descriptors.number_text import MAX_DECIMALS, NumberSpelling, spell_numbers
-from dpbeam.descriptors.schema import MOMENTS, NUMBERS, ColumnSpec
 from dpbeam.errors import UserError
 
 SECONDS_A_DAY = 86_400

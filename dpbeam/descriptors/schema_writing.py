@@ -12,10 +12,11 @@ from dpbeam.descriptors.binned_columns import BinnedColumn, MomentColumn, Number
 from dpbeam.descriptors.category_column import CategoryColumn
 from dpbeam.descriptors.cells import MICROS_AN_HOUR
 from dpbeam.descriptors.column import Column
+from dpbeam.descriptors.column_spec import RESOLUTION_NAMES
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.rules import Rule
-from dpbeam.descriptors.schema import RESOLUTION_NAMES, VERSION, Origin, Schema
+from dpbeam.descriptors.schema import VERSION, Origin, Schema
 
 _TEMPLATE_NOTES = """\
 # Whatever you declare here is taken as public, and costs no budget. The rest is learnt privately.

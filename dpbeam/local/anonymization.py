@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from dpbeam.algorithms.anonymity import Classic, Duration, Roles, Safe, method_of
-from dpbeam.algorithms.castle_plan import ClassicPlan
-from dpbeam.algorithms.castle_stream import ClassicStream, Measures
-from dpbeam.algorithms.safe_windows import SafePlan, SafeStream, accountant_for
+from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
+from dpbeam.algorithms.anonymizing.classic_stream import ClassicStream
+from dpbeam.algorithms.anonymizing.measures import Measures
+from dpbeam.algorithms.anonymizing.roles import Roles
+from dpbeam.algorithms.anonymizing.safe_plan import SafePlan, accountant_for
+from dpbeam.algorithms.anonymizing.safe_stream import SafeStream
+from dpbeam.algorithms.anonymizing.settings import Classic, Duration, Safe, method_of
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.hierarchy import HierarchyLike
 from dpbeam.descriptors.schema_files import SchemaLike

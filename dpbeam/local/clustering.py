@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from dpbeam.algorithms.initialization import Initialization
-from dpbeam.algorithms.kmeans.census import add_to_census, empty_census
 from dpbeam.algorithms.kmeans.clusters import Clusters
+from dpbeam.algorithms.kmeans.inspection import add_flaws, no_flaws
 from dpbeam.algorithms.kmeans.plan import Plan, Settings
 from dpbeam.algorithms.kmeans.search import Search
 from dpbeam.descriptors.schema_files import SchemaLike, load_schema
@@ -56,12 +56,12 @@ class Clustering(NamedTuple):
 
 
 def run_search(search: Search, batches: Sequence[pa.RecordBatch]) -> Clusters:
-    census, pieces = empty_census(search.space), []
+    flawed, pieces = no_flaws(search.space), []
     for batch in batches:
         points, flaws = search.space.encode(batch)
-        add_to_census(census, flaws)
+        add_flaws(flawed, flaws)
         pieces.append(points)
-    search.advance(census)
+    search.advance(flawed)
     while query := search.query:
         exact = query.zeros()
         for points in pieces:

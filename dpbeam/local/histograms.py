@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpbeam.algorithms.census import add_sizes, count_sizes
-from dpbeam.algorithms.histogram_budget import EPSILON, read_epsilons, split_budget
-from dpbeam.algorithms.histogram_config import ConfigLike, load_config
-from dpbeam.algorithms.histogram_counts import ExactHistograms
-from dpbeam.algorithms.histogram_layout import Layout
-from dpbeam.algorithms.histogram_measuring import count_population, measure_histograms, settle_cap
-from dpbeam.algorithms.histogram_model import HistogramModel, draw_table
+from dpbeam.algorithms.histograms.budgeting import EPSILON, read_epsilons, split_budget
+from dpbeam.algorithms.histograms.config import ConfigLike, load_config
+from dpbeam.algorithms.histograms.counts import ExactHistograms
+from dpbeam.algorithms.histograms.layout import Layout
+from dpbeam.algorithms.histograms.measuring import measure_histograms
+from dpbeam.algorithms.histograms.model import HistogramModel, draw_table
+from dpbeam.algorithms.histograms.population import count_population, settle_cap
 from dpbeam.algorithms.initialization import Initialization
 from dpbeam.algorithms.sampling import check_rows
 from dpbeam.descriptors.schema_files import SchemaLike, load_schema

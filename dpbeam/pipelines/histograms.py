@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import apache_beam as beam
 
-from dpbeam.algorithms.histogram_budget import EPSILON
-from dpbeam.algorithms.histogram_config import parse_config
+from dpbeam.algorithms.histograms.budgeting import EPSILON
+from dpbeam.algorithms.histograms.config import parse_config
 from dpbeam.formats.options import WriteOptions
 from dpbeam.formats.sink import Sink
 from dpbeam.pipelines.engine import Engine

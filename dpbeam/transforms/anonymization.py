@@ -6,18 +6,18 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms import trigger, window
 
-from dpbeam.algorithms.anonymity import (
+from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
+from dpbeam.algorithms.anonymizing.roles import Roles
+from dpbeam.algorithms.anonymizing.safe_plan import SafePlan, accountant_for
+from dpbeam.algorithms.anonymizing.settings import (
     DEFAULT_WAIT,
     Classic,
     Duration,
-    Roles,
     Safe,
     check_shards,
     method_of,
     seconds_of,
 )
-from dpbeam.algorithms.castle_plan import ClassicPlan
-from dpbeam.algorithms.safe_windows import SafePlan, accountant_for
 from dpbeam.descriptors.column import AsText
 from dpbeam.descriptors.hierarchy import HierarchyLike
 from dpbeam.descriptors.schema_files import SchemaLike

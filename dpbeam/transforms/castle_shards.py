@@ -11,8 +11,9 @@ from apache_beam.transforms import userstate, window
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Timestamp
 
-from dpbeam.algorithms.castle_plan import ClassicPlan
-from dpbeam.algorithms.castle_stream import ClassicStream, Measures
+from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
+from dpbeam.algorithms.anonymizing.classic_stream import ClassicStream
+from dpbeam.algorithms.anonymizing.measures import Measures
 from dpbeam.algorithms.hashing import runs
 from dpbeam.privacy.ledger import Ledger
 from dpbeam.privacy.randomness import Key

@@ -11,8 +11,8 @@ import pyarrow as pa
 from apache_beam.pvalue import AsIter, AsSingleton, TaggedOutput
 
 from dpbeam.algorithms.census import Census
-from dpbeam.algorithms.kmeans.census import add_to_census, empty_census
 from dpbeam.algorithms.kmeans.clusters import Clusters
+from dpbeam.algorithms.kmeans.inspection import add_flaws, no_flaws
 from dpbeam.algorithms.kmeans.plan import Plan, Settings
 from dpbeam.algorithms.kmeans.search import Search
 from dpbeam.algorithms.kmeans.space import Space
@@ -54,7 +54,7 @@ class _Scale:
     def __init__(self, asked: _Asked, workspace: Workspace) -> None:
         self._asked, self._workspace = asked, workspace
         self._batcher = Batcher(asked.space.fields, workspace, "Scaling the columns")
-        self._census = empty_census(asked.space)
+        self._flaws = no_flaws(asked.space)
         self._held: list[np.ndarray] = []
         self._cells = 0
 
@@ -69,7 +69,7 @@ class _Scale:
         for batch in batches:
             for start in range(0, batch.num_rows, rows):
                 points, flaws = space.encode(batch.slice(start, rows))
-                add_to_census(self._census, flaws)
+                add_flaws(self._flaws, flaws)
                 self._held.append(points)
                 self._cells += points.size
                 if self._cells >= _PIECE_CELLS:
@@ -81,7 +81,7 @@ class _Scale:
     def finish(self) -> Iterator[Any]:
         yield from self._scale(self._batcher.finish())
         yield from self._park()
-        yield TaggedOutput("census", (self._asked.tag, self._census))
+        yield TaggedOutput("flaws", (self._asked.tag, self._flaws))
 
 
 class _Answer:
@@ -126,7 +126,7 @@ def _advance(search: Search, answers: Iterable[tuple[str, Exact]], first: bool) 
     check_one_key([tag, *by_tag])
     if first or search.query:
         search = copy.deepcopy(search)  # a retry must find the element as it was
-        empty = search.query.zeros() if search.query else empty_census(search.space)
+        empty = search.query.zeros() if search.query else no_flaws(search.space)
         search.advance(by_tag.get(tag, empty))
     yield search
 
@@ -220,9 +220,9 @@ class Cluster(Composite):
         search = key | "Start" >> apply(_start, plan, grant, descriptor, census)
         asked = AsSingleton(search | "Ask0" >> apply(_ask))
         scaled = whole(table) | "Scale" >> fold(_Scale, asked, workspace).with_outputs(
-            "census", main="pieces"
+            "flaws", main="pieces"
         )
-        search = _measure(search, scaled.census, 0)
+        search = _measure(search, scaled.flaws, 0)
         for number in range(1, plan.settings.passes + 1):
             asked = AsSingleton(search | f"Ask{number}" >> apply(_ask))
             answers = scaled.pieces | f"Pass{number}" >> fold(

@@ -9,12 +9,12 @@ import pyarrow as pa
 from apache_beam.pvalue import AsIter, AsSingleton, TaggedOutput
 
 from dpbeam.algorithms.census import Census, add_sizes, count_sizes
-from dpbeam.algorithms.histogram_budget import HistogramBudget, Run, read_epsilons, split_budget
-from dpbeam.algorithms.histogram_config import ConfigLike, load_config
-from dpbeam.algorithms.histogram_counts import ExactHistograms, merge_cells
-from dpbeam.algorithms.histogram_layout import Layout
-from dpbeam.algorithms.histogram_measuring import count_population, measure_histograms, settle_cap
-from dpbeam.algorithms.histogram_model import (
+from dpbeam.algorithms.histograms.budgeting import HistogramBudget, Run, read_epsilons, split_budget
+from dpbeam.algorithms.histograms.config import ConfigLike, load_config
+from dpbeam.algorithms.histograms.counts import ExactHistograms, merge_cells
+from dpbeam.algorithms.histograms.layout import Layout
+from dpbeam.algorithms.histograms.measuring import measure_histograms
+from dpbeam.algorithms.histograms.model import (
     HistogramModel,
     Order,
     Release,
@@ -22,6 +22,7 @@ from dpbeam.algorithms.histogram_model import (
     key_tags_of,
     plan_orders,
 )
+from dpbeam.algorithms.histograms.population import count_population, settle_cap
 from dpbeam.algorithms.sampling import check_rows
 from dpbeam.descriptors.column import AsText
 from dpbeam.descriptors.dataset import DatasetDescriptor

@@ -11,9 +11,7 @@ from apache_beam.transforms import userstate, window
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
-from dpbeam.algorithms.anonymity import (
-    Roles,
-)
+from dpbeam.algorithms.anonymizing.roles import Roles
 from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.tables import Batcher, Handle

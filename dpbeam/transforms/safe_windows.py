@@ -10,11 +10,10 @@ from apache_beam.pvalue import AsIter, AsSingleton
 from apache_beam.transforms import window
 from apache_beam.utils.windowed_value import PaneInfoTiming
 
-from dpbeam.algorithms.anonymity import (
-    hash_people,
-)
+from dpbeam.algorithms.anonymizing.roles import hash_people
+from dpbeam.algorithms.anonymizing.safe_plan import OUTPUT_ROWS, SafePlan
+from dpbeam.algorithms.anonymizing.safe_tally import ExactTally
 from dpbeam.algorithms.hashing import runs, scramble
-from dpbeam.algorithms.safe_windows import OUTPUT_ROWS, ExactTally, SafePlan
 from dpbeam.algorithms.sampling import Shard
 from dpbeam.privacy.accountant import Accountant
 from dpbeam.privacy.ledger import Ledger

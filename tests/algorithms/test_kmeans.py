@@ -18,10 +18,10 @@ from dpbeam.algorithms.kmeans.axes import (
     UNIT,
     UNREADABLE,
 )
-from dpbeam.algorithms.kmeans.census import Census, add_to_census, empty_census
 from dpbeam.algorithms.kmeans.elbow import bend
 from dpbeam.algorithms.kmeans.grid import Grid, summarize_grid
 from dpbeam.algorithms.kmeans.hash_tree import HashTree
+from dpbeam.algorithms.kmeans.inspection import Inspection, add_flaws, no_flaws
 from dpbeam.algorithms.kmeans.lloyd import kmeans
 from dpbeam.algorithms.kmeans.plan import Plan, Settings
 from dpbeam.algorithms.kmeans.search import Summary
@@ -217,9 +217,9 @@ def test_noise_on_sums_has_the_papers_scale():
 
 @pytest.mark.parametrize("columns", [1, 5, 40])
 def test_a_row_has_twelve_votes_however_many_cells_are_flawed(columns):
-    exact = empty_census(space_of(**{f"c{i}": NUMBER for i in range(columns)}))
+    exact = no_flaws(space_of(**{f"c{i}": NUMBER for i in range(columns)}))
     flaws = np.random.default_rng(0).integers(0, 5, (columns, 200)).astype(np.uint8)
-    add_to_census(exact, flaws)
+    add_flaws(exact, flaws)
     assert (exact[0][0], exact[1].sum()) == (200, 12 * flaws.any(axis=0).sum())
 
 
@@ -232,7 +232,9 @@ def test_a_grid_without_noise_finds_each_cell():
     rows = [("0", "2", "x")] * 30 + [("1", "5", "y")] * 20 + [("1", "1", "")] * 10
     points = space.encode(pa.record_batch(list(map(list, zip(*rows, strict=True))), space.names))[0]
     grid = Grid(space, space.middle)
-    summary = summarize_grid(grid, answer(grid, points), Census(60, 0, False), curator(1e3), 1e3)
+    summary = summarize_grid(
+        grid, answer(grid, points), Inspection(60, 0, False), curator(1e3), 1e3
+    )
     order = np.argsort(-summary.weights)
     assert summary.weights[order] == pytest.approx([30, 20, 10])
     assert summary.points[order] == pytest.approx(space.dense(points)[[0, 30, 50]])
@@ -242,7 +244,9 @@ def test_a_grid_keeps_rows_that_are_spread_thin():
     space = space_of(a=NUMBER, b=NUMBER)
     points = np.random.default_rng(0).integers(-UNIT, UNIT, (2, 2_000)).astype(np.int16)
     grid = Grid(space, space.middle)
-    summary = summarize_grid(grid, answer(grid, points), Census(2_000, 0, False), curator(0.1), 0.1)
+    summary = summarize_grid(
+        grid, answer(grid, points), Inspection(2_000, 0, False), curator(0.1), 0.1
+    )
     assert summary.weights.sum() == pytest.approx(2_000, rel=0.3)
 
 

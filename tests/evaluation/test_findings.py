@@ -11,8 +11,8 @@ import pytest
 
 from dpbeam import UserError
 from dpbeam.algorithms.survey import Question
+from dpbeam.descriptors.column_spec import ColumnSpec
 from dpbeam.descriptors.header import Field
-from dpbeam.descriptors.schema import ColumnSpec
 from dpbeam.evaluation import counting, distances, prediction
 from dpbeam.evaluation.bins import ColumnBins
 from dpbeam.evaluation.blocks import Block

@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.make_taxi import chunks
 from dpbeam.errors import UserError
-from dpbeam.evaluation.nist_rules import METRICS
-from dpbeam.evaluation.nist_scores import NistScorer, score_tables
+from dpbeam.evaluation.nist.rules import METRICS
+from dpbeam.evaluation.nist.scores import NistScorer, score_tables
 
 SPRINT2, SPRINT3 = METRICS
 
@@ -111,8 +111,8 @@ def plain_sprint3(real, synthetic):
 
 
 def test_against_pandas(monkeypatch):
-    monkeypatch.setattr("dpbeam.evaluation.nist_scores._CELLS_AT_ONCE", 2_000)
-    monkeypatch.setattr("dpbeam.evaluation.nist_scores._BATCH_ROWS", 1_000)
+    monkeypatch.setattr("dpbeam.evaluation.nist.scores._CELLS_AT_ONCE", 2_000)
+    monkeypatch.setattr("dpbeam.evaluation.nist.scores._BATCH_ROWS", 1_000)
     taxis = next(chunks(9_000, 0)).to_pandas().query("shift < 6")
     real = taxis[taxis.taxi_id % 2 == 0]
     synthetic = taxis[taxis.taxi_id % 2 == 1].sample(frac=1, random_state=0)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 import yaml
 
-from dpbeam.algorithms import histogram_measuring
+from dpbeam.algorithms.histograms import measuring
 from dpbeam.errors import UserError
 from dpbeam.local.histograms import histograms
 from dpbeam.privacy.conversion import epsilon_of
@@ -69,7 +69,7 @@ def test_all_declared_is_pure(release):
 
 
 def test_a_model_draws_exactly_the_rows_asked_for(release, monkeypatch):
-    monkeypatch.setattr("dpbeam.algorithms.histogram_model._SHARD_ROWS", 300)
+    monkeypatch.setattr("dpbeam.algorithms.histograms.model._SHARD_ROWS", 300)
     data = release.model.sample(1_001, seed=1).to_pandas()
     assert len(data) == 1_001
     assert data.groupby("patient").born.nunique().max() == 1
@@ -109,7 +109,7 @@ def test_one_person_moves_no_measurement_by_more_than_its_sensitivity(monkeypatc
             lambda: original(self, name, exact, epsilon, sensitivity=sensitivity),
         )
 
-    def domain(curator, name, exact, epsilon, original=histogram_measuring.noise_domain, **known):
+    def domain(curator, name, exact, epsilon, original=measuring.noise_domain, **known):
         counts = exact.at(np.arange(known["size"]))
         return replay(
             name,
@@ -119,7 +119,7 @@ def test_one_person_moves_no_measurement_by_more_than_its_sensitivity(monkeypatc
         )
 
     monkeypatch.setattr(Curator, "laplace", laplace)
-    monkeypatch.setattr(histogram_measuring, "noise_domain", domain)
+    monkeypatch.setattr(measuring, "noise_domain", domain)
     histograms(VISITS, CONFIG, epsilon=1, seed=1)
     histograms(pd.concat([VISITS, VISITS[:900].assign(patient="new")]), CONFIG, epsilon=1, seed=1)
     assert gaps.keys() == answers.keys()

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dpbeam.algorithms.kmeans.axes import UNIT
-from dpbeam.algorithms.kmeans.census import Census, take_census
 from dpbeam.algorithms.kmeans.elbow import bend, fit_summary
 from dpbeam.algorithms.kmeans.grid import MAX_BITS, Grid, bits_needed, summarize_grid
 from dpbeam.algorithms.kmeans.hash_tree import HashTree, prune
+from dpbeam.algorithms.kmeans.inspection import Inspection, inspect
 from dpbeam.algorithms.kmeans.search import NUDGE, Search, Summary
 from dpbeam.algorithms.kmeans.sums import (
     Exact,
@@ -27,7 +27,7 @@ from dpbeam.algorithms.kmeans.sums import (
 PASSES = 4
 """At most: the mean, the summary and two steps."""
 # Each is a share of the budget that is left when its turn comes.
-_CENSUS, _MEAN_RANGE, _SUMMARY, _FIRST_STEP = 0.06, (0.03, 0.25), 0.5, 0.35
+_INSPECTION, _MEAN_RANGE, _SUMMARY, _FIRST_STEP = 0.06, (0.03, 0.25), 0.5, 0.35
 # Shares of one measurement.
 _TREE_SHAPE, _RADIUS, _SIZES = 0.12, 0.05, 0.1
 # The signal, for each column, that places the mean, a leaf, and a centre twice over.
@@ -52,8 +52,8 @@ class Coreset(Search):
     k: int | None
     kind: str | None = None
     """Of summary: "grid" or "tree". By default a grid, if the columns fit one."""
-    census: Census = field(init=False)
-    _stage: str = "census"
+    inspection: Inspection = field(init=False)
+    _stage: str = "inspection"
     _steps: int = 0
     _done: int = 0
 
@@ -62,7 +62,7 @@ class Coreset(Search):
         return f"coreset, from a {self.kind}"
 
     def advance(self, exact: Exact) -> None:
-        stages = {"census": self._count, "mean": self._centre, "summary": self._summarize}
+        stages = {"inspection": self._count, "mean": self._centre, "summary": self._summarize}
         stages.get(self._stage, self._refine)(exact)
 
     def _spare(self, share: float) -> float:
@@ -71,7 +71,9 @@ class Coreset(Search):
     @property
     def _signal(self) -> float:
         """Rows for each column, in scales of the noise that all that is left would put on them."""
-        return self.census.rows * self._spare(1) / self.curator.grant.rows / len(self.space.axes)
+        return (
+            self.inspection.rows * self._spare(1) / self.curator.grant.rows / len(self.space.axes)
+        )
 
     @property
     def _leaves(self) -> float:
@@ -81,7 +83,7 @@ class Coreset(Search):
 
     def _radius(self, exact: ExactSums, name: str, epsilon: float) -> int:
         """The least that clips few rows, where few is what the noise on the sums would hide."""
-        edges, rows = ring_edges(self.space.numbers), self.census.rows
+        edges, rows = ring_edges(self.space.numbers), self.inspection.rows
         counts = exact.counts.sum(axis=0)
         noisy = self.curator.laplace(f"{name}: distances", counts, epsilon * _RADIUS).values
         scale = len(self.space.axes) * self.curator.grant.rows / epsilon
@@ -103,10 +105,10 @@ class Coreset(Search):
         return noisy_means(query, exact, radius, self.curator, name, shares)
 
     def _count(self, exact: Exact) -> None:
-        self.census = take_census(self.space, exact, self.curator, self._spare(_CENSUS))
+        self.inspection = inspect(self.space, exact, self.curator, self._spare(_INSPECTION))
         self.kind = self.kind or ("grid" if bits_needed(self.space) <= MAX_BITS else "tree")
         self.centres = self.space.middle
-        if self.kind == "tree" or self.census.has_blanks:
+        if self.kind == "tree" or self.inspection.has_blanks:
             self._stage, self.query = "mean", Sums(self.space, self.centres, clipped=False)
         else:
             self._ask_for_summary()
@@ -126,7 +128,7 @@ class Coreset(Search):
             self.query = HashTree.grow(self.space, self.centres, self._leaves, rng)
 
     def _summarize_tree(self, exact: ExactSums, epsilon: float) -> Summary:
-        least = self.census.rows / self._leaves
+        least = self.inspection.rows / self._leaves
         nodes = prune(exact, least, self.curator, epsilon * _TREE_SHAPE)
         means = self._measure(nodes, "tree", epsilon * (1 - _TREE_SHAPE))
         sizes, points = means.sizes.values, self.space.confine(_shrink(means, self.centres))
@@ -136,7 +138,7 @@ class Coreset(Search):
     def _summarize(self, exact: Exact) -> None:
         epsilon = self._spare(_SUMMARY)
         if isinstance(self.query, Grid):
-            self.summary = summarize_grid(self.query, exact, self.census, self.curator, epsilon)
+            self.summary = summarize_grid(self.query, exact, self.inspection, self.curator, epsilon)
         else:
             self.summary = self._summarize_tree(ExactSums(*exact), epsilon)
         self.k = self.k or bend(self.summary)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpbeam.algorithms.kmeans.axes import BLANK, UNIT
-from dpbeam.algorithms.kmeans.census import Census
+from dpbeam.algorithms.kmeans.inspection import Inspection
 from dpbeam.algorithms.kmeans.search import Summary
 from dpbeam.algorithms.kmeans.space import Space, fixed
 from dpbeam.algorithms.kmeans.sums import Exact
@@ -149,16 +149,16 @@ def _resolve(
 
 
 def summarize_grid(
-    grid: Grid, exact: Exact, census: Census, curator: Curator, epsilon: float
+    grid: Grid, exact: Exact, inspection: Inspection, curator: Curator, epsilon: float
 ) -> Summary:
     """Counts coarse boxes, then parts of each. One row moves one count of each round, by 1."""
     depth, signal = int(math.log2(len(exact[0]))), epsilon / curator.grant.rows
     sigmas = math.sqrt(2) / (signal * np.array([_COARSE_SHARE, 1 - _COARSE_SHARE]))
-    bits = _bits(census.rows, _COARSE_SIGMAS * sigmas[0], min(depth, _MAX_COARSE_BITS))
+    bits = _bits(inspection.rows, _COARSE_SIGMAS * sigmas[0], min(depth, _MAX_COARSE_BITS))
     boxes, span = exact[0].reshape(1 << bits, -1), depth - bits
     coarse = curator.laplace("grid: coarse", boxes.sum(axis=1), epsilon * _COARSE_SHARE)
 
-    rows_a_part = max(_FINE_SIGMAS * sigmas[1], census.rows / _MAX_FINE_CELLS)
+    rows_a_part = max(_FINE_SIGMAS * sigmas[1], inspection.rows / _MAX_FINE_CELLS)
     cuts = np.array(
         [_bits(rows - _SURE_SIGMAS * coarse.sigma, rows_a_part, span) for rows in coarse.values]
     )
@@ -170,7 +170,7 @@ def summarize_grid(
     sums, variances = np.array([own.sum() for own in parts]), 1 / (precisions[0] + precisions[1])
     totals = (coarse.values * precisions[0] + sums * precisions[1]) * variances
     # An empty box that passes for a full one may take a centre. A small table must risk that.
-    caution = float(np.interp(math.log2(census.rows * signal), (8, 10.5), _CAUTION))
+    caution = float(np.interp(math.log2(inspection.rows * signal), (8, 10.5), _CAUTION))
     found = []
     for box in np.flatnonzero(_stands_out(totals, variances, caution)):
         agreeing = parts[box] + (totals[box] - sums[box]) / len(parts[box])
@@ -178,6 +178,6 @@ def summarize_grid(
         starts, spans, rows = map(np.array, zip(*own, strict=True))
         found.append(((box << span) + starts, spans, onto_simplex(rows, totals[box])))
     if not found:
-        return Summary(grid.fill, np.array([census.rows]))
+        return Summary(grid.fill, np.array([inspection.rows]))
     starts, spans, rows = map(np.concatenate, zip(*found, strict=True))
     return Summary(grid.positions(starts, spans)[rows > 0], rows[rows > 0])

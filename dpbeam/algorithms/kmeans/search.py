@@ -28,7 +28,7 @@ class Summary(NamedTuple):
 class Search(abc.ABC):
     """A method between two passes. It can be pickled, and holds the key but nothing exact.
 
-    Call `advance` with the census, then with the answer to each `query`, until that is None.
+    Call `advance` with the inspection, then with the answer to each `query`, until that is None.
     """
 
     space: Space

@@ -11,10 +11,11 @@ from dpbeam.algorithms.survey import DEFAULT_BINS, Question, questions_for
 from dpbeam.algorithms.type_inference import Evidence
 from dpbeam.descriptors.binned_columns import BinnedColumn, MomentColumn
 from dpbeam.descriptors.column import Column
+from dpbeam.descriptors.column_spec import MOMENTS, NUMBERS
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.scale import Scale
-from dpbeam.descriptors.schema import MOMENTS, NUMBERS, Schema
+from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import Accountant, Allotment, Grant, Terms
 from dpbeam.privacy.ledger import Receipt

@@ -12,7 +12,7 @@ from dpbeam.algorithms.perturbing.allocation import Cell, allocate, nearest_clus
 from dpbeam.algorithms.perturbing.budgeting import Spending
 from dpbeam.algorithms.perturbing.levels import Axis
 from dpbeam.algorithms.perturbing.settings import Perturbing
-from dpbeam.algorithms.perturbing.statistics import Census
+from dpbeam.algorithms.perturbing.statistics import Counting
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.column import AsText
 from dpbeam.descriptors.dataset import DatasetDescriptor
@@ -125,7 +125,7 @@ class RecordCalibration:
         self._descriptor, self._label = descriptor, label
         self._settings, self._spending = settings, spending
         axes = Axis.all_of(descriptor)
-        self._census = Census(axes, [axis.name for axis in axes].index(label))
+        self._counting = Counting(axes, [axis.name for axis in axes].index(label))
 
     def prepare(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return _encode(self._descriptor, batch)
@@ -134,7 +134,7 @@ class RecordCalibration:
         if not self._spending.statistics:
             return ExactCounts(len(prepared), np.zeros(0, np.int64))
         codes = [column.to_numpy() for column in prepared.columns]
-        return ExactCounts(len(prepared), self._census.count(codes))
+        return ExactCounts(len(prepared), self._counting.count(codes))
 
     def _pay(self, cells: list[Cell], key: Key) -> Receipt:
         curator = Curator(self._spending.cells, key)
@@ -144,7 +144,7 @@ class RecordCalibration:
                 randomizers.charge(curator, name, [cell.randomizer])
         if rest := [cell.randomizer for cell in cells if len(cell.epsilons) > 1]:
             randomizers.charge(curator, "each other cell, by its row's cluster", rest)
-        if len(cells[self._census.label].levels) < 2:
+        if len(cells[self._counting.label].levels) < 2:
             curator.warn(
                 f"The label {self._label!r} comes out the same in every row, as no two values of "
                 "it were found. Declare its values in a schema."
@@ -155,16 +155,16 @@ class RecordCalibration:
         self, exact: ExactCounts | None, key: Key, earlier: Sequence[Receipt]
     ) -> tuple[RecordPlan, Ledger]:
         """`earlier` are the receipts for the descriptor, as proved for adding or removing a row."""
-        census, spending = self._census, self._spending
-        rows, counts = exact or (0, np.zeros(census.length, np.int64))
+        counting, spending = self._counting, self._spending
+        rows, counts = exact or (0, np.zeros(counting.length, np.int64))
         receipts, found = [when_replacing(receipt) for receipt in earlier], None
         if spending.statistics:
             curator = Curator(spending.statistics, key)
-            found = census.measure(counts, rows, curator)
+            found = counting.measure(counts, rows, curator)
             receipts.append(curator.receipt(order=2))
-        levels = found.levels if found else [a.levels(a.declared_codes()) for a in census.axes]
+        levels = found.levels if found else [a.levels(a.declared_codes()) for a in counting.axes]
         budget, rng = spending.cells.epsilon * _SHAVE, key.generator("clusters")
-        cells = allocate(levels, census.label, found, budget, self._settings, rng)
+        cells = allocate(levels, counting.label, found, budget, self._settings, rng)
         plan = RecordPlan(self._descriptor, self._label, tuple(cells), rows)
 
         split = [

@@ -20,8 +20,9 @@ from dpbeam.algorithms.perturbing.settings import Perturbing
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.cells import Cells
 from dpbeam.descriptors.column import AsText
+from dpbeam.descriptors.column_spec import NUMBERS
 from dpbeam.descriptors.header import Field, Header
-from dpbeam.descriptors.schema import NUMBERS, Schema
+from dpbeam.descriptors.schema import Schema
 from dpbeam.privacy.ledger import Ledger, Receipt
 from dpbeam.privacy.randomizers import RowStreams, unproved_noise
 from dpbeam.privacy.randomness import Key

@@ -48,7 +48,7 @@ def _simplest_shares(noisy: np.ndarray, sigma: float) -> np.ndarray:
 
 
 @dataclass
-class Census:
+class Counting:
     """What to count: each axis against the label, and the products of features' positions."""
 
     axes: list[Axis]

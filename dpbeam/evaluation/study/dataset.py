@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from dpbeam.descriptors.schema import ColumnSpec, Schema
+from dpbeam.descriptors.column_spec import ColumnSpec
+from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError
 
 FOLDS = 3

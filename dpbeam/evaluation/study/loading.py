@@ -15,7 +15,8 @@ from dpbeam.algorithms.perturbing.settings import Perturbing
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.cells import Cells
 from dpbeam.descriptors.column import MISSING_MARKERS
-from dpbeam.descriptors.schema import MOMENTS, NUMBERS, ColumnSpec, Schema
+from dpbeam.descriptors.column_spec import MOMENTS, NUMBERS, ColumnSpec
+from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError, did_you_mean
 from dpbeam.evaluation.study.dataset import Dataset
 from dpbeam.formats.registry import format_by_name

@@ -1,0 +1,1 @@
+"""Anonymising a stream: classic mode, which is CASTLEGUARD, and safe mode, which is private."""

@@ -1,0 +1,296 @@
+"""CASTLE (Cao, Carminati, Ferrari and Tan 2011): k-anonymous clusters over a stream of tuples.
+
+Each tuple's fate rests on the one before, so this is plain Python, and knows nothing of columns.
+"""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from dpbeam.algorithms.anonymizing.boxes import Box, Point, Space
+from dpbeam.algorithms.anonymizing.cutting import Cutter
+
+MAX_OUTLIERS = 0.01
+"""The share of tuples that may be suppressed although they could have been published."""
+_OUTLYING = 2
+_REUSABLE = 32
+_REFIT_UP_TO = 64
+
+
+class Cluster:
+    """Waiting tuples, oldest first."""
+
+    __slots__ = ("box", "points")
+
+    def __init__(self, box: Box, points: list[Point]) -> None:
+        self.box, self.points = box, points
+
+
+class Group(NamedTuple):
+    """What is published in place of the quasi-identifiers: the box, and sample values from it."""
+
+    box: Box
+    numbers: list[float]
+    words: list[str]
+
+
+class Release(NamedTuple):
+    group: Group
+    points: list[Point]
+    now: int
+
+
+def _leave(counts: dict[Any, int], key: Hashable) -> None:
+    if counts[key] > 1:
+        counts[key] -= 1
+    else:
+        del counts[key]
+
+
+class Castle:
+    """Takes tuples by `insert`, and appends to `released`.
+
+    `domains` generalise the words, and `below(n)` draws a whole number under n.
+    """
+
+    def __init__(
+        self,
+        *,
+        k: int,
+        delta: int,
+        beta: int,
+        mu: int,
+        diversity: int,
+        domains: Sequence[Any],
+        below: Callable[[int], int],
+    ) -> None:
+        self._k, self._delta, self._beta = k, delta, beta
+        self._values_needed = diversity if diversity > 1 else 0
+        self.domains, self._below = domains, below
+        self._space = Space(domains)
+        self._cutter = Cutter(self._space, k, self._values_needed)
+        self.count = self.suppressed = self.outliers = 0
+        self.open: list[Cluster] = []
+        self.reusable: deque[Group] = deque(maxlen=_REUSABLE)
+        self.losses: deque[float] = deque(maxlen=mu)
+        self.released: list[Release] = []
+        self.waiting: dict[int, Cluster] = {}
+        self._tau = 0.0
+        self._people: dict[Hashable, int] = {}
+        self._values: dict[str, int] = {}
+
+    def insert(
+        self,
+        person: Hashable,
+        value: str | None,
+        numbers: Sequence[float],
+        words: Sequence[str],
+        scales: Sequence[float],
+    ) -> None:
+        """Add a tuple, and settle the one that came `delta` before it."""
+        point = Point(self.count, person, value, numbers, words)
+        self.count += 1
+        self._space.scales = scales
+        if words:
+            for domain, word in zip(self.domains, words, strict=True):
+                domain.see(word)
+        cluster = self._best_cluster(point)
+        if cluster is None:
+            kinds = [domain.lift(words[axis]) for axis, domain in enumerate(self.domains)]
+            cluster = Cluster(Box(list(numbers), list(numbers), kinds), [point])
+            self.open.append(cluster)
+        else:
+            self._space.stretch(cluster.box, point)
+            cluster.points.append(point)
+        self._enter(point, cluster)
+        if due := self.waiting.get(point.position - self._delta):
+            self._expire(due, draining=False)
+
+    def oldest(self) -> int | None:
+        return min((cluster.points[0].position for cluster in self.open), default=None)
+
+    def drain(self, before: int, *, quiet: bool = True) -> None:
+        """Settle each tuple at a position under `before`. If `quiet`, expect no more of them."""
+        if before >= self.count and self._shortfall() <= 0:
+            # When all must go, cutting them up together beats serving the oldest first.
+            rest = [point for cluster in self.open[1:] for point in cluster.points]
+            self._publish(self.open[0], self._take(rest), draining=True)
+        while (position := self.oldest()) is not None and position < before:
+            self._expire(self.waiting[position], draining=quiet)
+
+    def _enter(self, point: Point, cluster: Cluster) -> None:
+        self.waiting[point.position] = cluster
+        self._people[point.person] = self._people.get(point.person, 0) + 1
+        if self._values_needed and point.value is not None:
+            self._values[point.value] = self._values.get(point.value, 0) + 1
+
+    def _forget(self, point: Point) -> None:
+        del self.waiting[point.position]
+        _leave(self._people, point.person)
+        if self._values_needed and point.value is not None:
+            _leave(self._values, point.value)
+
+    def _best_cluster(self, point: Point) -> Cluster | None:
+        """The smallest of those that grow least and stay under τ. None opens a new one."""
+        if not self.open:
+            return None
+        growths = self._space.growths([(cluster.box, point) for cluster in self.open])
+        least = min(growths)
+        nearest = [self.open[growths.index(least)]]
+        if growths.count(least) > 1:
+            nearest = [c for c, growth in zip(self.open, growths, strict=True) if growth == least]
+            nearest.sort(key=lambda cluster: len(cluster.points))
+        for cluster in nearest:
+            if self._space.loss(cluster.box) + least <= self._tau:
+                return cluster
+        return nearest[0] if len(self.open) >= self._beta else None
+
+    def _shortfall(self) -> int:
+        """How many more tuples, at the least, the waiting ones need to make a crowd."""
+        return max(self._k - len(self._people), self._values_needed - len(self._values))
+
+    def _covering(self, point: Point) -> list[Group]:
+        groups: Iterable[Group] = self.reusable
+        for axis, x in enumerate(point.numbers):
+            groups = [g for g in groups if g.box.low[axis] <= x <= g.box.high[axis]]
+        for axis, (domain, word) in enumerate(zip(self.domains, point.words, strict=True)):
+            own = domain.lift(word)
+            groups = [g for g in groups if domain.join(g.box.kinds[axis], own) == g.box.kinds[axis]]
+        return list(groups)
+
+    def _expire(self, cluster: Cluster, draining: bool) -> None:
+        """Publish or suppress the cluster's oldest tuple."""
+        point, shortfall = cluster.points[0], self._shortfall()
+        # If it left alone, the last few of a stream would be one short of a crowd.
+        needed = draining and shortfall == 0
+        if shortfall <= 0 and self._cutter.is_crowd(cluster.points):
+            self._publish(cluster, [], draining)
+        elif not needed and (groups := self._covering(point)):
+            # Taking the tightest would show that the tuple lies outside all tighter ones.
+            group = groups[self._below(len(groups))]
+            self.released.append(Release(group, self._take([point]), self.count - 1))
+        elif shortfall > 0:
+            self._take([point])
+            self.suppressed += 1
+        elif self._is_outlier(cluster, gathered := self._gather(cluster)) and not needed:
+            self._take([point])
+            self.suppressed += 1
+            self.outliers += 1
+        else:
+            self._publish(cluster, self._take(gathered), draining)
+
+    def _is_outlier(self, cluster: Cluster, gathered: list[Point]) -> bool:
+        """Whether most clusters are larger, and its group would lose far more than is usual."""
+        size = len(cluster.points)
+        return (
+            self.outliers + 1 <= MAX_OUTLIERS * self.count
+            and 2 * sum(len(other.points) > size for other in self.open) > len(self.open)
+            and self._space.loss(self._space.box_of(cluster.points + gathered))
+            > _OUTLYING * self._tau
+            > 0
+        )
+
+    def _take(self, points: list[Point]) -> list[Point]:
+        """Take tuples out of their clusters."""
+        shrunk = []
+        for point in points:
+            cluster = self.waiting[point.position]
+            cluster.points.remove(point)
+            self._forget(point)
+            if cluster not in shrunk:
+                shrunk.append(cluster)
+        for cluster in shrunk:
+            if not cluster.points:
+                self.open.remove(cluster)
+            elif len(cluster.points) <= _REFIT_UP_TO:
+                cluster.box = self._space.box_of(cluster.points)
+        return points
+
+    def _gather(self, cluster: Cluster) -> list[Point]:
+        """The nearest tuples of other clusters that make this one a crowd.
+
+        The paper merges whole clusters. Their far sides widen the group for nothing.
+        """
+        people = {point.person for point in cluster.points}
+        values = {point.value for point in cluster.points} | {None}
+        others = [point for other in self.open if other is not cluster for point in other.points]
+        growths = self._space.growths([(cluster.box, point) for point in others])
+        gathered = []
+        for _, point in sorted(zip(growths, others, strict=True)):
+            lacks_people, lacks_values = len(people) < self._k, len(values) <= self._values_needed
+            if not (lacks_people or lacks_values):
+                break
+            if (lacks_people and point.person not in people) or (
+                lacks_values and point.value not in values
+            ):
+                people.add(point.person)
+                values.add(point.value)
+                gathered.append(point)
+        return gathered
+
+    def _stranded(self, draining: bool) -> list[Point]:
+        """Takes out the tuples that would fall due before a crowd could form around them."""
+        taken: list[Point] = []
+        if self._shortfall() <= 0:
+            return taken
+        for point in sorted(point for cluster in self.open for point in cluster.points):
+            coming = 0 if draining else point.position + self._delta + 1 - self.count
+            if coming > self._shortfall():  # one to spare, as a person may come twice
+                break
+            if not self._covering(point):
+                taken += self._take([point])
+        return taken
+
+    def _publish(self, cluster: Cluster, gathered: list[Point], draining: bool) -> None:
+        self.open.remove(cluster)
+        for point in cluster.points:
+            self._forget(point)
+        below = self._below
+        for part in self._cutter.split(cluster.points + gathered + self._stranded(draining)):
+            box, size = self._space.box_of(part), len(part)
+            group = Group(
+                box,
+                [part[below(size)].numbers[axis] for axis in range(len(box.low))],
+                [part[below(size)].words[axis] for axis in range(len(box.kinds))],
+            )
+            # Their order must not tell who came first, or who lies at which end of the range.
+            for last in range(size - 1, 0, -1):
+                other = below(last + 1)
+                part[last], part[other] = part[other], part[last]
+            self.released.append(Release(group, part, self.count - 1))
+            self.losses.append(loss := self._space.loss(box))
+            self._tau = sum(self.losses) / len(self.losses)
+            if loss <= self._tau:
+                self.reusable.append(group)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but `released`, as JSON can hold it."""
+
+        def sides(box: Box) -> list[Any]:
+            kinds = [sorted(kind) if isinstance(kind, frozenset) else kind for kind in box.kinds]
+            return [box.low, box.high, kinds]
+
+        return {
+            "counts": [self.count, self.suppressed, self.outliers],
+            "scales": self._space.scales,
+            "losses": list(self.losses),
+            "known": [sorted(domain.known) for domain in self.domains],
+            "open": [[sides(cluster.box), cluster.points] for cluster in self.open],
+            "reusable": [[sides(g.box), g.numbers, g.words] for g in self.reusable],
+        }
+
+    def restore(self, fields: dict[str, Any]) -> None:
+        def box(low: list[float], high: list[float], kinds: list[Any]) -> Box:
+            return Box(low, high, [d.load(k) for d, k in zip(self.domains, kinds, strict=True)])
+
+        self.count, self.suppressed, self.outliers = fields["counts"]
+        self._space.scales = fields["scales"]
+        self.losses.extend(fields["losses"])
+        self._tau = sum(self.losses) / max(len(self.losses), 1)
+        for domain, known in zip(self.domains, fields["known"], strict=True):
+            domain.known.update(known)
+        self.reusable.extend(Group(box(*sides), *spc) for sides, *spc in fields["reusable"])
+        for sides, points in fields["open"]:
+            self.open.append(Cluster(box(*sides), [Point(*point) for point in points]))
+            for point in self.open[-1].points:
+                self._enter(point, self.open[-1])

@@ -1,0 +1,133 @@
+"""What all shards of a classic release share: the columns, their types, and the ledger."""
+
+import functools
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from dpbeam.algorithms.anonymizing.roles import Roles, check_titles, hash_people
+from dpbeam.algorithms.anonymizing.settings import Classic
+from dpbeam.descriptors import storage
+from dpbeam.descriptors.axes import Axis, Quantity, plain_column, plain_type
+from dpbeam.descriptors.column import AsText
+from dpbeam.errors import UserError
+from dpbeam.privacy.accountant import one_person
+from dpbeam.privacy.ledger import SEEDED, Ledger
+
+PREFIXES = ("min", "spc", "max")
+_SAMPLE_ROWS = 1_000
+"""How many of a table's first rows settle the types that nothing declares."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassicPlan:
+    roles: Roles
+    method: Classic
+    as_text: AsText = False
+    axes: tuple[Axis, ...] = ()
+    """Empty until `settled`."""
+
+    def __post_init__(self) -> None:
+        check_titles(self.titles)
+        for name in self.roles.hierarchies:
+            if name in self.roles.carried:
+                raise UserError(
+                    f"{name!r} is published as it came, so its hierarchy would do nothing. "
+                    "Make it a quasi-identifier, or remove the hierarchy."
+                )
+
+    @property
+    def titles(self) -> list[str]:
+        generalised = [p + name for name in self.roles.quasi_identifiers for p in PREFIXES]
+        return [*generalised, *self.roles.carried]
+
+    def settled(self, batches: Iterable[pa.RecordBatch] = ()) -> "ClassicPlan":
+        """With each quasi-identifier's type. The first rows of `batches` fill in for the schema."""
+        sample: list[pa.RecordBatch] = []
+        for batch in batches:
+            sample.append(self.conformed(batch.slice(0, _SAMPLE_ROWS - sum(map(len, sample)))))
+            if sum(map(len, sample)) == _SAMPLE_ROWS:
+                break
+        rows = pa.concat_batches(sample) if sample else None
+        axes = tuple(self.roles.axis(name, rows) for name in self.roles.quasi_identifiers)
+        return replace(self, axes=axes)
+
+    @functools.cached_property
+    def input_schema(self) -> pa.Schema:
+        return pa.schema({f.name: plain_type(f.stored) for f in self.roles.columns.fields})
+
+    def conformed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if batch.schema == self.input_schema:
+            return batch
+        fields = self.roles.columns.fields
+        cells = [plain_column(storage.column_of(batch, f.name), f.stored) for f in fields]
+        return pa.record_batch(cells, self.input_schema)
+
+    def shards_of(self, batch: pa.RecordBatch, shards: int, first_row: int) -> np.ndarray:
+        """A person's rows all go to one shard. Without ids, rows are dealt in turn."""
+        people = self.roles.people(batch)
+        if people is None:
+            return np.arange(first_row, first_row + len(batch)) % shards
+        return (hash_people(people) % np.uint64(shards)).astype(np.int64)
+
+    def ledger(self, seeded: bool, *, published: bool = True, shards: int = 1) -> Ledger:
+        roles, method = self.roles, self.method
+        diverse = f", and {method.l} values of {roles.sensitive!r}" * (method.l > 1)
+        statement = (
+            f"Each published generalisation covers at least {method.k} "
+            f"{'rows' if roles.person_id is None else 'people'}{diverse}. This is not differential "
+            "privacy, with or without noise and sampling: the groups are drawn around the data, "
+            "the sensitive values are exact, and rows leave in about the order that they came."
+        )
+        warnings = [SEEDED] * (seeded and method.dp)
+        if not published:
+            sampled = " after sampling" * (method.dp and method.big_beta < 1)
+            warnings.append(
+                f"Nothing was published: the stream never held {method.k} people{diverse} within "
+                f"the delay{sampled}."
+            )
+        if roles.keep:
+            warnings.append(
+                f"{', '.join(map(repr, roles.keep))}: kept columns are published as they came. "
+                "The guarantee is void if they help to identify someone."
+            )
+        if method.big_beta < 1 and not method.dp:
+            warnings.append("big_beta was ignored: turning dp off turns off sampling too.")
+        settings = asdict(method) | {"shards": shards}
+        if not settings.pop("dp"):
+            settings |= {"phi": None, "big_beta": 1.0}
+        return Ledger(
+            guarantee="k_anonymity",
+            epsilon=None,
+            delta=None,
+            unit=one_person(roles.person_id).removesuffix(", added or removed"),
+            statement=statement,
+            parameters={
+                n: v if v is None or type(v) is int else float(v) for n, v in settings.items()
+            },
+            seeded=seeded,
+            assumed_public=(
+                "the settings",
+                *roles.columns.assumed_public,
+                "each quasi-identifier's type, spelling and range",
+            ),
+            warnings=tuple(warnings),
+            steps=(),
+        )
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of whatever a saved state must agree with."""
+        axes = [
+            (a.name, a.kind)
+            if isinstance(a, Quantity)
+            else (a.name, a.hierarchy and a.hierarchy.paths)
+            for a in self.axes
+        ]
+        stored = [[f.name, str(f.type)] for f in self.input_schema]
+        facts = [asdict(self.method), self.roles.person_id, self.roles.carried, axes, stored]
+        return hashlib.sha256(json.dumps(facts, default=float).encode()).hexdigest()[:16]

@@ -1,0 +1,345 @@
+"""CASTLEGUARD on Arrow batches: sample, add noise, cluster, and write the groups as rows.
+
+How a stream is cut into batches changes nothing that comes out.
+"""
+
+import base64
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dpbeam.algorithms.anonymizing.boxes import BLANK
+from dpbeam.algorithms.anonymizing.castle import Castle, Release
+from dpbeam.algorithms.anonymizing.classic_noise import TAPE, Noise, Tape
+from dpbeam.algorithms.anonymizing.classic_plan import PREFIXES, ClassicPlan
+from dpbeam.algorithms.anonymizing.measures import Measures
+from dpbeam.descriptors.axes import Quantity, Words, texts_of
+from dpbeam.descriptors.documents import read_document
+from dpbeam.descriptors.hierarchy import Sets
+from dpbeam.errors import UserError
+from dpbeam.privacy.crowds import rate_of, toss
+from dpbeam.privacy.randomness import Key
+
+_FORMAT, _VERSION = "dpbeam.stream_state", 1
+_COUNTED = (
+    "rows",
+    "malformed",
+    "sampled_out",
+    "unreadable_cells",
+    "published",
+    "groups",
+    "delays",
+    "max_delay",
+)
+_STEP_ROWS = 8_192
+
+
+def _by_row(columns: list[list[Any]], rows: int) -> Iterable[tuple[Any, ...]]:
+    return zip(*columns, strict=True) if columns else [()] * rows
+
+
+def _packed(batch: pa.RecordBatch) -> str:
+    return base64.b64encode(batch.serialize()).decode()
+
+
+def _unpacked(text: str, schema: pa.Schema) -> pa.RecordBatch:
+    return pa.ipc.read_record_batch(pa.py_buffer(base64.b64decode(text)), schema)
+
+
+class ClassicStream:
+    """One shard's anonymiser. It holds at most `max_delay` rows, however long the stream.
+
+    `watch` is called with each step's releases.
+    """
+
+    def __init__(
+        self,
+        plan: ClassicPlan,
+        key: Key,
+        shard: int = 0,
+        watch: Callable[[list[Release]], None] | None = None,
+    ) -> None:
+        self.plan, self._key, self._shard, self._watch = plan, key, shard, watch
+        self.castle: Castle | None = None
+        self._counts = dict.fromkeys(_COUNTED, 0)
+        self._choices = 0
+        self._uniform: list[float] = []
+        self._held = pa.RecordBatch.from_pylist([], plan.input_schema)
+        self._carried = self._held.select(plan.roles.carried)
+        self._arrivals: list[list[float]] = []
+        """For each batch that may have rows waiting: when it came, and the position after it."""
+        rate = rate_of(plan.method.big_beta)
+        self._coins = Tape(lambda n: toss(key, TAPE, rate, "castle", "sampling", shard, n))
+
+    def _below(self, bound: int) -> int:
+        block, place = divmod(self._choices, TAPE)
+        if not (place and self._uniform):
+            rng = self._key.generator("castle", self._shard, block)
+            self._uniform = rng.random(TAPE).tolist()
+        self._choices += 1
+        return int(self._uniform[place] * bound)
+
+    def _start(self, first: pa.RecordBatch) -> Castle:
+        """Nothing can leave before `max_delay` rows have come, so those set types and ranges."""
+        if not self.plan.axes:
+            self.plan = self.plan.settled([first])
+        axes, method = self.plan.axes, self.plan.method
+        self._quantities = [axis for axis in axes if isinstance(axis, Quantity)]
+        self._words = [axis for axis in axes if isinstance(axis, Words)]
+        self._noise = Noise(self._quantities, method, self._key, self._shard)
+        self._spans, self._other_loss = np.zeros(len(self._quantities)), 0.0
+        if len(first):
+            self._noise.observe(self._numbers(first))
+        self.castle = Castle(
+            k=method.k,
+            delta=method.max_delay,
+            beta=method.beta,
+            mu=method.mu,
+            diversity=method.l,
+            domains=[axis.hierarchy or Sets(axis.values or ()) for axis in self._words],
+            below=self._below,
+        )
+        return self.castle
+
+    def _numbers(self, batch: pa.RecordBatch) -> np.ndarray:
+        columns = [axis.read(batch[axis.name]) for axis in self._quantities]
+        return np.array(columns, float).reshape(-1, len(batch)).T
+
+    def _insert(self, castle: Castle, batch: pa.RecordBatch, people: pa.Array | None) -> None:
+        roles, method = self.plan.roles, self.plan.method
+        values = self._numbers(batch)
+        for axis, blank in zip(self._quantities, np.isnan(values).T, strict=True):
+            if blank.any():
+                texts = texts_of(batch[axis.name].filter(blank), axis.missing, markers=True)
+                self._counts["unreadable_cells"] += len(texts) - texts.null_count
+        lows, spans, decimals = self._noise.observe(values)
+        if method.dp and self._quantities:
+            values = self._noise.added_to(castle.count, values, lows, spans, decimals)
+        scales = 1 / np.where(spans > 1e-100, spans, 1)
+        rows = len(batch)
+        missing = roles.schema.spec(roles.sensitive).missing
+        words = [axis.read(batch[axis.name]).fill_null("").to_pylist() for axis in self._words]
+        arguments = (
+            range(castle.count, castle.count + rows) if people is None else people.to_pylist(),
+            texts_of(batch[roles.sensitive], missing).to_pylist()
+            if method.l > 1
+            else [None] * rows,
+            _by_row(np.where(np.isnan(values), BLANK, values).T.tolist(), rows),
+            _by_row(words, rows),
+            _by_row(scales.T.tolist(), rows),
+        )
+        self._carried = pa.concat_batches([self._carried, batch.select(roles.carried)])
+        for row in zip(*arguments, strict=True):
+            castle.insert(*row)
+
+    def _admitted(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.Array | None]:
+        """Less the rows without a person, and those sampled out."""
+        counts, method = self._counts, self.plan.method
+        tossed = counts["rows"] - counts["malformed"]
+        counts["rows"] += len(batch)
+        people = self.plan.roles.people(batch)
+        if people is not None and people.null_count:
+            counts["malformed"] += people.null_count
+            batch, people = batch.filter(people.is_valid()), people.drop_null()
+        if method.dp and method.big_beta < 1:
+            kept = self._coins.read(tossed, len(batch))
+            counts["sampled_out"] += int((~kept).sum())
+            batch, people = batch.filter(kept), None if people is None else people.filter(kept)
+        return batch, people
+
+    @property
+    def _position(self) -> int:
+        return self.castle.count if self.castle else len(self._held)
+
+    def add(self, batch: pa.RecordBatch, now: float | None = None) -> Iterator[pa.RecordBatch]:
+        """The rows that these make due, in batches that are never empty. Iterate to the end.
+
+        `now` is when they came, for `expire`.
+        """
+        batch, delay = self.plan.conformed(batch), self.plan.method.max_delay
+        for start in range(0, len(batch), _STEP_ROWS):
+            rows, people = self._admitted(batch.slice(start, _STEP_ROWS))
+            if self.castle is None:
+                self._held = pa.concat_batches([self._held, rows])
+                if len(self._held) > delay:
+                    self._release_held()
+            elif len(rows):
+                self._insert(self.castle, rows, people)
+            yield from self._output()
+        if now is not None and (not self._arrivals or self._arrivals[-1][1] < self._position):
+            self._arrivals.append([now, self._position])
+            self.waiting_since()
+
+    @property
+    def room(self) -> int:
+        """How many more rows can come before any is due."""
+        oldest = self.castle.oldest() if self.castle else 0
+        return self.plan.method.max_delay - (0 if oldest is None else self._position - oldest)
+
+    def skip(self, records: int) -> None:
+        """Count records that could not be parsed."""
+        self._counts["rows"] += records
+        self._counts["malformed"] += records
+
+    def _release_held(self) -> Castle:
+        held, self._held = self._held, pa.RecordBatch.from_pylist([], self._held.schema)
+        castle = self._start(held.slice(0, self.plan.method.max_delay))
+        if len(held):
+            self._insert(castle, held, self.plan.roles.people(held))
+        return castle
+
+    def waiting_since(self) -> float | None:
+        """When the oldest row that still waits came."""
+        oldest = self.castle.oldest() if self.castle else 0
+        self._arrivals = [a for a in self._arrivals if oldest is not None and a[1] > oldest]
+        return self._arrivals[0][0] if self._arrivals else None
+
+    def expire(self, came_by: float) -> Iterator[pa.RecordBatch]:
+        """Settle the rows that came by then, as the stream has gone quiet."""
+        if due := [position for at, position in self._arrivals if at <= came_by]:
+            (self.castle or self._release_held()).drain(int(max(due)))
+            yield from self._output()
+
+    def cycle(self) -> Iterator[pa.RecordBatch]:
+        """Settle the oldest row now."""
+        if self._position:
+            castle = self.castle or self._release_held()
+            castle.drain((castle.oldest() or 0) + 1, quiet=False)
+            yield from self._output()
+
+    def flush(self) -> Iterator[pa.RecordBatch]:
+        """Settle every row. More may follow."""
+        if self._position:
+            castle = self.castle or self._release_held()
+            castle.drain(castle.count)
+            yield from self._output()
+
+    def started(self) -> Castle:
+        """The clusters as they stand, for a look at a stream that has ended."""
+        return self.castle or self._release_held()
+
+    def empty(self) -> pa.RecordBatch:
+        """A batch of no rows, with the output's columns."""
+        plan = self.plan if self.plan.axes else self.plan.settled()
+        types = [
+            a.type(plan.as_text) if isinstance(a, Quantity) else pa.string() for a in plan.axes
+        ]
+        cells = [pa.array([], type) for type in types for _ in PREFIXES]
+        return pa.record_batch([*cells, *self._as_they_came(self._carried[:0])], plan.titles)
+
+    def _as_they_came(self, carried: pa.RecordBatch) -> Iterator[pa.Array]:
+        """Text that the schema declares a quantity is typed, where the output has types."""
+        roles, as_text = self.plan.roles, self.plan.as_text
+        for name, cells in zip(roles.carried, carried.columns, strict=True):
+            if as_text is not True and roles.field(name).stored is None:
+                axis = roles.axis(name)
+                if isinstance(axis, Quantity) and axis.type(as_text) != pa.string():
+                    cells = axis.write(replace(axis, low=None, high=None).read(cells), as_text)
+            yield cells
+
+    def _output(self) -> Iterator[pa.RecordBatch]:
+        castle = self.castle
+        if castle is None:
+            return
+        released, castle.released = castle.released, []
+        carried, delay = self._carried, self.plan.method.max_delay
+        if len(carried) > delay:
+            self._carried = carried.take(np.arange(len(carried) - delay, len(carried)))
+        if not released:
+            return
+        if self._watch:
+            self._watch(released)
+        sizes = np.array([len(release.points) for release in released])
+        positions = np.array([p.position for release in released for p in release.points])
+        delays = np.repeat([release.now for release in released], sizes) - positions
+        counts = self._counts
+        counts["published"] += len(positions)
+        counts["groups"] += int((sizes >= self.plan.method.k).sum())
+        counts["delays"] += int(delays.sum())
+        counts["max_delay"] = max(counts["max_delay"], int(delays.max()))
+        columns = dict(self._generalised(castle, released, sizes))
+        group_of = pa.array(np.repeat(np.arange(len(released)), sizes))
+        cells = [
+            c.take(group_of) for name in self.plan.roles.quasi_identifiers for c in columns[name]
+        ]
+        cells += self._as_they_came(carried.take(positions - (castle.count - len(carried))))
+        yield pa.record_batch(cells, self.plan.titles)
+
+    def _generalised(
+        self, castle: Castle, released: list[Release], sizes: np.ndarray
+    ) -> Iterator[tuple[str, list[pa.Array]]]:
+        """Each quasi-identifier's min, spc and max, for each release. Adds up their loss."""
+        groups = [release.group for release in released]
+        numbers = np.array([(g.box.low, g.numbers, g.box.high) for g in groups])
+        for place, axis in enumerate(self._quantities):
+            values = numbers[:, :, place].T.copy()
+            blank = values[2] == BLANK
+            self._spans[place] += sizes[~blank] @ (values[2] - values[0])[~blank]
+            self._other_loss += float(sizes[blank & (values[0] != BLANK)].sum())
+            values[:, blank] = np.nan
+            cells = axis.write(values.ravel(), self.plan.as_text)
+            yield axis.name, [cells.slice(n * len(groups), len(groups)) for n in range(3)]
+        for place, (words, domain) in enumerate(zip(self._words, castle.domains, strict=True)):
+            kinds = [group.box.kinds[place] for group in groups]
+            self._other_loss += float(sizes @ [domain.loss(kind) for kind in kinds])
+            labels = pa.array([domain.label(kind) or None for kind in kinds], pa.string())
+            samples = pa.array([group.words[place] or None for group in groups], pa.string())
+            yield words.name, [labels, samples, labels]
+
+    @property
+    def measures(self) -> Measures:
+        counts, castle, loss = dict(self._counts), self.castle, 0.0
+        published = max(counts["published"], 1)
+        if castle:
+            spans = np.nan_to_num(self._noise.high - self._noise.low)
+            shares = np.minimum(self._spans / np.where(spans > 0, spans, 1), published)
+            loss = float(shares.sum() + self._other_loss) / published / len(self.plan.axes)
+        return Measures(
+            mean_delay=counts.pop("delays") / published,
+            suppressed=castle.suppressed if castle else 0,
+            waiting=len(castle.waiting) if castle else len(self._held),
+            information_loss=loss,
+            **counts,
+        )
+
+    def to_json(self) -> str:
+        """The state, for a checkpoint. It holds raw rows, but not the key."""
+        fields: dict[str, Any] = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "settings": self.plan.fingerprint,
+            "counts": self._counts,
+            "choices": self._choices,
+            "arrivals": self._arrivals,
+            "held": _packed(self._held),
+            "carried": _packed(self._carried),
+            "castle": self.castle and self.castle.to_dict(),
+        }
+        if self.castle:
+            arrays = (self._noise.low, self._noise.high, self._noise.decimals, self._spans)
+            fields |= {"axes": [array.tolist() for array in arrays], "loss": self._other_loss}
+        return json.dumps(fields)
+
+    @classmethod
+    def from_json(cls, text: str, plan: ClassicPlan, key: Key, shard: int = 0) -> "ClassicStream":
+        stream = cls(plan, key, shard)
+        with read_document(text, _FORMAT, _VERSION) as fields:
+            if fields["settings"] != plan.fingerprint:
+                raise UserError(
+                    "This checkpoint was made with other settings or columns. Restore those, or "
+                    "start the job afresh."
+                )
+            if fields["castle"]:
+                stream._start(stream._held).restore(fields["castle"])
+                noise, arrays = stream._noise, map(np.array, fields["axes"])
+                noise.low, noise.high, noise.decimals, stream._spans = arrays
+                stream._other_loss = fields["loss"]
+            stream._counts, stream._choices = fields["counts"], fields["choices"]
+            stream._arrivals = fields["arrivals"]
+            stream._held = _unpacked(fields["held"], stream._held.schema)
+            stream._carried = _unpacked(fields["carried"], stream._carried.schema)
+        return stream

@@ -1,0 +1,164 @@
+"""The settings of the two modes."""
+
+import dataclasses
+import datetime
+import math
+import numbers
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from dpbeam.errors import UserError
+from dpbeam.privacy.accountant import DEFAULT_DELTA, check_budget
+
+DEFAULT_WAIT = "60s"
+_MAX_COUNT, _MAX_SHARDS = 10**9, 10_000
+_SECONDS = {"ms": 1e-3, "": 1, "s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+_MAX_SECONDS = 100 * 366 * 86_400
+Duration = float | str | datetime.timedelta
+
+
+def check_count(name: str, value: Any, most: int = _MAX_COUNT) -> None:
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not (whole and 1 <= value <= most):
+        raise UserError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
+
+
+def check_shards(shards: int) -> None:
+    check_count("shards", shards, _MAX_SHARDS)
+
+
+def seconds_of(name: str, duration: Duration, least: float = 0.001) -> float:
+    seconds: Any = duration
+    if isinstance(duration, datetime.timedelta):
+        seconds = duration.total_seconds()
+    elif found := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(ms|[smhdw]?)", str(duration).strip()):
+        seconds = float(found[1]) * _SECONDS[found[2]]
+    if not (isinstance(seconds, numbers.Real) and least <= float(seconds) <= _MAX_SECONDS):
+        raise UserError(
+            f"{name} must be a length of time such as 30s, 15m, 1h or 7d, from {least:g}s to a "
+            f"century, not {duration!r}."
+        )
+    return float(seconds)
+
+
+def _whole_seconds(name: str, duration: Duration, least: int) -> int:
+    seconds = seconds_of(name, duration, least)
+    if abs(seconds - round(seconds)) > 1e-6:
+        raise UserError(f"{name} must be a whole number of seconds, not {duration!r}.")
+    return round(seconds)
+
+
+def _instant(start: Any) -> int:
+    try:
+        at = datetime.datetime.fromisoformat(str(start))
+    except ValueError:
+        raise UserError(
+            f"start must be a date or a time such as 2024-01-31T08:00Z, not {start!r}."
+        ) from None
+    return math.floor(at.replace(tzinfo=at.tzinfo or datetime.UTC).timestamp())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classic:
+    """CASTLEGUARD's parameters. Its `delta` is `max_delay` here."""
+
+    k: int = 5
+    max_delay: int = 10
+    beta: int = 5
+    mu: int = 5
+    l: int = 1  # noqa: E741
+    phi: float = 100 * math.log(2)
+    big_beta: float = 1.0
+    dp: bool = True
+
+    def __post_init__(self) -> None:
+        delay = "The delay (delta, or --max-delay)"
+        for name in ("k", "max_delay", "beta", "mu", "l"):
+            check_count(delay if name == "max_delay" else name, getattr(self, name))
+            object.__setattr__(self, name, int(getattr(self, name)))
+        if not (isinstance(self.phi, numbers.Real) and 1e-9 <= float(self.phi) < math.inf):
+            raise UserError(
+                f"phi must be a number above 0, not {self.phi!r}. Larger is less noise."
+            )
+        if not (isinstance(self.big_beta, numbers.Real) and 0 <= float(self.big_beta) <= 1):
+            raise UserError(
+                f"big_beta is the chance of keeping a row, from 0 to 1, not {self.big_beta!r}."
+            )
+        for name in ("k", "l"):
+            if (size := getattr(self, name)) > self.max_delay:
+                raise UserError(
+                    f"{delay} is {self.max_delay} rows, too few to gather {name} = {size}. "
+                    f"Raise it to {size} or more; {10 * size} loses much less."
+                )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Safe:
+    """Times are in whole seconds. Without a `window`, the whole input is one."""
+
+    epsilon: float
+    delta: float = DEFAULT_DELTA
+    big_beta: float | None = None
+    window: int | None = None
+    time_column: str | None = None
+    start: int | None = None
+    max_windows: int | None = None
+    lateness: int | None = None
+
+    def __post_init__(self) -> None:
+        check_budget(self.epsilon, self.delta)
+        rate = self.big_beta
+        if rate is not None and not (isinstance(rate, numbers.Real) and 0 < rate < 1):
+            raise UserError(
+                f"In safe mode, big_beta must lie between 0 and 1, not {rate!r}. "
+                "Leave it out to have it chosen."
+            )
+        for name in ("time_column", "start", "max_windows", "lateness"):
+            if getattr(self, name) is not None and self.window is None:
+                raise UserError(f"{_flag(name)} needs a window. Add one, such as --window 1h.")
+        if self.max_windows is not None:
+            check_count("max_windows", self.max_windows)
+            if self.start is None:
+                raise UserError(
+                    "--max-windows counts from a start, which is published and so cannot be taken "
+                    "from the rows. Add one, such as --start 2024-01-31T08:00Z."
+                )
+
+
+def _flag(name: str) -> str:
+    return "--disable-dp" if name == "dp" else "--" + name.replace("_", "-")
+
+
+def method_of(mode: str = "classic", **options: Any) -> Classic | Safe:
+    """An option that is None takes its default. One of the other mode's is refused."""
+    if mode not in ("classic", "safe"):
+        raise UserError(f"The mode must be classic or safe, not {mode!r}.")
+    given = {name: value for name, value in options.items() if value is not None}
+    classic, safe = ({field.name for field in dataclasses.fields(m)} for m in (Classic, Safe))
+    classic.add("max_wait")  # it is the caller's to keep, as it needs a clock
+    for name in given:
+        if name not in classic | safe:
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        if mode == "safe" and name not in safe:
+            raise UserError(
+                f"{_flag(name)} belongs to classic mode. Safe mode works out k and the sampling "
+                "rate from epsilon and delta, so leave it out."
+            )
+        if mode == "classic" and name not in classic:
+            other = " CASTLE's delta is --max-delay." * (name == "delta")
+            raise UserError(
+                f"{_flag(name)} belongs to --mode safe: classic mode is not differentially "
+                f"private.{other} Change the mode, or leave the option out."
+            )
+    if mode == "classic":
+        given.pop("max_wait", None)
+        return Classic(**given)
+    if "epsilon" not in given:
+        raise UserError("Safe mode needs a budget. Add one, such as --epsilon 1.")
+    for name, least in (("window", 1), ("lateness", 0)):
+        if name in given:
+            given[name] = _whole_seconds(name, given[name], least)
+    if "start" in given:
+        given["start"] = _instant(given["start"])
+    return Safe(**given)

@@ -1,0 +1,1 @@
+"""`dpbeam anonymize`: files, standard input or a watched folder in; rows and a ledger out."""

@@ -1,0 +1,146 @@
+"""Runs safe mode, or several classic shards, from files to files as a Beam graph."""
+
+import contextlib
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from typing import NamedTuple
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.pvalue import AsIter
+
+from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
+from dpbeam.algorithms.anonymizing.classic_stream import ClassicStream
+from dpbeam.algorithms.anonymizing.measures import Measures
+from dpbeam.algorithms.anonymizing.safe_plan import SafePlan, accountant_for
+from dpbeam.algorithms.anonymizing.settings import Safe
+from dpbeam.errors import UserError
+from dpbeam.formats import feeds
+from dpbeam.formats.files import explained
+from dpbeam.formats.outlets import WholeTable
+from dpbeam.formats.sink import Destination, Part, Sink
+from dpbeam.formats.source import Source
+from dpbeam.pipelines.anonymize.job import STAGE, Job, Outcome
+from dpbeam.pipelines.anonymize.opening import classic_plan, open_stored, sink_for
+from dpbeam.pipelines.engine import Engine
+from dpbeam.privacy.ledger import check_one_key
+from dpbeam.privacy.randomness import Key
+from dpbeam.transforms.local_runner import Workspace
+from dpbeam.transforms.reading import OpenTable
+from dpbeam.transforms.safe_windows import publish_table
+from dpbeam.transforms.tables import TableFacts, buckets_for
+from dpbeam.transforms.wiring import apply
+from dpbeam.transforms.writing import CommitTable
+
+
+class _Done(NamedTuple):
+    shard: int
+    key_tag: str
+    parts: list[Part]
+    measures: Measures
+
+
+def _deal(_: bytes, shards: int, seed: int | None) -> Iterator[tuple[int, Key]]:
+    key = Key.draw(seed)
+    return ((shard, key) for shard in range(shards))
+
+
+def _run_shard(
+    task: tuple[int, Key],
+    plan: ClassicPlan,
+    source: Source,
+    sink: Sink,
+    shards: int,
+    workspace: Workspace,
+) -> Iterator[_Done]:
+    """Each shard reads the whole input. That is far quicker than clustering its own part of it,
+    and it keeps the rows in order, which a shuffle would not."""
+    shard, key = task
+    stream, table, seen = ClassicStream(plan, key, shard), WholeTable(sink), 0
+
+    def write(batches: Iterable[pa.RecordBatch]) -> None:
+        for batch in batches:
+            with workspace.writing():
+                table.write(batch)
+
+    for batch, malformed, share in feeds.read_files(source, plan.roles.columns.names):
+        workspace.advance(STAGE, share / shards)
+        stream.skip(0 if shard else malformed)
+        if batch is not None:
+            batch = plan.conformed(batch)
+            write(stream.add(batch.filter(plan.shards_of(batch, shards, seen) == shard)))
+            seen += len(batch)
+    write(stream.flush())
+    with workspace.writing():
+        parts = table.staged()
+    yield _Done(shard, key.tag, parts, stream.measures)
+
+
+def _commit(
+    _: bytes, plan: ClassicPlan, sink: Sink, job: Job, workspace: Workspace, done: Iterable[_Done]
+) -> Iterator[None]:
+    shards, place = sorted(done, key=lambda item: item.shard), sink.destination
+    check_one_key(item.key_tag for item in shards)
+    if [item.shard for item in shards] != list(range(job.shards)):
+        raise UserError("The runner lost or doubled a shard, so nothing was released. Run again.")
+    measures = Measures.total(item.measures for item in shards)
+    ledger = plan.ledger(
+        job.seed is not None, published=bool(measures.published), shards=job.shards
+    )
+    parts = [part for item in shards for part in item.parts]
+    with workspace.writing():
+        place.pledge(shards[0].key_tag)
+        with explained("write", place.path), place.files.create(_measures_path(place)) as out:
+            out.write(json.dumps(asdict(measures)).encode())
+        empty = ClassicStream(plan, Key.draw()).empty()
+        sink.commit(parts or [sink.write_part(empty)], ledger.to_json())
+    yield None
+
+
+def _measures_path(place: Destination) -> str:
+    """The measures stay out of the ledger, so they come home by a file of their own."""
+    return f"{place.staging}-measures"
+
+
+def anonymize_on_beam(job: Job, engine: Engine) -> Outcome:
+    engine.check_reachable(job.input, job.output)
+    source = open_stored(job)
+    roles, sink, method = job.roles.bound(source.header), sink_for(job, source), job.method
+    place = sink.destination
+    if isinstance(method, Safe):
+        accountant = accountant_for(roles, method, job.seed)
+        safe = SafePlan.of(roles, method, accountant, sink.writer.as_text)
+        if engine.history:  # the engine books the terms of the accountant that the graph uses
+            accountant.terms = safe.in_all_windows(accountant.terms)
+        sink.writer.check(safe.empty().schema.names)
+        table, buckets = (
+            OpenTable(job.input, source.options),
+            buckets_for(TableFacts(source.header, source)),
+        )
+
+        def build_safe(pipeline: beam.Pipeline) -> None:
+            published = publish_table(pipeline | table, safe, accountant, buckets)
+            published.data | "WriteTable" >> CommitTable(sink, published.ledger)
+
+        return Outcome(engine.release(build_safe, place), totals=engine.totals)
+    plan = classic_plan(job, roles, source, sink)
+
+    def build_classic(pipeline: beam.Pipeline) -> None:
+        workspace, start = Workspace.of(pipeline), pipeline | "Start" >> beam.Impulse()
+        done = (
+            start
+            | "DrawKey" >> apply(_deal, job.shards, job.seed)
+            | "SpreadShards" >> beam.Reshuffle()
+            | "Cluster" >> apply(_run_shard, plan, source, sink, job.shards, workspace)
+        )
+        start | "Commit" >> apply(_commit, plan, sink, job, workspace, AsIter(done))
+
+    try:
+        if (ledger := engine.release(build_classic, place)) is None:
+            return Outcome(None)
+        with explained("read", _measures_path(place)), place.files.open(_measures_path(place)) as f:
+            return Outcome(ledger, Measures(**json.loads(f.read())))
+    finally:
+        with contextlib.suppress(OSError):
+            place.files.remove(_measures_path(place))
