@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# Engines and clean environments for `make test-runners`. They are large, and kept between runs.
+# Engines and clean environments for `make test-runners` and `make bench`.
+# They are large, and kept between runs.
 export DPBEAM_TOOLS ?= $(HOME)/.cache/dpbeam-tools
 
 .PHONY: install demo test lint test-runners bench constraints clean
@@ -32,9 +33,10 @@ test-runners: install
 	unshare --map-root-user --net --mount sh -c \
 	    'ip link set lo up && $(BIN)/pytest -q -m runners -n 2 --ignore tests/runners/test_installs.py tests/runners'
 
+# Hours, nearly all of them the peers'. It resumes. For a part: make bench SIDE='--tools dpbeam'
 bench: install
-	$(BIN)/python -m benchmarks.accuracy
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed $(SPEED)
+	$(BIN)/python -m benchmarks.side_by_side $(SIDE)
 
 constraints:
 	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt

@@ -10,15 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from benchmarks.make_wide import wide
 from benchmarks.timing import DPBEAM, measure
 
 RNG = np.random.default_rng(0)
-
-
-def wide(rows: int) -> dict[str, np.ndarray]:
-    """A chain: each column follows the one before it."""
-    walk = np.cumsum(RNG.normal(size=(200, rows)), axis=0) / np.sqrt(np.arange(1, 201))[:, None]
-    return {f"c{n}": (4 * column).round(n % 2) for n, column in enumerate(walk)}
 
 
 def words(count: int, rows: int) -> pa.Array:
@@ -31,7 +26,7 @@ TABLES: dict[str, tuple[Callable[[], dict], float]] = {
         10,
     ),
     "10,000 distinct floats": (lambda: {"x": RNG.normal(size=10_000), "y": RNG.random(10_000)}, 10),
-    "200 columns, 5,000 rows": (lambda: wide(5_000), 30),
+    "200 columns, 5,000 rows": (lambda: wide(5_000, RNG), 30),
     "a column of 8 million unique ids": (
         lambda: {
             "id": pa.array(np.arange(8_000_000) * 7_919).cast(pa.string()),

@@ -1,42 +1,133 @@
-"""The taxi stand-in, CSV to CSV, against the floor: pyarrow streaming it in and out."""
+"""The targets for time and memory. Each ratio is to a figure from the same run.
+
+The floor is pyarrow streaming the same CSV in and out on one thread. Jobs are CSV to CSV at ε = 1.
+Options that are not listed here go to `dpbeam synthesize`.
+"""
 
 import argparse
+import functools
+import itertools
+import re
+import subprocess
+import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.timing import DPBEAM, floor, measure, taxi, verdict
+from benchmarks.make_wide import COLUMNS, write_wide
+from benchmarks.timing import DPBEAM, Cost, floor, measure, taxi, verdict
+
+_HEAVY = ("apache_beam", "jax", "pandas")
+_SMALL_ROWS = 1_000
+_SHARE_OF_PLAIN_GAIN = 0.8
+
+
+def _lines_in(path: Path) -> int:
+    with path.open("rb") as stream:
+        return sum(chunk.count(b"\n") for chunk in iter(lambda: stream.read(1 << 20), b""))
+
+
+def _describe(cost: Cost) -> str:
+    cores = cost.cpu_seconds / cost.seconds
+    return f"{cost.seconds:.1f} s, {cores:.2f} cores busy, {cost.peak_gb:.2f} GB"
+
+
+def _against_floor(cost: Cost, least: Cost, times: float, gigabytes: float) -> Iterator[str]:
+    ratio = cost.seconds / least.seconds
+    yield f"{ratio:.2f} times the floor of {least.seconds:.1f} s; {verdict(ratio, times)}"
+    yield f"{cost.peak_gb:.2f} GB; {verdict(cost.peak_gb, gigabytes)}"
+
+
+class Parts:
+    """Each public method is a part, and yields its lines. What two parts share is run once."""
+
+    def __init__(self, folder: Path, options: argparse.Namespace, more: list[str]) -> None:
+        self._folder, self._options, self._more = folder, options, more
+
+    def _job(self, source: Path, *options: object) -> Cost:
+        output = self._folder / "out.csv"
+        command = [*DPBEAM, "synthesize", source, "-o", output, "--epsilon", 1, "--quiet"]
+        cost = measure([*command, *options, *self._more])
+        given, drawn = _lines_in(source), _lines_in(output)
+        if abs(given - drawn) > given / 100 + _SMALL_ROWS:
+            raise SystemExit(f"{given:,} lines went in, and {drawn:,} came out")
+        output.unlink()
+        return cost
+
+    def _taxi_job(self, source: Path, *options: object, workers: int = 2) -> Cost:
+        return self._job(source, "--exclude", "taxi_id", "--workers", workers, *options)
+
+    @functools.cached_property
+    def _taxi(self) -> Path:
+        return self._options.taxi or taxi(self._folder, self._options.rows)
+
+    @functools.cached_property
+    def _floor(self) -> Cost:
+        return floor(self._taxi, self._folder)
+
+    @functools.cached_property
+    def _whole(self) -> Cost:
+        return self._taxi_job(self._taxi)
+
+    def help(self) -> Iterator[str]:
+        command = [sys.executable, "-X", "importtime", "-m", "dpbeam", "--help"]
+        log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        imported = set(re.findall(r"\| +(\w+)", log))
+        heavy = [name for name in _HEAVY if name in imported]
+        yield f"`dpbeam --help`: {measure([*DPBEAM, '--help']).seconds:.2f} s"
+        yield f"imports {len(heavy)} of {', '.join(_HEAVY)}; {verdict(len(heavy), 0)}"
+
+    def fixed(self) -> Iterator[str]:
+        source = self._folder / "small.csv"
+        source.write_text("a,b\n" + "x,1\ny,2\n" * (_SMALL_ROWS // 2))
+        cost = sorted(self._job(source, "--mechanism", "independent") for _ in range(3))[1]
+        yield f"Fixed cost ({_SMALL_ROWS:,} rows, 2 columns, median of 3): {_describe(cost)}"
+
+    def taxi(self) -> Iterator[str]:
+        size = f"{_lines_in(self._taxi) - 1:,} rows, {self._taxi.stat().st_size / 1e6:.0f} MB"
+        yield f"Taxi ({size}): {_describe(self._whole)}"
+        yield from _against_floor(self._whole, self._floor, 4, 2)
+
+    def growth(self) -> Iterator[str]:
+        source = self._folder / "tenth.csv"
+        with self._taxi.open("rb") as lines, source.open("wb") as out:
+            out.writelines(itertools.islice(lines, 1 + (_lines_in(self._taxi) - 1) // 10))
+        tenth = self._taxi_job(source)
+        time, memory = self._whole.seconds / tenth.seconds, self._whole.peak_gb / tenth.peak_gb
+        yield f"A tenth of the taxi rows: {_describe(tenth)}"
+        yield f"ten times the rows take {time:.2f} times the time; {verdict(time, 11)}"
+        yield f"and {memory:.2f} times the memory; {verdict(memory, 1.3)}"
+
+    def workers(self) -> Iterator[str]:
+        alone = self._taxi_job(self._taxi, workers=1)
+        gain = alone.seconds / self._whole.seconds
+        plain = 2 * self._floor.seconds / floor(self._taxi, self._folder, at_once=2).seconds
+        met = "met" if gain / plain >= _SHARE_OF_PLAIN_GAIN else "MISSED"
+        yield f"Taxi on one worker: {_describe(alone)}"
+        yield f"two workers are {gain:.2f} times as fast, and two pyarrow processes {plain:.2f}"
+        yield f"{gain / plain:.2f} of their gain; target {_SHARE_OF_PLAIN_GAIN}: {met}"
+
+    def wide(self) -> Iterator[str]:
+        rows = self._options.wide_rows
+        source = write_wide(self._folder / "wide.csv", rows)
+        least, cost = floor(source, self._folder), self._job(source, "--workers", 2)
+        size = f"{COLUMNS} columns, {rows:,} rows, {source.stat().st_size / 1e6:.0f} MB"
+        yield f"Wide ({size}): {_describe(cost)}"
+        yield from _against_floor(cost, least, 30, 4)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=16_000_000)
-    arguments, options = parser.parse_known_args()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        source, output = taxi(folder, arguments.rows), folder / "out.csv"
-        least = floor(source, folder)
-        job = [
-            "synthesize",
-            source,
-            "-o",
-            output,
-            "--epsilon",
-            1,
-            "--exclude",
-            "taxi_id",
-            "--quiet",
-        ]
-        cost = measure([*DPBEAM, *job, *options])
-        with output.open("rb") as lines:
-            rows = sum(1 for _ in lines) - 1
-        ratio = cost.seconds / least.seconds
-        print(
-            f"{source.stat().st_size / 1e6:.0f} MB in, {rows:,} rows out; the floor is "
-            f"{least.seconds:.1f} s"
-        )
-        print(f"time: {cost.seconds:.1f} s, {ratio:.1f} times the floor; {verdict(ratio, 8)}")
-        print(f"cores in use: {cost.cpu_seconds / cost.seconds:.2f}")
-        print(f"memory: {cost.peak_gb:.2f} GB; {verdict(cost.peak_gb, 3)}")
+    names = [name for name in vars(Parts) if not name.startswith("_")]
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--parts", nargs="+", choices=names, default=names)
+    parser.add_argument("--taxi", type=Path, help="a file from make_taxi.py, to save making one")
+    parser.add_argument("--rows", type=int, default=16_000_000, help="of the taxi file to make")
+    parser.add_argument("--wide-rows", type=int, default=1_000_000)
+    options, more = parser.parse_known_args()
+    with tempfile.TemporaryDirectory() as folder:
+        parts = Parts(Path(folder), options, more)
+        for name in options.parts:
+            print(*getattr(parts, name)(), sep="\n  ", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,13 +2,17 @@
 
 import argparse
 import contextlib
+import itertools
+import math
 import os
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import psutil
 
@@ -23,36 +27,92 @@ with csv.CSVWriter(sys.argv[2], reader.schema) as writer:
 """
 
 
+_SAMPLE_SECONDS, _SAMPLES_A_CENSUS = 0.05, 5
+_MOST_OF_MEMORY = 0.7
+
+
 class Cost(NamedTuple):
     seconds: float
     cpu_seconds: float
     peak_gb: float
 
 
-def measure(command: Sequence[object], expect: int = 0) -> Cost:
+class Outcome(NamedTuple):
+    cost: Cost
+    exit_code: int
+    stopped_for: str | None
+    """What ran out, time or memory, if the command was not left to finish."""
+
+
+def _cpu_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def _family_of(root: psutil.Process) -> list[psutil.Process]:
+    try:
+        return [root, *root.children(recursive=True)]
+    except psutil.NoSuchProcess:
+        return []
+
+
+def attempt(command: Sequence[object], cap: float = math.inf, log: IO | None = None) -> Outcome:
     """Memory is the resident size of all processes together, sampled 20 times a second."""
-    before, start, peak = os.times(), time.perf_counter(), 0
-    with subprocess.Popen([str(part) for part in command], stdout=subprocess.DEVNULL) as child:
-        while child.poll() is None:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                root = psutil.Process(child.pid)
-                family = [root, *root.children(recursive=True)]
-                peak = max(peak, sum(process.memory_info().rss for process in family))
-            time.sleep(0.05)
-    if child.returncode != expect:
-        raise SystemExit(f"exit {child.returncode} from {command}")
-    after = os.times()
-    cpu = (
-        after.children_user + after.children_system - before.children_user - before.children_system
+    room = psutil.virtual_memory().total * _MOST_OF_MEMORY
+    before, start = _cpu_of_children(), time.perf_counter()
+    child = subprocess.Popen(
+        [str(part) for part in command], stdout=log or subprocess.DEVNULL, stderr=log
     )
-    return Cost(time.perf_counter() - start, cpu, peak / 1e9)
+    waiter = threading.Thread(target=child.wait, daemon=True)
+    peak, stopped_for, family = 0, None, []
+    cpu_by_process: dict[int, float] = {}
+    root = psutil.Process(child.pid)
+    try:
+        waiter.start()
+        for sample in itertools.count():
+            waiter.join(_SAMPLE_SECONDS)
+            seconds = time.perf_counter() - start
+            if not waiter.is_alive():
+                break
+            # Finding the children reads every process's entry, which would slow what is timed.
+            if sample % _SAMPLES_A_CENSUS == 0:
+                family = _family_of(root)
+            held = 0
+            for process in family:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    held += process.memory_info().rss
+                    cpu_by_process[process.pid] = sum(process.cpu_times()[:2])
+            peak = max(peak, held)
+            if seconds > cap or held > room:
+                stopped_for = "time" if seconds > cap else "memory"
+                break
+    finally:
+        for process in _family_of(root):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        child.wait()
+    # The system's total lacks any process that its parent did not wait for.
+    cpu = max(_cpu_of_children() - before, sum(cpu_by_process.values()))
+    return Outcome(Cost(seconds, cpu, peak / 1e9), child.returncode, stopped_for)
 
 
-def floor(source: Path, scratch: Path) -> Cost:
-    """pyarrow streams the CSV in and out, on one thread."""
-    cost = measure([sys.executable, "-c", _FLOOR, source, scratch / "floor.csv"])
-    (scratch / "floor.csv").unlink()
-    return cost
+def measure(command: Sequence[object], expect: int = 0) -> Cost:
+    outcome = attempt(command)
+    if outcome.exit_code != expect:
+        raise SystemExit(f"exit {outcome.exit_code} from {command}")
+    return outcome.cost
+
+
+def floor(source: Path, scratch: Path, at_once: int = 1) -> Cost:
+    """pyarrow streams the CSV in and out, on one thread, in each of `at_once` processes."""
+    outputs = [scratch / f"floor-{number}.csv" for number in range(at_once)]
+    with ThreadPoolExecutor() as pool:
+        costs = list(
+            pool.map(measure, ([sys.executable, "-c", _FLOOR, source, o] for o in outputs))
+        )
+    for output in outputs:
+        output.unlink()
+    return max(costs)
 
 
 def taxi(folder: Path, rows: int) -> Path:
