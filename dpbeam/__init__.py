@@ -19,6 +19,7 @@ __all__ = [
     "UserError",
     "anonymize",
     "cluster",
+    "cluster_errors",
     "histograms",
     "load_schema",
     "perturb",
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from dpbeam.descriptors.dataset import DatasetDescriptor
     from dpbeam.descriptors.schema_files import load_schema
     from dpbeam.errors import UserError
+    from dpbeam.evaluation.cluster_errors import cluster_errors
     from dpbeam.local.anonymization import Anonymization, anonymize
     from dpbeam.local.clustering import Clustering, cluster
     from dpbeam.local.histograms import Histograms, histograms
@@ -56,14 +58,18 @@ _HOMES = {
     "UserError": "errors",
     "anonymize": "local.anonymization",
     "cluster": "local.clustering",
+    "cluster_errors": "evaluation.cluster_errors",
     "histograms": "local.histograms",
     "load_schema": "descriptors.schema_files",
     "perturb": "local.perturbation",
     "synthesize": "local.synthesis",
 }
+_MODULES = ("castle", "privacyhistos", "transforms")
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"dpbeam.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'dpbeam' has no attribute {name!r}")
     return getattr(importlib.import_module(f"dpbeam.{_HOMES[name]}"), name)

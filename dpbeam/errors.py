@@ -2,9 +2,10 @@
 
 import base64
 import difflib
+import importlib.util
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 _ENVELOPE = re.compile(r"dpbeam-error<([A-Za-z0-9_=-]+)>")
 
@@ -41,3 +42,14 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     by_folded = {choice.casefold(): choice for choice in choices}
     near = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[near[0]]!r}?" if near else ""
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not (isinstance(value, str) and value in choices):
+        raise UserError(f"There is no {name} {value!r}. Choose from {', '.join(choices)}.")
+
+
+def check_installed(what: str, extra: str, *modules: str) -> None:
+    """Refuses before any work, or any budget, is spent."""
+    if lacking := [name for name in modules if not importlib.util.find_spec(name)]:
+        raise UserError(f"{what} needs {' and '.join(lacking)}. Run: pip install 'dpbeam[{extra}]'")

@@ -16,7 +16,6 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 import dpbeam
-from dpbeam.evaluation.cluster_errors import cluster_errors, ordinary_clusters, pairing
 
 INCOME, SCORE = "Annual Income (k$)", "Spending Score (1-100)"
 BOUNDS = {"Age": (18, 70), INCOME: (10, 140), SCORE: (1, 100)}
@@ -46,7 +45,8 @@ def side_by_side(customers, ordinary, epsilon):
     for axes, (title, model) in zip(
         figure.subplots(1, 3, sharey=True), models.items(), strict=True
     ):
-        colours, centroids = colormaps["tab10"](pairing(model, ordinary)[0]), model.centroids()
+        pairs = dpbeam.cluster_errors(customers, model, ordinary).pairs
+        colours, centroids = colormaps["tab10"](pairs), model.centroids()
         axes.scatter(customers[INCOME], customers[SCORE], c=colours[model.labels(batch)], s=16)
         axes.scatter(centroids[INCOME], centroids[SCORE], s=220, c=colours, marker="X", ec="black")
         axes.set(title=title, xlabel=INCOME.replace("$", r"\$"), ylabel=SCORE)
@@ -59,10 +59,10 @@ def errors_by_epsilon(customers, ordinary, runs):
     panels = dict(zip(MEASURES, figure.subplots(1, len(MEASURES)), strict=True))
     for method, title in METHODS.items():
         errors = pd.DataFrame(
-            cluster_errors(customers, segment(customers, epsilon, method).model, ordinary)
+            dpbeam.cluster_errors(customers, segment(customers, epsilon, method).model, ordinary)
             for epsilon in np.repeat(EPSILONS, runs)
         )
-        means = errors.groupby(np.repeat(EPSILONS, runs)).mean()
+        means = errors[list(MEASURES)].groupby(np.repeat(EPSILONS, runs)).mean()
         for measure, axes in panels.items():
             axes.plot(means[measure], "o-", label=title)
     panels["nicv"].axhline(errors["ordinary_nicv"][0], c="grey", ls="--", label="ordinary k-means")
@@ -82,7 +82,7 @@ def main():
     parser.add_argument("--runs", type=int, default=20, help="to average at each ε")
     arguments = parser.parse_args()
     customers = pd.read_csv(arguments.table)[list(BOUNDS)]
-    ordinary = ordinary_clusters(customers, segment(customers, 1, "auto").model)
+    ordinary = dpbeam.cluster_errors(customers, segment(customers, 1, "auto").model).ordinary
     arguments.folder.mkdir(parents=True, exist_ok=True)
     pictures = {
         "mall_clusters.png": side_by_side(customers, ordinary, arguments.epsilon),

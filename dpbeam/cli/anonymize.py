@@ -22,25 +22,11 @@ if TYPE_CHECKING:
     from dpbeam.pipelines.anonymize.job import Job, Outcome
 
 _CLASSIC, _SAFE, _LIVE = "Classic mode", "Safe mode", "Live streams"
-_STAGES = {"windows": "sampling people, and removing small cells"}
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_SKIPPING: o.Group = {
-    "on_bad_row": (
-        Annotated[
-            str,
-            o._option("What a malformed record does: skip (default) or error.", "Reading", "WHAT"),
-        ],
-        "skip",
-    )
-}
 
 
 def _classic(help: str, metavar: str = "N") -> Any:
-    return o._option(help, _CLASSIC, metavar)
-
-
-def _flag(name: str, help: str, panel: str) -> Any:
-    return typer.Option(name, help=help, rich_help_panel=panel)
+    return o.option(metavar, help, _CLASSIC)
 
 
 class _Stop:
@@ -98,17 +84,17 @@ def _report(job: "Job", outcome: "Outcome", quiet: bool, told: Container[str]) -
     if ledger:
         ledger = replace(ledger, warnings=tuple(w for w in ledger.warnings if w not in told))
     if measures and measures.malformed:
-        terminal.tell(
-            f"Warning: {measures.malformed:,} malformed records, or rows without a person's id, "
+        terminal.warn(
+            f"{measures.malformed:,} malformed records, or rows without a person's id, "
             "were left out."
         )
     if measures and measures.unreadable_cells:
-        terminal.tell(
-            f"Warning: {measures.unreadable_cells:,} cells of quasi-identifiers could not be read "
+        terminal.warn(
+            f"{measures.unreadable_cells:,} cells of quasi-identifiers could not be read "
             "as numbers or dates, and count as blank. If they are categories, say so in a schema."
         )
     if job.output != "-" or ledger is None:
-        terminal.summarize(ledger, job.output, quiet, _STAGES)
+        terminal.summarize(ledger, job.output, quiet)
     else:
         terminal.summarize(ledger, job.output, quiet=True)
         for line in () if quiet else terminal.explain(ledger):
@@ -118,52 +104,36 @@ def _report(job: "Job", outcome: "Outcome", quiet: bool, told: Container[str]) -
     terminal.show_totals(outcome.totals, quiet)
 
 
-@o.taking({**o.READING, **_SKIPPING}, o.WRITING, o.HISTORY)
+@o.taking(o.READING, o.on_bad_row("skip"), o.WRITING, o.HISTORY)
 def anonymize(
     context: typer.Context,
     input: Annotated[
-        str,
-        typer.Argument(
-            metavar="INPUT", help="A file, a folder, a quoted glob, or - for standard input."
-        ),
+        str, o.argument("INPUT", "A file, a folder, a quoted glob, or - for standard input.")
     ],
-    quasi_identifiers: Annotated[
-        str, typer.Option(metavar="A,B", help="The columns to generalise.")
-    ],
-    sensitive: Annotated[
-        str, typer.Option(metavar="COL", help="The column that the processor needs to study.")
-    ],
+    quasi_identifiers: Annotated[str, o.option("A,B", "The columns to generalise.")],
+    sensitive: Annotated[str, o.option("COL", "The column that the recipient needs to study.")],
     output: Annotated[
         str | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="OUTPUT",
-            help="A file, a folder if it ends in /, or - for standard output.",
-        ),
+        o.output("OUTPUT", "A file, a folder if it ends in /, or - for standard output."),
     ] = None,
-    person_id: Annotated[
-        str | None, o._option("Rows with one value here are one person.", metavar="COL")
-    ] = None,
+    person_id: o.PersonId = None,
     keep: Annotated[
-        str | None, o._option("More columns to publish. All others are dropped.", metavar="A,B")
+        str | None, o.option("A,B", "More columns to publish. All others are dropped.")
     ] = None,
     schema: Annotated[
-        str | None, o._option("Types and ranges. In safe mode, the grid.", metavar="FILE")
+        str | None, o.option("FILE", "Public facts about columns. Safe mode needs their grid.")
     ] = None,
     hierarchy: Annotated[
-        list[str] | None, o._option("A category's values, and their ancestors.", None, "COL=FILE")
+        list[str] | None,
+        o.option("COL=FILE", "A category's values and their ancestors. Repeatable."),
     ] = None,
     mode: Annotated[
-        str,
-        typer.Option(
-            metavar="NAME", help="classic (k-anonymous) or safe (differentially private)."
-        ),
+        str, o.choice("classic (k-anonymous) or safe (differentially private).")
     ] = "classic",
     big_beta: Annotated[
-        float | None, o._option("The chance of keeping a row: 1, or chosen if safe.", None, "P")
+        float | None, o.option("P", "The chance of keeping a row. Default: 1; chosen if safe.")
     ] = None,
-    k: Annotated[int | None, _classic("The least people in a group. Default: 5.")] = None,
+    k: Annotated[int | None, _classic("The least people in a group. Default: 5.", "K")] = None,
     max_delay: Annotated[
         int | None, _classic("How many rows one may wait for: CASTLE's delta. Default: 10.")
     ] = None,
@@ -176,42 +146,46 @@ def anonymize(
         float | None, _classic("Noise has the scale range/phi. Default: 100 ln 2.", "X")
     ] = None,
     disable_dp: Annotated[
-        bool, _flag("--disable-dp", "Add no noise, and do not sample.", _CLASSIC)
+        bool, o.flag("--disable-dp", "Add no noise, and do not sample.", _CLASSIC)
     ] = False,
     sample_size: Annotated[int | None, _classic("Use so many random rows of the input.")] = None,
-    shards: Annotated[int | None, _classic("Share a file's people among so many workers.")] = None,
-    display: Annotated[
-        bool, _flag("--display", "Draw the clusters: to a file, if there is no screen.", _CLASSIC)
-    ] = False,
-    history: Annotated[bool, _flag("--history", "Draw the published rows too.", _CLASSIC)] = False,
-    picture: Annotated[str | None, _classic("Draw to this .png, .svg or .pdf.", "FILE")] = None,
-    epsilon: Annotated[
-        float | None, o._option("The budget ε, for one person in one window.", _SAFE, "E")
+    shards: Annotated[
+        int | None, _classic("Share a file's people among so many workers. Default: 1.")
     ] = None,
-    delta: Annotated[float | None, o._option("The δ of (ε, δ). Default: 1e-9.", _SAFE, "D")] = None,
+    display: Annotated[
+        bool, o.flag("--display", "Draw the clusters: to a file, if there is no screen.", _CLASSIC)
+    ] = False,
+    history: Annotated[bool, o.flag("--history", "Draw the published rows too.", _CLASSIC)] = False,
+    plot: Annotated[
+        str | None, _classic("Draw the clusters, as .png, .svg or .pdf.", "FILE")
+    ] = None,
+    epsilon: Annotated[
+        float | None, o.option("E", "The privacy budget ε, for one person in one window.", _SAFE)
+    ] = None,
+    delta: Annotated[float | None, o.option("D", "The δ of (ε, δ). Default: 1e-9.", _SAFE)] = None,
     window: Annotated[
-        str | None, o._option("Such as 15m or 1d. By default, all is one window.", _SAFE, "TIME")
+        str | None, o.option("TIME", "Such as 15m or 1d. Default: one for all the input.", _SAFE)
     ] = None,
     time_column: Annotated[
-        str | None, o._option("Each row's time. By default, when it arrives.", _SAFE, "COL")
+        str | None, o.option("COL", "Each row's time. Default: when it arrives.", _SAFE)
     ] = None,
     start: Annotated[
-        str | None, o._option("Of the first window, such as 2024-01-31T08:00Z.", _SAFE, "WHEN")
+        str | None, o.option("WHEN", "Of the first window, such as 2024-01-31T08:00Z.", _SAFE)
     ] = None,
     max_windows: Annotated[
-        int | None, o._option("Publish only so many. It bounds the total ε.", _SAFE, "N")
+        int | None, o.option("N", "Publish only so many. It bounds the total ε.", _SAFE)
     ] = None,
     watch: Annotated[
-        bool, _flag("--watch", "Read each file that appears in the folder INPUT.", _LIVE)
+        bool, o.flag("--watch", "Read each file that appears in the folder INPUT.", _LIVE)
     ] = False,
     max_wait: Annotated[
-        str | None, o._option("Classic: the longest that a row waits. Default: 60s.", _LIVE, "TIME")
+        str | None, o.option("TIME", "Classic: the longest that a row waits. Default: 60s.", _LIVE)
     ] = None,
     lateness: Annotated[
-        str | None, o._option("Safe: close each window so long after its end.", _LIVE, "TIME")
+        str | None, o.option("TIME", "Safe: close each window so long after its end.", _LIVE)
     ] = None,
     ledger: Annotated[
-        str | None, o._option("Where the ledger of standard output goes.", _LIVE, "FILE")
+        str | None, o.option("FILE", "Where the ledger of standard output goes.", _LIVE)
     ] = None,
     seed: o.Seed = None,
     workers: o.Workers = None,
@@ -219,7 +193,9 @@ def anonymize(
 ) -> None:
     """Generalise each row of a stream among at least k people, soon after it arrives.
 
-    For a file, Beam's own options, such as --runner, may follow.
+    Classic mode gives k-anonymity. Only --mode safe is differentially private.
+
+    Beam's own options, such as --runner, may follow, unless the stream is live.
     """
     from dpbeam.algorithms.anonymizing.roles import Roles
     from dpbeam.algorithms.anonymizing.settings import check_count, check_shards, method_of
@@ -230,8 +206,8 @@ def anonymize(
     from dpbeam.pipelines.anonymize.job import Job, start_of_this_window
     from dpbeam.pipelines.inputs import read_file, read_schema
 
-    budget = o.engine_of(context, lambda stage, done: None).history  # refuses mistyped options
-    if budget and mode.lower() != "safe":
+    budget = o.engine_of(context).history
+    if budget and mode != "safe":
         raise UserError("Classic mode has no ε to add to a budget file. Use --mode safe.")
     live = watch or input == "-"
     if output is None and input != "-":
@@ -241,7 +217,7 @@ def anonymize(
     classic = {"k": k, "max_delay": max_delay, "beta": beta, "mu": mu, "l": l, "phi": phi}
     times = {"window": window, "time_column": time_column, "start": start, "lateness": lateness}
     method = method_of(
-        mode.lower(),
+        mode,
         **classic,
         **times,
         dp=False if disable_dp else None,
@@ -275,15 +251,15 @@ def anonymize(
         shards=shards or 1,
         max_wait=max_wait,
         sample_size=sample_size,
-        display=display or picture is not None,
+        display=display or plot is not None,
         history=history,
         has_runner_options=any(a.split("=")[0] == "--runner" for a in context.args),
         seed=seed,
     )
     if job.display:
-        castle_picture.check_can_draw(picture)
+        castle_picture.check_can_show(plot)
     elif history:
-        terminal.tell("Warning: --history only adds to the picture. Pass --display to see it.")
+        terminal.warn("--history only adds to the picture. Pass --display to see it.")
 
     if watch and not quiet:
         terminal.tell(f"Watching {input} for tables. Ctrl-C ends the stream.")
@@ -291,9 +267,9 @@ def anonymize(
 
     def warn(text: str) -> None:
         told.append(text)
-        terminal.tell(f"Warning: {text}")
+        terminal.warn(text)
 
-    stop, silent = _Stop(), contextlib.nullcontext(lambda stage, done: None)
+    stop, silent = _Stop(), contextlib.nullcontext(terminal.no_progress)
     # Clustering makes many small objects, and each full collection would walk all of Beam's too.
     gc.freeze()
     try:
@@ -312,7 +288,7 @@ def anonymize(
         gc.unfreeze()
     with contextlib.redirect_stdout(sys.stderr if job.output == "-" else sys.stdout):
         _report(job, outcome, quiet, told)
-        path = outcome.scene and castle_picture.show_scene(outcome.scene, picture)
+        path = outcome.scene and castle_picture.show_scene(outcome.scene, plot)
         if path and not quiet:
             terminal.say(f"Drew the clusters in {path}. It shows single rows: do not publish it.")
     if stop.asked:

@@ -28,7 +28,7 @@ from dpbeam.cli import (
     study,
     synthesize,
 )
-from dpbeam.cli.options import WITH_BEAM_OPTIONS
+from dpbeam.cli.options import WITH_BEAM_OPTIONS, option
 from dpbeam.errors import JobFailed, UserError
 
 _REPORT_CHARACTERS = 1_500
@@ -68,7 +68,7 @@ def _show_version(asked: bool) -> None:
 def _root(
     version: Annotated[
         bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+        option("", "Show the version.", None, "--version", callback=_show_version, is_eager=True),
     ] = False,
 ) -> None:
     pass

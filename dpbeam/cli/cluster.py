@@ -7,12 +7,7 @@ import typer
 from dpbeam.cli import display
 from dpbeam.cli import options as o
 
-_STAGES = {"clustering": "finding the centroids and their sizes"}
 _KCCM, _ALSO = "DP-KCCM", "Also write"
-
-
-def _file(help: str) -> Any:
-    return typer.Option(metavar="FILE", help=help, rich_help_panel=_ALSO, show_default=False)
 
 
 @o.taking(o.READING, o.WRITING, o.HISTORY)
@@ -20,33 +15,35 @@ def cluster(
     context: typer.Context,
     input: o.Input,
     output: o.Output,
-    k: Annotated[str, typer.Option("--k", "-k", metavar="K", help="How many clusters, or auto.")],
+    k: Annotated[str, o.option("K", "How many clusters, or auto.")],
     epsilon: o.Epsilon,
-    delta: Annotated[
-        float, typer.Option(help="Used only to learn bounds or values that the schema lacks.")
-    ] = o.DEFAULT_DELTA,
+    delta: o.Delta = o.DEFAULT_DELTA,
     schema: o.SchemaFile = None,
     columns: o.Columns = None,
     exclude: o.Exclude = None,
-    method: Annotated[str, typer.Option(metavar="NAME", help="auto, coreset or kccm.")] = "auto",
     person_id: o.PersonId = None,
     max_rows_per_person: o.MaxRowsPerPerson = None,
-    schedule: Annotated[
-        str, typer.Option(metavar="NAME", help="rising or even.", rich_help_panel=_KCCM)
-    ] = "rising",
+    method: Annotated[str, o.choice("auto, coreset or kccm.")] = "auto",
+    schedule: Annotated[str, o.choice("Each step's budget: rising or even.", _KCCM)] = "rising",
     merge: Annotated[
-        bool, typer.Option(help="Start with 3k clusters, and merge them.", rich_help_panel=_KCCM)
+        bool, o.flag("--merge/--no-merge", "Start with 3k clusters, and merge them.", _KCCM)
     ] = True,
     elbow: Annotated[
-        str | None, _file("A table of rough centroids for each k. It is free.")
+        str | None, o.option("FILE", "Rough centroids for each k. They cost no budget.", _ALSO)
     ] = None,
-    elbow_plot: Annotated[str | None, _file("The elbow curve, as .png, .svg or .pdf.")] = None,
-    labels: Annotated[str | None, _file("The real rows with their clusters. NOT private.")] = None,
+    elbow_plot: Annotated[
+        str | None, o.option("FILE", "Draw the elbow curve, as .png, .svg or .pdf.", _ALSO)
+    ] = None,
+    labels: Annotated[
+        str | None, o.option("FILE", "The real rows with their clusters. NOT private.", _ALSO)
+    ] = None,
     seed: o.Seed = None,
     workers: o.Workers = None,
     quiet: o.Quiet = False,
 ) -> None:
     """Find differentially private k-means centroids, each with a noisy size.
+
+    If the schema declares every column's range or values, δ is 0.
 
     Beam's own options, such as --runner, may follow.
     """
@@ -59,8 +56,8 @@ def cluster(
         k=count,
         epsilon=epsilon,
         delta=delta,
-        method=method.lower(),
-        schedule=schedule.lower(),
+        method=method,
+        schedule=schedule,
         merge=merge,
         person_id=person_id,
         max_rows_per_person=max_rows_per_person,
@@ -71,7 +68,7 @@ def cluster(
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
         ledger = cluster_files(o.inputs_of(context), output, engine, settings, extras, writing)
-    display.summarize(ledger, output, quiet, _STAGES)
+    display.summarize(ledger, output, quiet)
     if ledger and not quiet:
         if count == "auto":
             display.say(f"The elbow is at k = {ledger.parameters['k']}.")
@@ -79,6 +76,4 @@ def cluster(
             display.say(f"Wrote {path}, under the same guarantee and at no further cost.")
     display.show_totals(engine.totals, quiet)
     if ledger and labels:
-        display.tell(
-            f"Warning: {labels} holds the real rows. It is not private: do not publish it."
-        )
+        display.warn(f"{labels} holds the real rows. It is not private: do not publish it.")

@@ -1,38 +1,21 @@
 """What the terminal shows. Names and paths are printed as plain text, never as markup."""
 
 import contextlib
-import math
 import os
 import sys
 import textwrap
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TextIO
+
+from dpbeam.reports import words
 
 if TYPE_CHECKING:
     from dpbeam.pipelines.history import Totals
     from dpbeam.privacy.ledger import Ledger
 
 _QUIET_SECONDS = 5
-_VERDICTS = {
-    "kept": "",
-    "coarsened": " (in bins, or pooled as rare)",
-    "lost": " (too rare, unreadable or replaced)",
-}
-STAGES = {
-    "people": "counting people and their rows",
-    "initialization": "learning the columns' types, ranges and values",
-    "compression": "counting each column's values",
-    "model": "measuring how the columns go together",
-    "traits": "finding more values, and the columns that never change",
-    "compression of persons": "counting people's own values",
-    "compression of rows": "counting each column's values",
-    "model of persons": "measuring how people's own facts go together",
-    "model of rows": "measuring how the columns go together",
-    "rules": "counting the rows that break a rule",
-    "habits": "measuring habits",
-}
 
 
 def plain(text: str) -> str:
@@ -46,6 +29,14 @@ def say(text: str = "") -> None:
 
 def tell(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)
+
+
+def warn(text: str) -> None:
+    tell(f"Warning: {text}")
+
+
+def no_progress(stage: str, done: float) -> None:
+    pass
 
 
 @contextlib.contextmanager
@@ -100,7 +91,7 @@ def progress_display(quiet: bool) -> Iterator[Callable[[str, float], None]]:
                 contextlib.redirect_stderr(stack.enter_context(open(os.devnull, "w")))
             )
         if quiet:
-            yield lambda stage, done: None
+            yield no_progress
         else:
             yield stack.enter_context(_bars(terminal)) if terminal.isatty() else _lines(terminal)
 
@@ -114,12 +105,12 @@ def explain(ledger: "Ledger") -> Iterator[str]:
         yield f"Guarantee: {name} at ε = {ledger.epsilon:g}, δ = {ledger.delta:g}, for {unit}."
     if ledger.statement:
         yield textwrap.fill(ledger.statement, 100, initial_indent="  ", subsequent_indent="  ")
-    if ledger.epsilon is not None and ledger.epsilon > 10:
-        yield "  An ε this large gives next to no formal protection."
+    if ledger.epsilon is not None and ledger.epsilon > words.LARGEST_USEFUL_EPSILON:
+        yield f"  {words.NO_PROTECTION}"
     elif ledger.epsilon is not None and not ledger.statement:
         yield (
             "  Adding or removing one person makes any outcome at most "
-            f"{math.exp(ledger.epsilon):.3g} times as likely"
+            f"{words.odds(ledger.epsilon)} times as likely"
             + (f",\n  give or take a chance of {ledger.delta:g}." if ledger.delta else ".")
         )
     if ledger.unit.startswith("one row") and ledger.epsilon is not None:
@@ -127,16 +118,13 @@ def explain(ledger: "Ledger") -> Iterator[str]:
     if ledger.epsilon is not None:
         yield "  Each further release adds to ε."
     if ledger.inherited and ledger.inherited.epsilon:
-        yield (
-            f"  This includes ε = {ledger.inherited.epsilon:g} spent earlier, on learning the "
-            "schema."
-        )
+        yield f"  This includes ε = {ledger.inherited.epsilon:g} spent earlier, on the schema."
 
 
 def show_fates(ledger: "Ledger") -> None:
     if ledger.columns:
         say("Columns, by noisy shares of their cells:")
-    for verdict, meaning in _VERDICTS.items():
+    for verdict, meaning in words.VERDICTS.items():
         fates = [
             (name, fate) for name, fate in ledger.columns.items() if fate["verdict"] == verdict
         ]
@@ -149,21 +137,18 @@ def show_fates(ledger: "Ledger") -> None:
             )
         ]
         if told:
-            line = f"  {verdict}{meaning}: {', '.join(told)}"
+            line = f"  {meaning}: {', '.join(told)}"
             say(textwrap.fill(line, 100, subsequent_indent="    ", break_long_words=False))
 
 
-def summarize(
-    ledger: "Ledger | None", output: str, quiet: bool, stages: Mapping[str, str] | None = None
-) -> None:
-    """`stages` gives words for the names of the job's own stages."""
+def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:
     from dpbeam.formats.sink import ledger_path_of
 
     if ledger is None:
         tell("The job was staged, and not run.")
         return
     for warning in ledger.warnings:
-        tell(f"Warning: {warning}")
+        warn(warning)
     if quiet:
         return
     say(f"Wrote {output}, and its ledger {ledger_path_of(output)}.\n")
@@ -174,11 +159,12 @@ def summarize(
     show_fates(ledger)
     if (dropped := ledger.parameters.get("noisy_rows_over_cap")) is not None:
         people, cap = (ledger.parameters[k] for k in ("noisy_people", "max_rows_per_person"))
-        say(f"About {people:,} people. A cap of {cap:,} each left out about {dropped:,} rows.")
+        cut = f"about {dropped:,} rows" if dropped else "next to no rows"
+        say(f"About {people:,} people. A cap of {cap:,} each left out {cut}.")
     if shares := ledger.shares():
         say("Where the budget went:")
     for stage, share in shares.items():
-        say(f"  {share:4.0%}  {(STAGES | dict(stages or {})).get(stage, stage)}")
+        say(f"  {share:4.0%}  {words.stage_in_words(stage)}")
 
 
 def show_totals(totals: "Totals | None", quiet: bool) -> None:

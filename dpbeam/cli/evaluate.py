@@ -7,6 +7,7 @@ import typer
 
 from dpbeam.cli import display
 from dpbeam.cli import options as o
+from dpbeam.errors import UserError, check_choice
 
 _NOT_PRIVATE = "These figures come from the real table without noise. They are not private."
 _NIST_PARTS = {
@@ -75,18 +76,16 @@ _TVD_ONLY = ("schema", "output", "holdout", "by", "target", "weight", "columns",
 
 
 def _nist_scores(context: typer.Context, metric: str, real: str, synthetic: str) -> dict[str, Any]:
-    from dpbeam.errors import UserError
     from dpbeam.evaluation.nist.files import score_files
-    from dpbeam.evaluation.nist.rules import rules_of
-    from dpbeam.pipelines.engine import Engine
+    from dpbeam.evaluation.nist.rules import METRICS
 
-    rules_of(metric)
+    check_choice("metric", metric, ["tvd", *METRICS])
     if given := [name for name in _TVD_ONLY if context.params[name]]:
         raise UserError(
             "The NIST scores fix their own columns and bins, and have no report. "
             f"Leave out --{given[0]}."
         )
-    Engine(context.args, own_options=o.option_names(context))  # sets up the filesystems
+    o.engine_of(context)
     return score_files(metric, real, synthetic, o.reading_of(context))
 
 
@@ -113,36 +112,30 @@ def compare(
 @o.taking(o.READING)
 def evaluate(
     context: typer.Context,
-    real: Annotated[str, typer.Argument(metavar="REAL", help="The real table.")],
-    synthetic: Annotated[str, typer.Argument(metavar="SYNTHETIC", help="The table to score.")],
+    real: Annotated[str, o.argument("REAL", "The real table.")],
+    synthetic: Annotated[str, o.argument("SYNTHETIC", "The table to score.")],
     output: Annotated[
-        str | None,
-        typer.Option("--output", "-o", metavar="PAGE.html", help="Write a report as well."),
+        str | None, o.output("PAGE.html", "Also write a report. NOT private.")
     ] = None,
-    by: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COL", help="Score within each value of this column. Repeatable."),
-    ] = None,
-    target: Annotated[
-        str | None,
-        typer.Option(metavar="COL", help="Train on synthetic rows to predict this in real ones."),
-    ] = None,
-    holdout: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="Real rows that the synthesizer never saw."),
-    ] = None,
-    weight: Annotated[
-        str | None, typer.Option(metavar="COL", help="Count each row by its survey weight here.")
+    schema: Annotated[
+        str | None, o.option("FILE", "Public facts about columns. They settle the types.")
     ] = None,
     columns: o.Columns = None,
     exclude: o.Exclude = None,
-    schema: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Settles the columns' types.")
+    by: Annotated[
+        list[str] | None, o.option("COL", "Score within each value of this column. Repeatable.")
     ] = None,
-    metric: Annotated[
-        str, typer.Option(metavar="NAME", help="tvd, nist-sprint2 or nist-sprint3.")
-    ] = "tvd",
-    as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
+    target: Annotated[
+        str | None, o.option("COL", "Train on synthetic rows to predict this in real ones.")
+    ] = None,
+    holdout: Annotated[
+        str | None, o.option("FILE", "Real rows that the synthesizer never saw.")
+    ] = None,
+    weight: Annotated[
+        str | None, o.option("COL", "Count each row by its survey weight here.")
+    ] = None,
+    metric: Annotated[str, o.choice("tvd, nist-sprint2 or nist-sprint3.")] = "tvd",
+    as_json: o.Json = False,
     workers: o.Workers = None,
     quiet: o.Quiet = False,
 ) -> None:
@@ -152,7 +145,7 @@ def evaluate(
 
     Beam's own options, such as --runner, may follow.
     """
-    if metric.lower() == "tvd":
+    if metric == "tvd":
         scores = compare(
             context,
             real,
@@ -167,7 +160,7 @@ def evaluate(
             weight=weight,
         )
     else:
-        scores = _nist_scores(context, metric.lower(), real, synthetic)
+        scores = _nist_scores(context, metric, real, synthetic)
     if as_json:
         print(json.dumps(scores, indent=2))
     elif "metric" in scores:

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dpbeam.cli.display import no_progress
+from dpbeam.errors import UserError, did_you_mean
+
 if TYPE_CHECKING:
     from dpbeam.formats.options import ReadOptions, WriteOptions
     from dpbeam.pipelines.engine import Engine
@@ -19,134 +22,146 @@ WITH_BEAM_OPTIONS = {"allow_extra_args": True, "ignore_unknown_options": True}
 DEFAULT_DELTA = 1e-9
 
 
-def _option(help: str, panel: str | None = None, metavar: str | None = None) -> Any:
-    return typer.Option(help=help, rich_help_panel=panel, metavar=metavar, show_default=False)
+def option(metavar: str, help: str, panel: str | None = None, *spellings: str, **more: Any) -> Any:
+    """If its default is None, `help` says what that comes to."""
+    return typer.Option(*spellings, metavar=metavar, help=help, rich_help_panel=panel, **more)
 
 
-_READING, _WRITING, _RUNNING = "Reading", "Writing", "Running"
+def choice(help: str, panel: str | None = None, *spellings: str) -> Any:
+    """One of a few names, in any letter case. Whatever takes the name checks it."""
+    return option("NAME", help, panel, *spellings, callback=_lowered)
+
+
+def _lowered(value: str | None) -> str | None:
+    return value and value.lower()
+
+
+def flag(spellings: str, help: str, panel: str | None = None) -> Any:
+    return option("", help, panel, *spellings.split())
+
+
+def output(metavar: str, help: str) -> Any:
+    return option(metavar, help, None, "--output", "-o")
+
+
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help)
+
+
+READING_PANEL, WRITING_PANEL, RUNNING_PANEL = "Reading", "Writing", "Running"
+_ACROSS = "A budget across runs"
 
 Input = Annotated[
-    str,
-    typer.Argument(
-        metavar="INPUT", help="A file, a folder or a quoted glob; local, s3:// or gs://."
-    ),
+    str, argument("INPUT", "A file, a folder or a quoted glob; local, s3:// or gs://.")
 ]
-Output = Annotated[
-    str,
-    typer.Option(
-        "--output", "-o", metavar="OUTPUT", help="A file, or a folder of shards if it ends in /."
-    ),
-]
-Epsilon = Annotated[float, typer.Option(help="The privacy budget ε. Smaller is more private.")]
-Delta = Annotated[float, typer.Option(help="The δ of (ε, δ). Keep it well under 1/rows.")]
+ModelFile = Annotated[str, argument("MODEL", "A file from synthesize --save-model.")]
+Output = Annotated[str, output("OUTPUT", "A file, or a folder of shards if it ends in /.")]
+Epsilon = Annotated[float, option("E", "The privacy budget ε. Smaller is more private.")]
+Delta = Annotated[float, option("D", "The δ of (ε, δ). Keep it well under 1/rows.")]
 SchemaFile = Annotated[
-    str | None, _option("Public facts about columns. They cost no budget.", metavar="FILE")
+    str | None, option("FILE", "Public facts about columns. They cost no budget.")
 ]
 Columns = Annotated[
-    str | None, _option("Keep only these: names, positions such as 3-7, or globs.", metavar="A,B")
+    str | None, option("A,B", "Keep only these: names, positions such as 3-7, or globs.")
 ]
-Exclude = Annotated[str | None, _option("Leave these columns out.", metavar="A,B")]
-Rows = Annotated[int | None, _option("Defaults to a noisy count of the input's.", metavar="N")]
-Mechanism = Annotated[str, typer.Option(metavar="NAME", help="aim, mst, swift or independent.")]
+Exclude = Annotated[str | None, option("A,B", "Leave these columns out.")]
+Rows = Annotated[int | None, option("N", "How many rows to draw. Default: a noisy count.")]
+Mechanism = Annotated[str, choice("aim, mst, swift or independent.")]
 Force = Annotated[
-    bool, typer.Option("--force", help="Go on even if a noisy count shows the table is too small.")
+    bool, flag("--force", "Go on even if a noisy count shows the table is too small.")
 ]
+Json = Annotated[bool, flag("--json", "Print the results as JSON.")]
 PersonId = Annotated[
-    str | None, _option("Protect all rows with one value here as one person.", metavar="COL")
+    str | None,
+    option("COL", "Rows with one value here are one person. Default: each row is a person."),
 ]
 MaxRowsPerPerson = Annotated[
-    int | None, _option("Use at most so many. By default it is chosen privately.", metavar="M")
+    int | None, option("M", "Use at most so many rows of each. Default: chosen privately.")
 ]
-
-Format = Annotated[
-    str | None, _option("The input's format, if its name does not tell.", _READING, "EXT")
-]
-Separator = Annotated[
-    str | None, _option("One character, or tab, comma, semicolon or pipe.", _READING, "CHAR")
-]
-Encoding = Annotated[
-    str | None, _option("Needed unless it is UTF-8, UTF-16 or Windows-1252.", _READING, "NAME")
-]
-SkipRows = Annotated[int | None, _option("Lines above the header.", _READING, "N")]
-HeaderRows = Annotated[
-    int | None, _option("Lines of the header: 0, 1, or more to join.", _READING, "N")
-]
-Names = Annotated[
-    str | None, _option("Column names to use in place of the file's.", _READING, "A,B")
-]
-Quotes = Annotated[
-    str | None,
-    _option("Trust every quoted line break, or read quotes as text.", _READING, "standard|none"),
-]
-OnBadRow = Annotated[
-    str, _option("What a ragged row does: error (default) or skip.", _READING, "error|skip")
-]
-Sheet = Annotated[str | None, _option("Which sheet of a workbook.", _READING, "NAME")]
-ProtoDescriptors = Annotated[
-    str | None, _option("A descriptor set, for Protobuf in or out.", _READING, "FILE")
-]
-ProtoMessage = Annotated[
-    str | None, _option("The message's full name, if the set has several.", _READING, "NAME")
-]
-
-OutputFormat = Annotated[
-    str | None, _option("The output's format. A folder defaults to the input's.", _WRITING, "EXT")
-]
-OutputSeparator = Annotated[str | None, _option("Defaults to the input's.", _WRITING, "CHAR")]
-OutputEncoding = Annotated[
-    str | None, _option("Defaults to UTF-8. For Excel, utf-8-sig.", _WRITING, "NAME")
-]
-EscapeFormulas = Annotated[
-    bool,
-    typer.Option(
-        "--escape-formulas",
-        help="Put ' before CSV text that a spreadsheet would run.",
-        rich_help_panel=_WRITING,
-    ),
-]
-
 Seed = Annotated[
-    int | None, _option("For tests only: whoever guesses it can remove the noise.", _RUNNING, "N")
+    int | None,
+    option("N", "For tests only: whoever guesses it can remove the noise.", RUNNING_PANEL),
 ]
-Workers = Annotated[int | None, _option("Defaults to one for each core.", _RUNNING, "N")]
-Quiet = Annotated[
-    bool,
-    typer.Option("--quiet", "-q", help="Show only warnings and errors.", rich_help_panel=_RUNNING),
+Workers = Annotated[
+    int | None, option("N", "How many to run at once. Default: one for each core.", RUNNING_PANEL)
 ]
+Quiet = Annotated[bool, flag("--quiet -q", "Show only warnings and errors.", RUNNING_PANEL)]
 
 Group = Mapping[str, tuple[Any, Any]]
 """Options by name, each with its annotation and default."""
+
+
+def _group(panel: str, **options: tuple[type, str, str]) -> Group:
+    """From each option's type, metavar and help. They all default to None."""
+    return {
+        name: (Annotated[kind | None, option(metavar, help, panel)], None)
+        for name, (kind, metavar, help) in options.items()
+    }
+
+
+def _protobuf(panel: str) -> Group:
+    return _group(
+        panel,
+        proto_descriptors=(str, "FILE", "A descriptor set, for Protobuf in or out."),
+        proto_message=(str, "NAME", "The message's full name, if the set has several."),
+    )
+
+
+def on_bad_row(default: str) -> Group:
+    help = "What a malformed row does: error or skip."
+    return {"on_bad_row": (Annotated[str, choice(help, READING_PANEL)], default)}
+
+
 READING: Group = {
-    "format": (Format, None),
-    "separator": (Separator, None),
-    "encoding": (Encoding, None),
-    "skip_rows": (SkipRows, None),
-    "header_rows": (HeaderRows, None),
-    "names": (Names, None),
-    "quotes": (Quotes, None),
-    "on_bad_row": (OnBadRow, "error"),
-    "sheet": (Sheet, None),
-    "proto_descriptors": (ProtoDescriptors, None),
-    "proto_message": (ProtoMessage, None),
+    **_group(
+        READING_PANEL,
+        format=(str, "EXT", "The input's format, if its name does not tell."),
+        separator=(str, "CHAR", "One character, or tab, comma, semicolon or pipe."),
+        encoding=(str, "NAME", "Needed unless it is UTF-8, UTF-16 or Windows-1252."),
+        skip_rows=(int, "N", "Lines above the header."),
+        header_rows=(int, "N", "Lines of the header: 0, 1, or more to join."),
+        names=(str, "A,B", "Column names to use in place of the file's."),
+        sheet=(str, "NAME", "Which sheet of a workbook."),
+    ),
+    "quotes": (
+        Annotated[
+            str | None,
+            choice(
+                "standard trusts each quoted line break; none reads quotes as text.", READING_PANEL
+            ),
+        ],
+        None,
+    ),
+    **on_bad_row("error"),
+    **_protobuf(READING_PANEL),
 }
 WRITING: Group = {
-    "output_format": (OutputFormat, None),
-    "output_separator": (OutputSeparator, None),
-    "output_encoding": (OutputEncoding, None),
-    "escape_formulas": (EscapeFormulas, False),
-}
-_ACROSS = "A budget across runs"
-HISTORY: Group = {
-    "budget_file": (
-        Annotated[str | None, _option("Adds up a dataset's releases.", _ACROSS, "FILE")],
-        None,
+    **_group(
+        WRITING_PANEL,
+        output_format=(str, "EXT", "Default: by its name or, for a folder, the input's."),
+        output_separator=(str, "CHAR", "Default: the input's."),
+        output_encoding=(str, "NAME", "For Excel, utf-8-sig. Default: UTF-8."),
     ),
-    "max_epsilon": (
-        Annotated[float | None, _option("Cap that file's total, from now on.", _ACROSS, "E")],
-        None,
+    "escape_formulas": (
+        Annotated[
+            bool,
+            flag(
+                "--escape-formulas",
+                "Put ' before CSV text that a spreadsheet would run.",
+                WRITING_PANEL,
+            ),
+        ],
+        False,
     ),
-    "max_delta": (Annotated[float | None, _option("The same for δ.", _ACROSS, "D")], None),
 }
+PROTOBUF_OUTPUT = _protobuf(WRITING_PANEL)
+"""For a command that reads no table."""
+HISTORY = _group(
+    _ACROSS,
+    budget_file=(str, "FILE", "Adds up the releases made from one dataset."),
+    max_epsilon=(float, "E", "Cap that file's total ε, from now on."),
+    max_delta=(float, "D", "Cap that file's total δ, from now on."),
+)
 
 
 def taking(*groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -179,34 +194,38 @@ def names_in(text: str | None) -> list[str] | None:
     )
 
 
-def reading_of(context: typer.Context) -> "ReadOptions":
-    from dpbeam.formats.options import ReadOptions
+def protobuf_of(context: typer.Context) -> dict[str, Any]:
     from dpbeam.pipelines.inputs import read_file
 
-    given = context.params
-    names, descriptors = names_in(given["names"]), given["proto_descriptors"]
-    plain = (
-        "format",
-        "separator",
-        "encoding",
-        "skip_rows",
-        "header_rows",
-        "quotes",
-        "sheet",
-        "proto_message",
-    )
-    return ReadOptions(
-        **{name: given[name] for name in plain},
-        names=tuple(names) if names else None,
-        on_bad_row=given["on_bad_row"].lower(),
-        proto_descriptors=read_file(descriptors) if descriptors else None,
-    )
+    descriptors = context.params["proto_descriptors"]
+    return {
+        "proto_descriptors": read_file(descriptors) if descriptors else None,
+        "proto_message": context.params["proto_message"],
+    }
+
+
+def reading_of(context: typer.Context) -> "ReadOptions":
+    from dpbeam.formats.options import ReadOptions
+
+    given = {name: context.params[name] for name in READING} | protobuf_of(context)
+    given["names"] = tuple(names_in(given["names"]) or ()) or None
+    return ReadOptions(**given)
 
 
 def writing_of(context: typer.Context) -> "WriteOptions":
     from dpbeam.formats.options import WriteOptions
 
     return WriteOptions(**{name.removeprefix("output_"): context.params[name] for name in WRITING})
+
+
+def epsilons_in(name: str, text: str) -> list[float]:
+    try:
+        epsilons = [float(part) for part in text.split(",")]
+    except ValueError:
+        epsilons = []
+    if not epsilons or (0 in epsilons and len(epsilons) > 1):  # 0,5 may mean a half
+        raise UserError(f"{name} is {text!r}. Give a number such as 0.5, or several such as 1,10.")
+    return epsilons
 
 
 def inputs_of(context: typer.Context) -> "Inputs":
@@ -226,12 +245,11 @@ def inputs_of(context: typer.Context) -> "Inputs":
     )
 
 
-def option_names(context: typer.Context) -> list[str]:
+def _option_names(context: typer.Context) -> list[str]:
     return [name for parameter in context.command.params for name in parameter.opts]
 
 
 def _history_of(context: typer.Context) -> "History | None":
-    from dpbeam.errors import UserError
     from dpbeam.pipelines.history import History, digest_of
     from dpbeam.pipelines.inputs import read_file, read_schema
 
@@ -246,17 +264,21 @@ def _history_of(context: typer.Context) -> "History | None":
     return History(path=str(path), max_epsilon=caps[0], max_delta=caps[1], schema=learnt)
 
 
-def engine_of(context: typer.Context, progress: "Progress") -> "Engine":
-    from dpbeam.errors import UserError, did_you_mean
+def engine_of(context: typer.Context, progress: "Progress" = no_progress) -> "Engine":
+    """It refuses mistyped options and sets up the filesystems, so each command makes one first."""
     from dpbeam.pipelines.engine import Engine
 
-    if (first := context.params.get("input", "")).startswith("--"):
-        hint = did_you_mean(first, option_names(context)) or " Put INPUT before Beam's options."
-        raise UserError(f"{first} is not an option of this command.{hint}")
+    # The parser lets Beam's options through, and so takes a mistyped one for an argument.
+    for parameter in context.command.params:
+        word = context.params.get(str(parameter.name))
+        if parameter.param_type_name == "argument" and str(word).startswith("--"):
+            hint = did_you_mean(str(word), _option_names(context))
+            hint = hint or f" Put {parameter.metavar} before Beam's options."
+            raise UserError(f"{word} is not an option of this command.{hint}")
     return Engine(
         context.args,
-        workers=context.params["workers"],
+        workers=context.params.get("workers"),
         progress=progress,
-        own_options=option_names(context),
+        own_options=_option_names(context),
         history=_history_of(context),
     )

@@ -1,6 +1,6 @@
 """`dpbeam perturb`, and the options that `dpbeam study` shares with it."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,43 +10,58 @@ from dpbeam.cli import options as o
 if TYPE_CHECKING:
     from dpbeam.algorithms.perturbing.settings import Perturbing
 
-_STAGES = {
-    "statistics": "measuring mutual information, correlations and clusters",
-    "cells": "randomising each row's cells",
-}
+_PANEL = "Noise"
 
 
-def _setting(name: str, kind: type, metavar: str, help: str) -> Any:
+def _spellings(name: str) -> tuple[str, str]:
     """The original spells its options with underscores, so those work too."""
-    spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
-    option = typer.Option(*spellings, metavar=metavar, help=help, rich_help_panel="Noise")
-    return Annotated[kind, option]
+    return f"--{name.replace('_', '-')}", f"--{name}"
 
 
-_SETTINGS = [
-    ("mi_weight", 0.8, "W", "How far mutual information moves a feature's ε, from 0 to 1."),
-    ("correlation_threshold", 0.7, "R", "Features with |r| above it form a group."),
-    ("noise_type", "laplace", "NAME", "For numbers: laplace, gaussian or piecewise."),
-    (
-        "favor",
-        "unimportant",
-        "NAME",
-        "Which features get less noise: unimportant, important or none.",
+_MiWeight = Annotated[
+    float,
+    o.option(
+        "W",
+        "How far mutual information moves a feature's ε, from 0 to 1.",
+        _PANEL,
+        *_spellings("mi_weight"),
     ),
-    ("calibration", "record", "NAME", "record, or source: the original's, which protects nobody."),
-    ("learning_share", 0.2, "S", "The part of ε spent on learning. 0 needs a full schema."),
+]
+_Threshold = Annotated[
+    float,
+    o.option(
+        "R",
+        "Features with |r| above it form a group.",
+        _PANEL,
+        *_spellings("correlation_threshold"),
+    ),
+]
+_NoiseType = Annotated[
+    str, o.choice("For numbers: laplace, gaussian or piecewise.", _PANEL, *_spellings("noise_type"))
+]
+_Favor = Annotated[
+    str, o.choice("Which features get less noise: unimportant, important or none.", _PANEL)
+]
+_Calibration = Annotated[
+    str, o.choice("record, or source: the original's, which protects nobody.", _PANEL)
+]
+_LearningShare = Annotated[
+    float, o.option("S", "The part of ε spent on learning. 0 needs a full schema.", _PANEL)
 ]
 NOISE: o.Group = {
-    name: (_setting(name, type(default), *words), default) for name, default, *words in _SETTINGS
+    "mi_weight": (_MiWeight, 0.8),
+    "correlation_threshold": (_Threshold, 0.7),
+    "noise_type": (_NoiseType, "laplace"),
+    "favor": (_Favor, "unimportant"),
+    "calibration": (_Calibration, "record"),
+    "learning_share": (_LearningShare, 0.2),
 }
 
 
 def settings_of(context: typer.Context) -> "Perturbing":
     from dpbeam.algorithms.perturbing.settings import Perturbing
 
-    given = {name: context.params[name] for name in ("epsilon", "delta", *NOISE)}
-    given |= {name: value.lower() for name, value in given.items() if isinstance(value, str)}
-    return Perturbing(**given)
+    return Perturbing(**{name: context.params[name] for name in ("epsilon", "delta", *NOISE)})
 
 
 @o.taking(NOISE, o.READING, o.WRITING, o.HISTORY)
@@ -54,7 +69,7 @@ def perturb(
     context: typer.Context,
     input: o.Input,
     output: o.Output,
-    label: Annotated[str, typer.Option(metavar="COL", help="What a model is to predict.")],
+    label: Annotated[str, o.option("COL", "The column that a model is to predict.")],
     epsilon: o.Epsilon = 1.0,
     delta: o.Delta = o.DEFAULT_DELTA,
     schema: o.SchemaFile = None,
@@ -66,7 +81,9 @@ def perturb(
 ) -> None:
     """Randomise every cell of a labelled table, with ε split by mutual information.
 
-    This hides each row's values, but not its presence. Beam's own options may follow.
+    This hides each row's values, but not its presence.
+
+    Beam's own options, such as --runner, may follow.
     """
     settings = settings_of(context)
 
@@ -84,5 +101,5 @@ def perturb(
             seed=seed,
             writing=writing,
         )
-    display.summarize(ledger, output, quiet, _STAGES)
+    display.summarize(ledger, output, quiet)
     display.show_totals(engine.totals, quiet)

@@ -89,7 +89,7 @@ def _rehearse(context: typer.Context, subject: "Subject", quiet: bool) -> dict[s
             o.engine_of(context, progress),
             epsilon=given["epsilon"],
             delta=given["delta"],
-            fitting=Fitting(mechanism=given["mechanism"].lower()),
+            fitting=Fitting(mechanism=given["mechanism"]),
             rows=given["rows"],
             force=True,
         )
@@ -102,7 +102,7 @@ def _rehearse(context: typer.Context, subject: "Subject", quiet: bool) -> dict[s
 def plan(
     context: typer.Context,
     input: o.Input,
-    rows: Annotated[int, typer.Option(metavar="N", help="Roughly how many rows it has.")],
+    rows: Annotated[int, o.option("N", "Roughly how many rows the table has. A public figure.")],
     epsilon: o.Epsilon,
     delta: o.Delta = o.DEFAULT_DELTA,
     schema: o.SchemaFile = None,
@@ -110,23 +110,23 @@ def plan(
     exclude: o.Exclude = None,
     mechanism: o.Mechanism = "aim",
     rehearse: Annotated[
-        bool, typer.Option("--rehearse", help="Also run the whole job, on made-up rows.")
+        bool, o.flag("--rehearse", "Also run the whole job, on made-up rows.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the plan as JSON.")] = False,
+    as_json: o.Json = False,
     workers: o.Workers = None,
     quiet: o.Quiet = False,
 ) -> None:
-    """See what a synthesis would keep, before spending. It uses only the header, and is free."""
+    """See what a synthesis would keep. It reads only the header, and costs no budget."""
     from dpbeam.algorithms.fitting import Fitting
     from dpbeam.algorithms.forecast import forecast, remedies
 
     if rows < 1:
         raise UserError("--rows must be 1 or more. A rough, public figure will do.")
-    o.engine_of(context, lambda stage, done: None)  # checks the options, and sets up filesystems
+    o.engine_of(context)
     inputs = o.inputs_of(context)
     _, source, declared, _ = inputs.open()
     subject = inputs.subject(source, declared)
-    settings = subject, Fitting(mechanism=mechanism.lower()).mechanism, epsilon, delta, rows
+    settings = subject, Fitting(mechanism=mechanism).mechanism, epsilon, delta, rows
     expected, helps = forecast(*settings), remedies(*settings)
     rehearsal = _rehearse(context, subject, quiet) if rehearse else None
     if as_json:

@@ -19,27 +19,22 @@ def write_release_report(model_path: str, output: str) -> bool:
 
     page, content = PageFile(output, [locate(model_path)[1]]), read_file(model_path)
     model = from_json(content, model_path)
-    page.write(release_page(model, hashlib.sha256(content).hexdigest(), display.STAGES))
+    page.write(release_page(model, hashlib.sha256(content).hexdigest()))
     return bool(model.ledger and not model.ledger.seeded)
 
 
 def report(
     context: typer.Context,
-    model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A file from synthesize --save-model.")
-    ],
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="PAGE.html", help="The page to write.")
-    ],
+    model: o.ModelFile,
+    output: Annotated[str, o.output("PAGE.html", "The page to write.")],
     quiet: o.Quiet = False,
 ) -> None:
     """Describe a release on one HTML page, from its model alone. It costs no budget."""
-    from dpbeam.pipelines.engine import Engine
     from dpbeam.privacy.ledger import SEEDED
 
-    Engine(context.args, own_options=o.option_names(context))  # sets up the filesystems
+    o.engine_of(context)
     safe = write_release_report(model, output)
     if not safe:
-        display.tell(f"Warning: {SEEDED}")
+        display.warn(SEEDED)
     if not quiet:
         display.say(f"Wrote {output}." + " It is as safe to publish as the rows." * safe)

@@ -1,5 +1,6 @@
 """`dpbeam sample`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -23,43 +24,30 @@ def _conditions(given: list[str], names: list[str]) -> dict[str, list[str]]:
     return where
 
 
-@o.taking(o.WRITING)
+@o.taking(o.WRITING, o.PROTOBUF_OUTPUT)
 def sample(
     context: typer.Context,
-    model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A file from synthesize --save-model.")
-    ],
+    model: o.ModelFile,
     output: o.Output,
     rows: o.Rows = None,
     where: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="COL=VALUE",
-            help="Draw only such rows. Repeat it for more columns, or more values of one.",
-        ),
+        o.option("COL=VALUE", "Draw only such rows. Repeatable, also for one column."),
     ] = None,
-    proto_descriptors: o.ProtoDescriptors = None,
-    proto_message: o.ProtoMessage = None,
     seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Draw the same rows again. It is safe here.")
+        int | None, o.option("N", "Draw the same rows again. It is safe here.", o.RUNNING_PANEL)
     ] = None,
     workers: o.Workers = None,
     quiet: o.Quiet = False,
 ) -> None:
-    """Draw rows from a saved model, at no cost in budget.
+    """Draw rows from a saved model. It costs no budget.
 
     Beam's own options, such as --runner, may follow.
     """
-    from dataclasses import replace
-
-    from dpbeam.pipelines.inputs import read_file, read_model
+    from dpbeam.pipelines.inputs import read_model
     from dpbeam.pipelines.sample import sample_files
 
-    writing = replace(
-        o.writing_of(context),
-        proto_descriptors=read_file(proto_descriptors) if proto_descriptors else None,
-        proto_message=proto_message,
-    )
+    writing = replace(o.writing_of(context), **o.protobuf_of(context))
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
         conditions = _conditions(where, read_model(model).descriptor.names) if where else None

@@ -13,30 +13,31 @@ from dpbeam.errors import UserError
 def schema(
     context: typer.Context,
     input: o.Input,
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FILE", help="The YAML file to write.")
-    ],
+    output: Annotated[str, o.output("FILE", "The YAML file to write.")],
     epsilon: Annotated[
-        float | None, typer.Option(help="Learn the schema from the rows, at this cost.")
+        float | None, o.option("E", "The privacy budget ε, to learn the schema from the rows.")
     ] = None,
-    public: Annotated[
-        bool, typer.Option("--public", help="Read it without noise, from a table that is public.")
-    ] = False,
-    force: o.Force = False,
     delta: o.Delta = o.DEFAULT_DELTA,
+    public: Annotated[
+        bool, o.flag("--public", "Read it without noise, from a table that is public.")
+    ] = False,
     schema: o.SchemaFile = None,
     columns: o.Columns = None,
     exclude: o.Exclude = None,
     person_id: o.PersonId = None,
+    force: o.Force = False,
     seed: o.Seed = None,
     workers: o.Workers = None,
     quiet: o.Quiet = False,
 ) -> None:
-    """Write a schema to edit: a free template, one learnt with --epsilon, or a --public one."""
+    """Write a schema to edit: a free template, one learnt with --epsilon, or a --public one.
+
+    Beam's own options, such as --runner, may follow.
+    """
     from dpbeam.pipelines.schema import learn_schema, write_template
 
     if public and epsilon is not None:
-        raise UserError("--public reads a public table for free. Leave out it, or --epsilon.")
+        raise UserError("--public reads a public table for free. Give it or --epsilon, not both.")
     with display.progress_display(quiet) as progress:
         engine, inputs = o.engine_of(context, progress), o.inputs_of(context)
         if epsilon is None:
@@ -49,8 +50,8 @@ def schema(
         display.summarize(ledger, output, quiet)
         display.show_totals(engine.totals, quiet)
     elif public:
-        display.tell(
-            f"Warning: {output} holds exact values and ranges from {input}. Use it only if that "
+        display.warn(
+            f"{output} holds exact values and ranges from {input}. Use it only if that "
             "table is already public. Each ledger that uses it will say so."
         )
     elif not quiet:

@@ -27,29 +27,23 @@ def synthesize(
     person_id: o.PersonId = None,
     max_rows_per_person: o.MaxRowsPerPerson = None,
     weight: Annotated[
-        str | None, typer.Option(metavar="COL", help="Survey weights. The output needs none.")
+        str | None, o.option("COL", "Count each row by its survey weight here.")
     ] = None,
-    max_weight: Annotated[
-        float | None, typer.Option(metavar="W", help="A public cap on those weights.")
+    max_weight: Annotated[float | None, o.option("W", "A public cap on those weights.")] = None,
+    rows: o.Rows = None,
+    save_model: Annotated[
+        str | None, o.option("FILE", "Keep the model, for sample and report.")
     ] = None,
     force: o.Force = False,
     mechanism: o.Mechanism = "aim",
-    rows: o.Rows = None,
-    target: Annotated[
-        str | None, typer.Option(metavar="COL", help="Spend most on this column's marginals.")
-    ] = None,
+    target: Annotated[str | None, o.option("COL", "Spend most on this column's marginals.")] = None,
     marginal: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="A,B[=W]", help="Spend most on this marginal. Repeat it, with weights."
-        ),
+        o.option("A,B[=W]", "Spend most on this marginal, with a weight. Repeatable."),
     ] = None,
-    save_model: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Keep the model, for sample and report.")
-    ] = None,
-    estimator: Annotated[str, typer.Option(metavar="NAME", help="auto, mbi or numpy.")] = "auto",
+    estimator: Annotated[str, o.choice("auto, mbi or numpy.")] = "auto",
     max_model_cells: Annotated[
-        int | None, typer.Option(metavar="N", help="A larger model keeps more, and is slower.")
+        int | None, o.option("N", "A larger model keeps more, and is slower.")
     ] = None,
     seed: o.Seed = None,
     workers: o.Workers = None,
@@ -57,16 +51,12 @@ def synthesize(
 ) -> None:
     """Make a differentially private synthetic copy of a table.
 
-    Each row is a person, unless --person-id says otherwise.
-
     Beam's own options, such as --runner, may follow.
     """
     from dpbeam.algorithms.fitting import Fitting
     from dpbeam.pipelines.synthesize import synthesize_files
 
-    fitting = Fitting(
-        mechanism=mechanism.lower(), estimator=estimator.lower(), max_model_cells=max_model_cells
-    )
+    fitting = Fitting(mechanism=mechanism, estimator=estimator, max_model_cells=max_model_cells)
     writing = o.writing_of(context)
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)

@@ -11,22 +11,20 @@ from dpbeam.algorithms.anonymizing.boxes import BLANK, Point
 from dpbeam.algorithms.anonymizing.castle import Release
 from dpbeam.descriptors.axes import Axis, Quantity, Words
 from dpbeam.errors import UserError
+from dpbeam.evaluation.pictures import check_can_draw, format_of
 from dpbeam.formats.files import explained
 from dpbeam.pipelines.anonymize.job import Scene
 
-DEFAULT_PATH = "dpbeam-clusters.png"
-_FORMATS = (".png", ".svg", ".pdf")
+_DEFAULT_PATH = "dpbeam-clusters.png"
 _MOST_TICKS, _LONGEST_LABEL = 20, 24
 
 
-def check_can_draw(path: str | None) -> None:
-    try:
-        import matplotlib  # noqa: F401
-    except ImportError:
-        raise UserError("--display needs matplotlib. Install dpbeam[report].") from None
-    if path is not None and not path.lower().endswith(_FORMATS):
-        raise UserError(f"Cannot tell the format of {path}. End it in {', '.join(_FORMATS)}.")
-    if path is not None and not os.path.isdir(os.path.dirname(path) or "."):
+def check_can_show(path: str | None) -> None:
+    check_can_draw()
+    if path is None:
+        return
+    format_of(path)
+    if not os.path.isdir(os.path.dirname(path) or "."):
         raise UserError(f"The folder of {path} does not exist. Make it, or choose another path.")
 
 
@@ -130,7 +128,7 @@ def show_scene(scene: Scene, path: str | None) -> str | None:
     from matplotlib.figure import Figure
 
     _draw(figure := Figure(**shape), scene)
-    path = path or DEFAULT_PATH
+    path = path or _DEFAULT_PATH
     with explained("write", path):
         figure.savefig(path)
     return path

@@ -28,6 +28,10 @@ class ClusterErrors(NamedTuple):
     changed_rows: int
     """Rows whose private cluster is not the pair of their ordinary one."""
     rows: int
+    ordinary: Clusters
+    """The model that ordinary k-means finds."""
+    pairs: np.ndarray
+    """For each private cluster, the number of its ordinary one."""
 
 
 def _points(clusters: Clusters, table: Any) -> np.ndarray:
@@ -56,26 +60,29 @@ def ordinary_clusters(table: Any, like: Clusters) -> Clusters:
     return Clusters.ranked(space, centres, sizes, None)
 
 
-def pairing(private: Clusters, ordinary: Clusters) -> tuple[np.ndarray, float]:
+def _pairing(private: Clusters, ordinary: Clusters) -> tuple[np.ndarray, float]:
     """For each private cluster its ordinary one, and the sum of their squared distances."""
     if private.space != ordinary.space or len(private.sizes) != len(ordinary.sizes):
         raise UserError(
             "These clusterings differ in k, columns or bounds, so they cannot be paired. "
-            "Make the ordinary one with ordinary_clusters(table, private)."
+            "Leave out the ordinary one, to have it found."
         )
     gaps = ((private.centres[:, None] - ordinary.centres) ** 2).sum(axis=2)
     own, pairs = linear_sum_assignment(gaps)
     return pairs, float(gaps[own, pairs].sum())
 
 
-def cluster_errors(
-    table: Any, private: Clusters, ordinary: Clusters | None = None
-) -> ClusterErrors:
-    """`private` is a clustering's `model`. Pass `ordinary` to find it once for many runs."""
-    ordinary = ordinary or ordinary_clusters(table, private)
-    pairs, centroid_error = pairing(private, ordinary)
-    points = _points(private, table)
-    (own, nicv), (true, least) = (_assign(c.space, points, c.centres) for c in (private, ordinary))
+def cluster_errors(table: Any, model: Clusters, ordinary: Clusters | None = None) -> ClusterErrors:
+    """Set a clustering's `model` against ordinary k-means on the real table. It is not private.
+
+    Pass an earlier result's `ordinary` to find that once for many runs.
+    """
+    ordinary = ordinary or ordinary_clusters(table, model)
+    pairs, centroid_error = _pairing(model, ordinary)
+    points = _points(model, table)
+    (own, nicv), (true, least) = (_assign(c.space, points, c.centres) for c in (model, ordinary))
     gaps = np.bincount(pairs[own], minlength=len(pairs)) - np.bincount(true, minlength=len(pairs))
     changed = int((pairs[own] != true).sum())
-    return ClusterErrors(nicv, least, int((gaps**2).sum()), centroid_error, changed, len(own))
+    return ClusterErrors(
+        nicv, least, int((gaps**2).sum()), centroid_error, changed, len(own), ordinary, pairs
+    )

@@ -1,14 +1,12 @@
 """The elbow curve of a clustering, as a picture."""
 
 import functools
-import importlib.util
 import io
 from collections.abc import Callable
 
 from dpbeam.algorithms.kmeans.clusters import Clusters
-from dpbeam.errors import UserError
+from dpbeam.evaluation.pictures import check_can_draw, format_of
 
-_FORMATS = ("png", "svg", "pdf")
 _UNDATED = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
@@ -31,11 +29,5 @@ def _draw_elbow(format: str, model: Clusters) -> bytes:
 
 def elbow_painter(path: str) -> Callable[[Clusters], bytes]:
     """Refuses now what could not be drawn after the budget is spent."""
-    format = path.rpartition(".")[2].lower()
-    if format not in _FORMATS:
-        raise UserError(f"A picture cannot be named {path}. End the name in .png, .svg or .pdf.")
-    if not importlib.util.find_spec("matplotlib"):
-        raise UserError(
-            "Pictures need matplotlib. Install dpbeam[report], or write a table with --elbow."
-        )
-    return functools.partial(_draw_elbow, format)
+    check_can_draw()
+    return functools.partial(_draw_elbow, format_of(path))

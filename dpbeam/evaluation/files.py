@@ -11,7 +11,7 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from dpbeam.algorithms.survey import questions_for
 from dpbeam.descriptors.header import Header
-from dpbeam.errors import UserError
+from dpbeam.errors import UserError, check_installed
 from dpbeam.evaluation import prediction
 from dpbeam.evaluation.counting import CompareTables
 from dpbeam.evaluation.distances import HOLDOUT, REAL, SYNTHETIC, Table
@@ -118,7 +118,7 @@ class Comparison:
         if holdout is not None:
             _check_holdout(sources[HOLDOUT], sources[REAL], holdout, header.names + weights)
         if target is not None:
-            prediction.check_learner()
+            check_installed("--target", "sklearn", "sklearn")
         self.request = Request(
             questions=questions_for(header, schema),
             separator=header.separator,

@@ -1,6 +1,5 @@
 """Train on synthetic rows, test on real ones. The learner sees each cell as its bin."""
 
-import importlib.util
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,11 +12,6 @@ from dpbeam.evaluation.distances import HOLDOUT, REAL, SYNTHETIC
 MAX_CLASSES, _QUARTERS = 10, 4
 _TEST_SHARE = 1 / 3
 _LEAST_ROWS = 30
-
-
-def check_learner() -> None:
-    if importlib.util.find_spec("sklearn") is None:
-        raise UserError("--target needs scikit-learn. Run: pip install 'dpbeam[sklearn]'")
 
 
 def _classes(codes: np.ndarray, ordered: int) -> tuple[np.ndarray, str]:

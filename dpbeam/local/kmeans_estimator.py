@@ -19,7 +19,7 @@ try:
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError:
     raise ImportError(
-        "dpbeam.KMeans needs scikit-learn 1.6 or later. Install dpbeam[sklearn]."
+        "dpbeam.KMeans needs scikit-learn. Run: pip install 'dpbeam[sklearn]'"
     ) from None
 
 

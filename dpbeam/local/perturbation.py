@@ -124,7 +124,7 @@ def perturb(
     table: Any,
     *,
     label: str,
-    epsilon: float,
+    epsilon: float = Perturbing.epsilon,
     delta: float = Perturbing.delta,
     schema: SchemaLike = None,
     columns: list[str] | None = None,

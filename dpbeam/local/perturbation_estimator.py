@@ -19,8 +19,8 @@ try:
     from sklearn.base import BaseEstimator, TransformerMixin
     from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 except ImportError:
-    raise UserError(
-        "MIAdaptiveDPAnonymizer needs scikit-learn. Install dpbeam[sklearn], or use dpbeam.perturb."
+    raise ImportError(
+        "dpbeam.MIAdaptiveDPAnonymizer needs scikit-learn. Run: pip install 'dpbeam[sklearn]'"
     ) from None
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from dpbeam.privacy.accountant import ONE_ROW
@@ -12,22 +12,23 @@ from dpbeam.reports.error_bars import MISS
 from dpbeam.reports.markup import Content, joined, name, percent, section, table, tag, tiles
 from dpbeam.reports.page import page
 from dpbeam.reports.release_columns import cards, dependencies, title_of
+from dpbeam.reports.words import (
+    LARGEST_USEFUL_EPSILON,
+    NO_PROTECTION,
+    VERDICTS,
+    odds,
+    stage_in_words,
+)
 
 if TYPE_CHECKING:
     from dpbeam import Model
 
-_LARGEST_USEFUL_EPSILON = 10
 _MECHANISMS = {
     "discrete_gaussian": "Gaussian noise",
     "discrete_laplace": "Laplace noise",
     "laplace_thresholding": "noisy threshold",
     "gaussian_thresholding": "noisy threshold",
     "exponential": "private choice",
-}
-_VERDICTS = {
-    "lost": "lost: too rare, unreadable or replaced",
-    "coarsened": "coarsened: put in bins, or pooled as rare",
-    "kept": "kept",
 }
 _BREAKING = "noisy_rows_breaking "
 
@@ -51,17 +52,14 @@ def _banner(ledger: Ledger) -> Content:
 
 
 def _meaning(epsilon: float, delta: float, who: str) -> Iterator[Content]:
-    if epsilon > _LARGEST_USEFUL_EPSILON:
-        yield tag("b", "An ε this large gives next to no formal protection.")
+    if epsilon > LARGEST_USEFUL_EPSILON:
+        yield tag("b", NO_PROTECTION)
         return
-    # Rounded up, so that the page never claims more than is proved.
-    places = 2 if epsilon >= 0.1 else 4
-    odds = math.ceil(math.exp(epsilon) * 10**places) / 10**places
     right = math.ceil(1000 * (math.exp(epsilon) + delta) / (1 + math.exp(epsilon))) / 10
     slack = f", give or take a chance of {delta:g}" if delta else ""
     yield (
         f"Had any one {who} been left out of the table, or added to it, no outcome of this release "
-        f"would have been more than {odds:,} times as likely{slack}."
+        f"would have been more than {odds(epsilon)} times as likely{slack}."
     )
     guess = f"guess right at most {right:g}% of the time" if right < 100 else "may be all but sure"
     yield (
@@ -110,12 +108,12 @@ def _warnings(ledger: Ledger) -> Content:
     return section("Warnings from the run", _bullets(warnings)) if warnings else None
 
 
-def _budget(ledger: Ledger, epsilon: float, stages: Mapping[str, str]) -> Content:
+def _budget(ledger: Ledger, epsilon: float) -> Content:
     lines: list[list[Content]] = []
     for stage, share in ledger.shares().items():
         used = Counter(step.mechanism for step in ledger.steps if step.stage == stage)
         steps = (f"{_MECHANISMS.get(m, m.replace('_', ' '))} × {n:,}" for m, n in used.items())
-        words = stages.get(stage, stage)
+        words = stage_in_words(stage)
         lines.append(
             [words[:1].upper() + words[1:], percent(share), meter(share), ", ".join(steps)]
         )
@@ -124,8 +122,7 @@ def _budget(ledger: Ledger, epsilon: float, stages: Mapping[str, str]) -> Conten
         earlier = tag(
             "p",
             f"Of the total, ε = {ledger.inherited.epsilon:g} and δ = {ledger.inherited.delta:g} "
-            "were "
-            "spent in an earlier run, on learning the schema. The shares are of the rest, "
+            "were spent in an earlier run, on learning the schema. The shares are of the rest, "
             f"ε = {epsilon - ledger.inherited.epsilon:g}.",
         )
     return section(
@@ -184,11 +181,10 @@ def _dependencies(model: "Model") -> Content:
 
 
 def _fates(ledger: Ledger) -> Content:
-    fates = getattr(ledger, "columns", {})
     lines: list[list[Content]] = [
         [name(column), words, percent(fate["share"]), f"±{fate['error']:.2%}" * (verdict == "lost")]
-        for verdict, words in _VERDICTS.items()
-        for column, fate in fates.items()
+        for verdict, words in reversed(VERDICTS.items())
+        for column, fate in ledger.columns.items()
         if fate["verdict"] == verdict
     ]
     if not lines:
@@ -248,8 +244,8 @@ def _signing(digest: str) -> Content:
     )
 
 
-def release_page(model: "Model", digest: str, stages: Mapping[str, str]) -> str:
-    """`digest` is the model file's. `stages` has words for the names of the ledger's stages."""
+def release_page(model: "Model", digest: str) -> str:
+    """`digest` is the model file's."""
     ledger = model.ledger
     assert ledger and ledger.epsilon is not None and ledger.delta is not None
     people = ledger.parameters.get("noisy_people")
@@ -265,7 +261,7 @@ def release_page(model: "Model", digest: str, stages: Mapping[str, str]) -> str:
         ),
         _guarantee(ledger, ledger.epsilon, ledger.delta),
         _warnings(ledger),
-        _budget(ledger, ledger.epsilon, stages),
+        _budget(ledger, ledger.epsilon),
         _public(model, ledger),
         _dependencies(model),
         _fates(ledger),

@@ -1,10 +1,11 @@
 """Anonymises a bounded or unbounded PCollection, in either mode."""
 
+import datetime
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import apache_beam as beam
-from apache_beam.transforms import trigger, window
+from apache_beam.transforms import trigger
+from apache_beam.transforms.window import FixedWindows, GlobalWindows, Sessions
 
 from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
 from dpbeam.algorithms.anonymizing.roles import Roles
@@ -33,14 +34,14 @@ from dpbeam.transforms.wiring import Composite
 def _unwindowed(table: beam.PCollection) -> beam.PCollection:
     if table.is_bounded or table.windowing.is_default():
         return whole(table) if table.is_bounded else table
-    once = (window.GlobalWindows, window.FixedWindows, window.Sessions)
+    once = (GlobalWindows, FixedWindows, Sessions)
     windowing = table.windowing
     if type(windowing.windowfn) not in once or windowing.triggerfn != trigger.DefaultTrigger():
         raise UserError(
             "These windows or triggers may repeat a row, which would then pass for several people. "
             "Apply Anonymize before the windowing."
         )
-    return table | "OneWindow" >> beam.WindowInto(window.GlobalWindows())
+    return table | "OneWindow" >> beam.WindowInto(GlobalWindows())
 
 
 def _check_typed(roles: Roles) -> None:
@@ -57,8 +58,8 @@ class Anonymize(Composite):
     """A table or a stream in; Arrow batches of generalised rows, one Ledger and measures out.
 
     Elements are splits, Arrow batches, dicts, schema rows, or JSON objects as bytes or text. All
-    but splits and schema rows need `table_schema`. `as_text` is as in SampleRows, and `settings`
-    and the other arguments as in `dpbeam.anonymize`, but for these:
+    but splits and schema rows need `table_schema`. `as_text` is as in SampleRows, and the other
+    arguments as in `dpbeam.anonymize`, but for these:
 
     Args:
         shards: People are shared among so many anonymisers, which run in parallel. In classic mode
@@ -78,19 +79,50 @@ class Anonymize(Composite):
         schema: SchemaLike = None,
         hierarchies: Mapping[str, HierarchyLike] | None = None,
         mode: str = "classic",
+        k: int | None = None,
+        max_delay: int | None = None,
+        beta: int | None = None,
+        mu: int | None = None,
+        l: int | None = None,  # noqa: E741
+        phi: float | None = None,
+        big_beta: float | None = None,
+        dp: bool | None = None,
+        epsilon: float | None = None,
+        delta: float | None = None,
+        window: Duration | None = None,
+        time_column: str | None = None,
+        start: str | datetime.date | None = None,
+        max_windows: int | None = None,
         shards: int = 1,
         max_wait: Duration | None = None,
         lateness: Duration | None = None,
         seed: int | None = None,
         table_schema: TableSchema = None,
         as_text: AsText = False,
-        **settings: Any,
     ) -> None:
         super().__init__()
-        self._method = method_of(mode, lateness=lateness, max_wait=max_wait, **settings)
+        self._method = method_of(
+            mode,
+            k=k,
+            max_delay=max_delay,
+            beta=beta,
+            mu=mu,
+            l=l,
+            phi=phi,
+            big_beta=big_beta,
+            dp=dp,
+            epsilon=epsilon,
+            delta=delta,
+            window=window,
+            time_column=time_column,
+            start=start,
+            max_windows=max_windows,
+            max_wait=max_wait,
+            lateness=lateness,
+        )
         check_shards(shards)
         columns = quasi_identifiers, sensitive, person_id, keep
-        self._roles = Roles.of(*columns, schema, hierarchies, settings.get("time_column"))
+        self._roles = Roles.of(*columns, schema, hierarchies, time_column)
         self._wait = seconds_of("max_wait", DEFAULT_WAIT if max_wait is None else max_wait)
         self._shards, self._seed = int(shards), seed
         self._table_schema, self._as_text = table_schema, as_text

@@ -162,13 +162,18 @@ def _batch(drawn: Drawn) -> Iterator[Any]:
     yield drawn.batch
 
 
+def _epsilons(planned: tuple[str, Plan]) -> Iterator[dict[str, tuple[float, ...]]]:
+    yield planned[1].epsilons
+
+
 class Perturbed(NamedTuple):
     data: beam.PCollection
     ledger: beam.PCollection
+    epsilons: beam.PCollection
 
 
 class Perturb(Composite):
-    """A labelled table in; Arrow batches of its randomised, shuffled rows, and one Ledger, out.
+    """A labelled table in; its randomised and shuffled rows, one Ledger and the split of ε out.
 
     The table, `table_schema` and `as_text` are as in Synthesize, and the other arguments as in
     `dpbeam.perturb`. A seed gives the same rows again only on the splits from OpenTable.
@@ -180,7 +185,7 @@ class Perturb(Composite):
         self,
         *,
         label: str,
-        epsilon: float,
+        epsilon: float = Perturbing.epsilon,
         delta: float = Perturbing.delta,
         schema: SchemaLike = None,
         columns: list[str] | None = None,
@@ -274,4 +279,4 @@ class Perturb(Composite):
         )
         data = drawn | "Batches" >> apply(_batch)
         data.dpbeam_drawn = drawn  # lets WriteTable keep the order, and check every shard
-        return Perturbed(data, ledger)
+        return Perturbed(data, ledger, plan | "Epsilons" >> apply(_epsilons))

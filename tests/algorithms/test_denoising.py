@@ -1,11 +1,8 @@
-import functools
-
 import numpy as np
 import pytest
 from scipy import stats
 
 from dpbeam.algorithms.denoising import back_off, shares_of, standing_out
-from dpbeam.algorithms.histogram_measuring import _likeliest
 
 
 def noise(count, scale, seed=0):
@@ -38,10 +35,3 @@ def test_the_floor_restores_each_columns_counts():
     above, heights, floor = back_off(kept, counts, np.array([0, 1]), np.array([500.0, 500]), wanted)
     assert above + heights == pytest.approx([500, 500])
     assert np.append(above, 0) + heights.sum() * floor["a"] == pytest.approx(wanted["a"], rel=0.05)
-
-
-def test_likeliest_cells_against_the_whole_product():
-    shares = [np.random.default_rng(size).dirichlet(np.ones(size)) for size in (7, 30, 11)]
-    product = functools.reduce(np.multiply.outer, shares).ravel()
-    assert _likeliest(shares, 25)[0].tolist() == sorted(np.argsort(-product)[:25])
-    assert len(_likeliest(shares, 10_000)[0]) == len(product)

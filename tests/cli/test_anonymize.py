@@ -72,7 +72,7 @@ def test_shards_keep_each_persons_rows_together(anonymize):
 
 def test_the_originals_flags(anonymize):
     Path("jobs.csv").write_text("clerk,office\nnone,office\n")
-    flags = ["--sample-size", 200, "--disable-dp", "--history", "--picture", "c.png"]
+    flags = ["--sample-size", 200, "--disable-dp", "--history", "--plot", "c.png"]
     columns = [
         "--quasi-identifiers",
         "since,job",
@@ -239,7 +239,7 @@ def test_a_watched_folder(anonymize):
         (["in.csv", "-o", "o.csv", "--max-dealy", 20], "Did you mean '--max-delay'"),
         (["in.csv", "-o", "o.csv", "--person-id", "who"], "no such column"),
         (["in.csv", "-o", "o.csv", "--hierarchy", "age"], "COL=FILE"),
-        (["in.csv", "-o", "o.csv", "--picture", "c.doc"], "Cannot tell the format"),
+        (["in.csv", "-o", "o.csv", "--plot", "c.doc"], "A picture cannot be named"),
         (["in.csv", "-o", "o.csv", "--max-wait", "1s"], "for standard input"),
         (["in.csv", "-o", "o.csv", "--display", "--shards", 2], "run in this process"),
         (["in.csv", "-o", "o.csv", *SAFE, "--sample-size", 9], "does not cover"),

@@ -28,7 +28,7 @@ def test_the_job_gives_the_rows_and_ledger_of_the_call_in_memory(dpbeam_command)
     settings += "--budget-file", "budget.json", "--max-epsilon", 12
     ended = dpbeam_command("histograms", "in.parquet", "-o", "out.parquet", *settings)
     assert "ε = 11, δ = 0, for one person" in ended.out
-    assert "the histograms at ε = 10" in ended.out
+    assert "counting the combinations at ε = 10" in ended.out
     again = dpbeam_command("histograms", "in.parquet", "-o", "more.parquet", *settings)
     assert (again.code, Path("more.parquet").exists()) == (2, False)
     data, ledger, _ = histograms(visits(), STORED, epsilon=[1, 10], seed=3)

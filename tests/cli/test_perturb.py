@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+from apache_beam.testing.util import assert_that, equal_to
 
 from dpbeam import UserError
 from dpbeam.algorithms.perturbing import shuffling
@@ -152,7 +153,9 @@ def test_the_transform_on_rows_without_identity(form, tmp_path):
         label="label", epsilon=1, schema=SCHEMA, learning_share=0, table_schema=list(row)
     )
     with beam.Pipeline(LocalRunner(2)) as pipeline:
-        data, ledger = pipeline | beam.Create(elements) | perturb
+        data, ledger, epsilons = pipeline | beam.Create(elements) | perturb
+        total = epsilons | beam.Map(lambda split: round(sum(own[0] for own in split.values()), 6))
+        assert_that(total, equal_to([1]))
         data | WriteTable(tmp_path / "out.csv", ledger=ledger)
     output = pd.read_csv(tmp_path / "out.csv")
     assert len(output) == 600 and output["row"].nunique() > 450

@@ -78,7 +78,7 @@ def test_a_seeded_model_of_people():
     table = visits(1_500)
     settings = {"epsilon": 10, "mechanism": "mst", "estimator": "numpy", "seed": 0}
     model = dpbeam.synthesize(table, person_id="patient", max_rows_per_person=4, **settings).model
-    page = release_page(model, "", {})
+    page = release_page(model, "")
     text = words(page)
     assert "Made with a seed. Do not publish." in text
     assert "As safe to publish" not in text

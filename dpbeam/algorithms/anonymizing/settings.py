@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from dpbeam.errors import UserError
+from dpbeam.errors import UserError, check_choice
 from dpbeam.privacy.accountant import DEFAULT_DELTA, check_budget
 
 DEFAULT_WAIT = "60s"
@@ -132,14 +132,11 @@ def _flag(name: str) -> str:
 
 def method_of(mode: str = "classic", **options: Any) -> Classic | Safe:
     """An option that is None takes its default. One of the other mode's is refused."""
-    if mode not in ("classic", "safe"):
-        raise UserError(f"The mode must be classic or safe, not {mode!r}.")
+    check_choice("mode", mode, ("classic", "safe"))
     given = {name: value for name, value in options.items() if value is not None}
     classic, safe = ({field.name for field in dataclasses.fields(m)} for m in (Classic, Safe))
     classic.add("max_wait")  # it is the caller's to keep, as it needs a clock
     for name in given:
-        if name not in classic | safe:
-            raise TypeError(f"unexpected keyword argument {name!r}")
         if mode == "safe" and name not in safe:
             raise UserError(
                 f"{_flag(name)} belongs to classic mode. Safe mode works out k and the sampling "

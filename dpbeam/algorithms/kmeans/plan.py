@@ -21,7 +21,7 @@ from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.date_text import order_of
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.schema import Schema
-from dpbeam.errors import UserError, did_you_mean
+from dpbeam.errors import UserError, check_choice
 from dpbeam.privacy.accountant import (
     DEFAULT_DELTA,
     Accountant,
@@ -40,12 +40,6 @@ _METHODS = ("auto", "coreset", "kccm")
 _LEARNING = 0.5
 """The share of ε that learns the columns, if the schema declares none."""
 _PEOPLE = {"cap given": 0.02, "cap chosen": 0.1}
-
-
-def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        hint = did_you_mean(str(value), choices) or f" Choose from {', '.join(choices)}."
-        raise UserError(f"There is no {name} {value!r}.{hint}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,8 +65,8 @@ class Settings:
                 "Give the number of clusters, or auto to have it chosen."
             )
         check_budget(self.epsilon, DEFAULT_DELTA if self.delta == 0 else self.delta)
-        _check_choice("method", self.method, _METHODS)
-        _check_choice("schedule", self.schedule, tuple(SCHEDULES))
+        check_choice("method", self.method, _METHODS)
+        check_choice("schedule", self.schedule, SCHEDULES)
         check_cap(self.person_id, self.max_rows_per_person)
         if self.method != "kccm" and (self.schedule != "rising" or not self.merge):
             raise UserError("Only DP-KCCM has a schedule and merging. Add --method kccm.")

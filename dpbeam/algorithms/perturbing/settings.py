@@ -3,7 +3,7 @@
 import numbers
 from dataclasses import dataclass
 
-from dpbeam.errors import UserError, did_you_mean
+from dpbeam.errors import UserError, check_choice
 from dpbeam.privacy.accountant import DEFAULT_DELTA, check_budget
 
 _CHOICES = {
@@ -46,11 +46,7 @@ class Perturbing:
                 f"{share!r}. The default is {Perturbing.learning_share}."
             )
         for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise UserError(
-                    f"{name} must be one of {', '.join(choices)}, not {value!r}."
-                    + did_you_mean(str(value), choices)
-                )
+            check_choice(name.replace("_", " "), getattr(self, name), choices)
         if (self.calibration, self.noise_type) == ("source", "piecewise"):
             raise UserError(
                 "The original has no piecewise noise. Choose laplace or gaussian, or the record "

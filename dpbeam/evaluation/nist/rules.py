@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from dpbeam.errors import UserError, did_you_mean
+from dpbeam.errors import check_choice
 
 CONTEST_SEED = 123_456
 _PAIRS_DRAWN = 50
@@ -76,7 +76,5 @@ METRICS = {rules.name: rules for rules in (_sprint2(), _sprint3())}
 
 
 def rules_of(metric: str) -> Rules:
-    if metric not in METRICS:
-        hint = did_you_mean(metric, METRICS) or f" The NIST scores are {' and '.join(METRICS)}."
-        raise UserError(f"There is no metric {metric!r}.{hint}")
+    check_choice("metric", metric, METRICS)
     return METRICS[metric]

@@ -88,7 +88,7 @@ def load(
     data_dir: str,
     max_rows: int | None,
     seed: int,
-    tell: Callable[[str], None],
+    warn: Callable[[str], None],
 ) -> Dataset:
     """`inputs.path` is the name of a dataset, or a table."""
     given = inputs.path
@@ -124,10 +124,7 @@ def load(
         cells, unread = _column(table[own], spec, header.separator)
         columns[own] = cells
         if unread:
-            tell(
-                f"Warning: {unread:,} cells of {own!r} are not numbers or dates, and count as "
-                "blank."
-            )
+            warn(f"{unread:,} cells of {own!r} are not numbers or dates, and count as blank.")
         if own != label and cells.dtype != float and cells.nunique() > _MAX_VALUES:
             raise UserError(
                 f"Column {own!r} has over {_MAX_VALUES:,} different texts, which no model here can "
@@ -135,6 +132,6 @@ def load(
             )
     frame = pd.DataFrame(columns)
     if blank := int(frame[label].isna().sum()):
-        tell(f"Warning: {blank:,} rows have no {label!r}, and are left out.")
+        warn(f"{blank:,} rows have no {label!r}, and are left out.")
     declared = _as_read(schema, frame) if inputs.schema_path else None
     return Dataset.of(name, frame.dropna(subset=label), label, declared, max_rows, seed)
