@@ -169,6 +169,9 @@ def _keyed_order(owners: np.ndarray, hashes: np.ndarray) -> np.ndarray:
     copies = ranks_in_runs(firsts(hashes[order]) | firsts(owners[order]))
     if not copies.any():
         return order
+    # Unlike rows can share a hash too. The sort would order those by other people's rows.
+    tied = np.flatnonzero(copies + np.append(copies[1:], 0))
+    order[tied] = order[tied][np.lexsort((order[tied], tied - copies[tied]))]
     hashes = hashes.copy()
     hashes[order] = np.where(
         copies, scramble(hashes[order] + copies.astype(np.uint64)), hashes[order]

@@ -200,6 +200,9 @@ def anonymize_here(
             else:
                 outcome = _pump_classic(job, plan, arrivals, outlet, key)
         released = True
+    except Exception as error:  # only a failure that states its cost owes nothing to the coins
+        released |= getattr(error, "spent", None) is None
+        raise
     finally:
         outlet.tidy()
         if history and booking:
