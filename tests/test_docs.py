@@ -48,3 +48,11 @@ def test_links():
     for page, target, anchor in links:
         assert (page.parent / target).exists(), (page.name, target)
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text(page.parent / target).lower()
+
+
+def test_the_source_files_that_are_named_exist():
+    folders = ("dpbeam", "tests", "examples", "benchmarks")
+    paths = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    named = {name for page in PAGES for name in re.findall(r"`([\w/]+\.py)`", text(page))}
+    assert len(named) > 15
+    assert [name for name in named if not any(p.endswith(f"/{name}") for p in paths)] == []
