@@ -56,9 +56,10 @@ class Parameters:
     dp: bool = Classic.dp
     """Whether to sample, and to add noise."""
 
-    def _checked(self) -> Classic:
-        fields = dataclasses.asdict(self)
-        return Classic(max_delay=fields.pop("delta"), **fields)
+
+def _method_of(params: Parameters) -> Classic:
+    fields = dataclasses.asdict(params)
+    return Classic(max_delay=fields.pop("delta"), **fields)
 
 
 def _is_blank(cell: Any) -> bool:
@@ -103,7 +104,7 @@ class CASTLE:
         seed: int | None = None,
     ) -> None:
         self._callback, self._seed = callback, seed
-        self._method = (params or Parameters())._checked()
+        self._method = _method_of(params or Parameters())
         names = headers if isinstance(headers, str) else list(headers)
         self._roles = Roles.of(names, sensitive_attr, person_id, None, schema, hierarchies)
         self._stream: ClassicStream | None = None

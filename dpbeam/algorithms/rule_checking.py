@@ -33,6 +33,8 @@ from dpbeam.privacy.curator import Curator
 from dpbeam.privacy.ledger import Receipt
 from dpbeam.privacy.randomness import Key
 
+BREAKING = "noisy_rows_breaking "
+"""With a rule's text, the name of its figure in the ledger."""
 _DAY = 86_400
 _MAX_TABLE_CELLS = 4_000_000
 _SURE_SIGMAS = 4
@@ -164,7 +166,7 @@ class Breaches:
             )
             for number, count in zip(self._shapes, noisy.values.tolist(), strict=True):
                 text = self._rules[number].text
-                figures.append((f"noisy_rows_breaking {text}", max(count, 0)))
+                figures.append((BREAKING + text, max(count, 0)))
                 if count > _SURE_SIGMAS * noisy.sigma:
                     curator.warn(
                         f"About {about(count)} input rows break the rule {text!r}. No output row "

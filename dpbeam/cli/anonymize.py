@@ -245,7 +245,7 @@ def anonymize(
         method=method,
         reading=o.reading_of(context),
         writing=o.writing_of(context),
-        other_inputs=(*filter(None, [schema]), *files.values()),
+        other_inputs=(*filter(None, [schema, context.params["budget_file"]]), *files.values()),
         ledger_path=ledger,
         watch=watch,
         shards=shards or 1,

@@ -147,7 +147,7 @@ def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:
     if ledger is None:
         tell("The job was staged, and not run.")
         return
-    for warning in ledger.warnings:
+    for warning in words.folded(ledger.warnings):
         warn(warning)
     if quiet:
         return
@@ -161,7 +161,7 @@ def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:
         people, cap = (ledger.parameters[k] for k in ("noisy_people", "max_rows_per_person"))
         cut = f"about {dropped:,} rows" if dropped else "next to no rows"
         say(f"About {people:,} people. A cap of {cap:,} each left out {cut}.")
-    if shares := ledger.shares():
+    if shares := words.with_unused(ledger.shares()):
         say("Where the budget went:")
     for stage, share in shares.items():
         say(f"  {share:4.0%}  {words.stage_in_words(stage)}")

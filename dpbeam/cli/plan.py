@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from dpbeam.algorithms.forecast import Forecast, Remedy
 
 _KNOWN = {
-    "declared": "Declared in full. A rarer value still comes out, but unrelated to other columns",
-    "range": "Declared as a range. A rarer bin is pooled with others",
-    "unknown": "Not declared. A rarer value is lost",
+    "declared": ("Declared in full", "A rarer value comes out, but unrelated to other columns."),
+    "range": ("Declared as a range", "A rarer bin is pooled with others."),
+    "unknown": ("Not declared", "A rarer value is lost."),
 }
 _ACTIONS = {
     "declare": "Declare values or ranges for",
@@ -42,12 +42,12 @@ def _show(forecast: "Forecast", remedies: "list[Remedy]") -> None:
             f"This run would stop: these settings need about {forecast.least_rows:,} rows.\n"
         )
     display.say("The smallest group that will survive:")
-    for known, meaning in _KNOWN.items():
+    for known, (title, fate) in _KNOWN.items():
         if columns := [column for column in forecast.columns if column.known == known]:
             guessable = columns[0].smallest_guessable
-            easier = guessable and f"; {rows(guessable)} for yes and no, or small whole numbers"
-            _paragraph(f"{rows(columns[0].smallest or 0)}{easier or ''}. {meaning}:", "  ")
-            _paragraph(", ".join(repr(column.name) for column in columns), "    ")
+            easier = guessable and f", or {rows(guessable)} for yes, no and small whole numbers"
+            _paragraph(f"{title}: {', '.join(repr(column.name) for column in columns)}", "  ")
+            _paragraph(f"{rows(columns[0].smallest or 0)}{easier or ''}. {fate}", "    ")
     if replaced := [repr(c.name) for c in forecast.columns if c.known == "replaced"]:
         _paragraph(f"Replaced by fresh ids or a placeholder: {', '.join(replaced)}", "  ")
     display.say(f"Expect a value's count to be off by about {rows(forecast.error)}.")

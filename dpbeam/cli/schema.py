@@ -38,6 +38,12 @@ def schema(
 
     if public and epsilon is not None:
         raise UserError("--public reads a public table for free. Give it or --epsilon, not both.")
+    for name in ("person_id", "max_epsilon", "max_delta") if epsilon is None else ():
+        if context.params[name] is not None:
+            raise UserError(
+                f"--{name.replace('_', '-')} does nothing unless the schema is learnt. Add "
+                "--epsilon, or leave it out."
+            )
     with display.progress_display(quiet) as progress:
         engine, inputs = o.engine_of(context, progress), o.inputs_of(context)
         if epsilon is None:
@@ -55,4 +61,4 @@ def schema(
             "table is already public. Each ledger that uses it will say so."
         )
     elif not quiet:
-        display.say(f"Wrote the template {output}. No row was read, and it cost nothing.")
+        display.say(f"Wrote the template {output}. It comes from the header, and cost nothing.")

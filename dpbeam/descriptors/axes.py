@@ -15,7 +15,7 @@ from dpbeam.descriptors.cells import Cells, Shape
 from dpbeam.descriptors.column import MISSING_MARKERS, AsText
 from dpbeam.descriptors.column_spec import MOMENTS, NUMBERS, ColumnSpec
 from dpbeam.descriptors.date_text import FIRST_DAY, LAST_DAY, order_of, spell_moments
-from dpbeam.descriptors.header import Field
+from dpbeam.descriptors.header import Field, assumed_mark
 from dpbeam.descriptors.hierarchy import Hierarchy
 from dpbeam.descriptors.number_text import MAX_DECIMALS, NumberSpelling, spell_numbers
 from dpbeam.errors import UserError
@@ -185,11 +185,12 @@ class Quantity:
 Axis = Words | Quantity
 
 
-def _number_as_spelt(axis: Quantity, shapes: Counter[Shape], separator: str | None) -> Quantity:
+def _decimal_mark(shapes: Counter[Shape], separator: str | None) -> str:
     point, comma = (sum(n for s, n in shapes.items() if getattr(s, m)) for m in ("point", "comma"))
-    mark = "," if (comma, separator == ";") > (point, False) else "."
-    if all(shape.point == shape.comma for shape in shapes):
-        mark = "," if separator == ";" else "."
+    return assumed_mark(separator) if point == comma else "." if point > comma else ","
+
+
+def _number_as_spelt(axis: Quantity, shapes: Counter[Shape], mark: str) -> Quantity:
     usual = shapes.most_common(1)[0][0]
     marks = [m for shape in shapes if (m := shape.point if mark == "." else shape.comma)]
     padded = any(m.decimals_needed < m.decimals_written <= MAX_DECIMALS for m in marks)
@@ -257,11 +258,10 @@ def axis_of(
         return _moment_as_spelt(axis, shapes) if shapes and not spec.format else axis
     if axis.spelling != NumberSpelling(decimals=axis.spelling.decimals):
         return axis
+    mark = spec.decimal_mark or _decimal_mark(shapes, separator)
     if shapes:
-        return _number_as_spelt(axis, shapes, separator)
-    return replace(
-        axis, spelling=replace(axis.spelling, decimal_mark="," if separator == ";" else ".")
-    )
+        return _number_as_spelt(axis, shapes, mark)
+    return replace(axis, spelling=replace(axis.spelling, decimal_mark=mark))
 
 
 @functools.lru_cache(maxsize=256)

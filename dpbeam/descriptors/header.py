@@ -14,6 +14,11 @@ from dpbeam.errors import UserError, did_you_mean
 MAX_COLUMNS = 1_000
 
 
+def assumed_mark(separator: str | None) -> str:
+    """The decimal mark of cells that fit both, by their file's separator."""
+    return "," if separator == ";" else "."
+
+
 @dataclass(frozen=True)
 class Field:
     name: str
@@ -28,7 +33,7 @@ class Field:
 class Header:
     fields: tuple[Field, ...]
     separator: str | None = None
-    """Of a CSV. It settles which decimal mark to assume when the cells fit both."""
+    """Of a CSV."""
     encoding: str | None = None
 
     def __post_init__(self) -> None:
@@ -70,21 +75,22 @@ class Header:
         is_glob = any(sign in name for sign in "*?[")
         return [n for n in known if is_glob and fnmatch.fnmatchcase(n.casefold(), loose)] or [name]
 
-    def _resolve(self, names: Sequence[str], where: str) -> set[str]:
+    def resolve_all(self, names: Sequence[str], where: str) -> list[str]:
+        """Each may be a name, a position, a range of positions or a glob."""
         names = [names] if isinstance(names, str) else names
         resolved = [found for name in names for found in self._matching(str(name))]
         self.check_names(resolved, where)
-        return set(resolved)
+        return resolved
 
     def resolve(self, name: str, where: str) -> str:
-        if len(found := self._resolve([name], where)) > 1:
+        if len(found := self.resolve_all([name], where)) > 1:
             raise UserError(f"{where} takes one column, and {name!r} fits {len(found)}. Name one.")
-        return found.pop()
+        return found[0]
 
     def select(self, columns: Sequence[str] | None = None, exclude: Sequence[str] = ()) -> "Header":
         """The columns that a job works on, in the table's order."""
-        kept = set(self.names) if columns is None else self._resolve(columns, "--columns")
-        kept -= self._resolve(exclude, "--exclude")
+        kept = set(self.names if columns is None else self.resolve_all(columns, "--columns"))
+        kept -= set(self.resolve_all(exclude, "--exclude"))
         fields = tuple(field for field in self.fields if field.name in kept)
         if not fields:
             raise UserError("No column is left to work on. Leave at least one in.")

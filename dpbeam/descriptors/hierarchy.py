@@ -5,9 +5,9 @@ import io
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TypeAlias
 
+from dpbeam.descriptors.documents import read_local
 from dpbeam.errors import UserError
 
 ANYTHING = "*"
@@ -121,9 +121,4 @@ def load_hierarchy(source: HierarchyLike) -> Hierarchy:
         return source
     if isinstance(source, Mapping):
         return Hierarchy(source)
-    try:
-        return parse_hierarchy(Path(source).read_bytes(), os.fspath(source))
-    except OSError as error:
-        raise UserError(
-            f"Cannot read the hierarchy {source}: {error.strerror}. Check the path."
-        ) from None
+    return parse_hierarchy(read_local(source, "hierarchy"), os.fspath(source))

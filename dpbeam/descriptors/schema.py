@@ -107,6 +107,8 @@ class Schema:
 
     @classmethod
     def from_dict(cls, document: Any) -> "Schema":
+        if isinstance(document, Mapping):  # first, as a newer schema may have other sections
+            check_version("schema", document.get("version", VERSION), VERSION)
         if isinstance(document, Mapping) and {"rules", "unknown"} & set(document):
             document = {**document, "columns": document.get("columns") or {}}
         if not isinstance(document, Mapping) or not isinstance(document.get("columns"), Mapping):
@@ -114,8 +116,6 @@ class Schema:
                 "A schema needs a `columns:` section with an entry for each column, such as "
                 "`age: {type: integer, min: 0, max: 110}`. `dpbeam schema` writes a template."
             )
-        version = read_text(document.get("version", VERSION))
-        check_version("schema", int(version) if version.isdecimal() else version, VERSION)
         if extra := set(document) - {"columns", "version", "origin", "rules", "lists", "unknown"}:
             raise UserError(
                 f"The schema has an unknown section {min(extra)!r}. Move it under `columns:`."
@@ -135,12 +135,15 @@ class Schema:
             replace(spec, unknown=self.unknown) if spec.unknown is None and self.unknown else spec
         )
 
+    def check_names(self, header: Header) -> None:
+        if not (self.lenient and set(self.columns) & set(header.names)):
+            header.check_names(list(self.columns), "The schema")
+
     def select(
         self, header: Header, columns: list[str] | None = None, exclude: list[str] | None = None
     ) -> Header:
         """The header of the columns to work on. Refuses a schema that does not fit the table."""
-        if not (self.lenient and set(self.columns) & set(header.names)):
-            header.check_names(list(self.columns), "The schema")
+        self.check_names(header)
         dropped = [name for name in header.names if self.spec(name).type == "drop"]
         exclude = [exclude] if isinstance(exclude, str) else exclude
         chosen = header.select(columns, [*(exclude or ()), *dropped])

@@ -4,35 +4,15 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import yaml
-
 from dpbeam.descriptors.codebooks import from_dictionary, from_table, is_dictionary
+from dpbeam.descriptors.documents import in_file, load_yaml, read_local
 from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError
 
 SchemaLike = Schema | Mapping[str, Any] | str | os.PathLike[str] | None
 _MAX_DOMAIN_SIZE = 1_000_000
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Reads every scalar as the text that was typed: `NO` is Norway, and `010` keeps its zero."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key.value, str):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        None, None, f"{key.value!r} is there twice", key.start_mark
-                    )
-                seen.add(key.value)
-        fields = super().construct_mapping(node, deep)
-        merges = any(key.value == "<<" and not getattr(key, "style", None) for key, _ in node.value)
-        merged = fields.pop("<<") if merges else {}
-        return {**merged, **fields} if isinstance(merged, dict) else fields
 
 
 def _from_nist(columns: Mapping[str, Any]) -> dict[str, Any]:
@@ -104,21 +84,14 @@ def _schema_of(document: Any) -> Schema:
 
 
 def parse_schema(content: bytes, name: str) -> Schema:
-    try:
+    with in_file(name, "schema"):
         if name.lower().endswith((".csv", ".tsv")):
             return replace(Schema.from_dict({"columns": from_table(content)}), lenient=True)
         try:
             document = json.loads(content, parse_int=str, parse_float=str)
         except ValueError:
-            document = yaml.load(content, _TextLoader)
+            document = load_yaml(content)
         return _schema_of(document)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f", line {mark.line + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or "it is not UTF-8 text"
-        raise UserError(f"{name}{place}: not valid YAML: {problem}. Correct the schema.") from None
-    except UserError as error:
-        raise UserError(f"{name}: {error}") from None
 
 
 def load_schema(source: SchemaLike) -> Schema:
@@ -127,10 +100,4 @@ def load_schema(source: SchemaLike) -> Schema:
         return source or Schema()
     if isinstance(source, Mapping):
         return _schema_of(source)
-    try:
-        content = Path(source).read_bytes()
-    except OSError as error:
-        raise UserError(
-            f"Cannot read the schema {source}: {error.strerror}. Check the path."
-        ) from None
-    return parse_schema(content, os.fspath(source))
+    return parse_schema(read_local(source, "schema"), os.fspath(source))

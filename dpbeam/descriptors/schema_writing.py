@@ -39,8 +39,8 @@ _TEMPLATE_NOTES = """\
 # `dpbeam plan` shows what declaring each column is worth.
 """
 _PUBLIC_NOTES = """\
-# Read without noise from a table that was said to be public. Keep `origin`: it tells each ledger
-# so.
+# Read without noise from a table that was said to be public. Keep `origin`: each ledger
+# that uses this schema then says so.
 # Identifiers and free text are typed as such, and none of their values is here.
 """
 _LEARNT_NOTES = """\
@@ -75,10 +75,7 @@ def _document(notes: str, entries: dict[str, dict[str, Any]], origin: Origin | N
 def template(
     header: Header, kept: Header, schema: Schema, public: dict[str, dict[str, Any]] | None = None
 ) -> str:
-    """From the header, and what `schema` declares.
-
-    `public` entries fill in for the other columns.
-    """
+    """From the header and `schema`. `public` entries fill in for the columns that it lacks."""
     entries: dict[str, Any] = {}
     for field in header.fields:
         kind = storage.kind_of(field.stored)

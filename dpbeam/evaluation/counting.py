@@ -18,7 +18,7 @@ import pyarrow as pa
 from apache_beam.pvalue import AsIter, AsSingleton
 
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.header import Header
+from dpbeam.descriptors.header import Header, assumed_mark
 from dpbeam.errors import UserError
 from dpbeam.evaluation import copies
 from dpbeam.evaluation.bins import ColumnBins
@@ -84,7 +84,7 @@ class _Encode:
         self._role, self._workspace, self._plan = role, workspace, plan
         fields = {field.name: field for field in header.fields}
         self._fields = [fields[name] for name in plan.request.names]
-        request, self._mark = plan.request, "," if header.separator == ";" else "."
+        request, self._mark = plan.request, assumed_mark(header.separator)
         self._weight = (
             [fields[request.weight]] if request.weight and role in request.weighted else []
         )

@@ -2,15 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from scipy.special import gammaln, xlog1py, xlogy
 
 from dpbeam.algorithms.marginals import Clique, MarginalTable, cells_of
-from dpbeam.descriptors.header import Header
 from dpbeam.evaluation.blocks import Block
 
 REAL, SYNTHETIC, HOLDOUT = "real", "synthetic", "holdout"
@@ -22,12 +20,6 @@ WORST = 5
 _CELLS_A_TASK = 8_000_000
 _WORK_A_TASK, _TASKS_FOR_SPEED = 20_000_000, 12
 """Rows times marginals. Each further task costs another copy of the codes."""
-
-
-class Table(NamedTuple):
-    name: str
-    header: Header
-    batches: Callable[[list[str]], Iterable[pa.RecordBatch]]
 
 
 class Gap(NamedTuple):

@@ -14,7 +14,7 @@ from dpbeam.descriptors.header import Header
 from dpbeam.errors import UserError, check_installed
 from dpbeam.evaluation import prediction
 from dpbeam.evaluation.counting import CompareTables
-from dpbeam.evaluation.distances import HOLDOUT, REAL, SYNTHETIC, Table
+from dpbeam.evaluation.distances import HOLDOUT, REAL, SYNTHETIC
 from dpbeam.evaluation.findings import Json, samples_in
 from dpbeam.evaluation.plan import Request
 from dpbeam.formats.options import ReadOptions
@@ -27,9 +27,15 @@ from dpbeam.transforms.reading import OpenTable
 from dpbeam.transforms.wiring import apply
 
 
-def _table(path: str, options: ReadOptions) -> Table:
-    source = Source.open(*locate(path), options)
-    return Table(path, source.header, source.batches)
+def as_written(reading: ReadOptions) -> ReadOptions:
+    """For a table that dpbeam wrote, from one that is read with `reading`."""
+    return ReadOptions(
+        skip_rows=0,
+        header_rows=1,
+        quotes="standard",
+        proto_descriptors=reading.proto_descriptors,
+        proto_message=reading.proto_message,
+    )
 
 
 def _axis(name: str, option: str, whole: Header, scored: Header) -> int:
@@ -37,8 +43,7 @@ def _axis(name: str, option: str, whole: Header, scored: Header) -> int:
     if name not in scored.names:
         raise UserError(
             f"{option} names {name!r}, which is not scored: it is an id, the weight, left out, or "
-            "not in the "
-            "synthetic table. Choose another column."
+            "not in the synthetic table. Choose another column."
         )
     if len(scored.names) < 2:
         raise UserError(f"{option} needs a second column beside {name!r}. Leave it out.")
@@ -86,16 +91,9 @@ class Comparison:
         copies: bool = False,
     ) -> None:
         reading = reading or ReadOptions()
-        written = ReadOptions(
-            skip_rows=0,
-            header_rows=1,
-            quotes="standard",
-            proto_descriptors=reading.proto_descriptors,
-            proto_message=reading.proto_message,
-        )
         paths = {REAL: real, SYNTHETIC: synthetic} | ({} if holdout is None else {HOLDOUT: holdout})
         self._tables = {
-            role: OpenTable(path, written if role == SYNTHETIC else reading)
+            role: OpenTable(path, as_written(reading) if role == SYNTHETIC else reading)
             for role, path in paths.items()
         }
         sources = {role: table._source for role, table in self._tables.items()}

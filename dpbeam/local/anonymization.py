@@ -21,8 +21,6 @@ from dpbeam.local import frames
 from dpbeam.privacy.ledger import Ledger
 from dpbeam.privacy.randomness import Key
 
-_BATCH_ROWS = 1 << 17
-
 
 class Anonymization(NamedTuple):
     data: Any
@@ -43,7 +41,7 @@ def check_timed(method: Classic | Safe) -> None:
 
 def _like(output: pa.Table, table: Any, roles: Roles) -> Any:
     """A column that keeps its stored type keeps its pandas dtype too."""
-    if isinstance(table, pa.Table | pa.RecordBatch):
+    if not frames.is_frame(table):
         return output
     frame = output.to_pandas()
     labels = {str(label): label for label in table.columns}
@@ -121,7 +119,7 @@ def anonymize(
     )
     cells, header = frames.to_arrow(table)
     roles = roles.bound(header)
-    batches, key = cells.select(roles.columns.names).to_batches(_BATCH_ROWS), Key.draw(seed)
+    batches, key = cells.select(roles.columns.names).to_batches(frames.BATCH_ROWS), Key.draw(seed)
     stream: ClassicStream | SafeStream
     if isinstance(method, Safe):
         stream = SafeStream(SafePlan.of(roles, method, accountant_for(roles, method, seed)), key)

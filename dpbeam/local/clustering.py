@@ -19,19 +19,16 @@ from dpbeam.privacy.accountant import DEFAULT_DELTA
 from dpbeam.privacy.ledger import Ledger, close_ledger
 from dpbeam.privacy.randomness import Key
 
-_BATCH_ROWS = 1 << 17
-
 
 def batches_for(clusters: Clusters, table: Any) -> list[pa.RecordBatch]:
     """The columns of a pandas or Arrow table that `clusters` were found on."""
     cells, header = frames.to_arrow(table)
     header.check_names(clusters.space.names, "The clustering")
-    return cells.select(clusters.space.names).to_batches(_BATCH_ROWS)
+    return cells.select(clusters.space.names).to_batches(frames.BATCH_ROWS)
 
 
 def _like(batch: pa.RecordBatch, original: Any) -> Any:
-    is_arrow = isinstance(original, pa.Table | pa.RecordBatch)
-    return pa.table(batch) if is_arrow else batch.to_pandas()
+    return batch.to_pandas() if frames.is_frame(original) else pa.table(batch)
 
 
 class Clustering(NamedTuple):
@@ -116,7 +113,7 @@ def cluster(
     plan = Plan.of(settings, header, load_schema(schema), columns, exclude)
     budget, key, receipts = plan.budget(), Key.draw(seed), []
     grant = budget.clustering.claim()
-    batches = first_rows = cells.to_batches(_BATCH_ROWS)
+    batches = first_rows = cells.to_batches(frames.BATCH_ROWS)
     if plan.gathering and budget.people:
         people = gather_people(batches, plan.gathering, budget.people, key)
         batches, first_rows, grant = people.rows(), people.rows(1), grant.over(people.census.cap)

@@ -9,8 +9,10 @@ from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.storage import text_of
 from dpbeam.errors import UserError
 
+BATCH_ROWS = 1 << 17
 
-def _is_frame(table: Any) -> bool:
+
+def is_frame(table: Any) -> bool:
     return "pandas" in sys.modules and isinstance(table, sys.modules["pandas"].DataFrame)
 
 
@@ -41,7 +43,7 @@ def to_arrow(table: Any) -> tuple[pa.Table, Header]:
         table = pa.Table.from_batches([table])
     if isinstance(table, pa.Table):
         return table, Header.of(table.schema)
-    if not _is_frame(table):
+    if not is_frame(table):
         raise UserError(
             f"Expected a pandas DataFrame or an Arrow table, not {type(table).__name__}. "
             "For a file, use the dpbeam command or dpbeam.transforms."
@@ -58,7 +60,7 @@ def to_arrow(table: Any) -> tuple[pa.Table, Header]:
 
 def like(output: pa.Table, original: Any) -> Any:
     """`output` as the kind of table that `original` is, with its labels and dtypes."""
-    if not _is_frame(original):
+    if not is_frame(original):
         return output
     import pandas as pd
 

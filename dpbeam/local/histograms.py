@@ -23,8 +23,6 @@ from dpbeam.privacy.accountant import DEFAULT_DELTA
 from dpbeam.privacy.ledger import Ledger, close_ledger
 from dpbeam.privacy.randomness import Key
 
-_BATCH_ROWS = 1 << 17
-
 
 class Histograms(NamedTuple):
     data: Any
@@ -66,7 +64,7 @@ def histograms(
     cells, header = frames.to_arrow(table)
     layout = Layout.of(settings, header, declared, exclude)
     accountant, runs, gathering = split_budget(settings, layout, declared, epsilons, delta, seed)
-    key, batches = Key.draw(seed), cells.select(layout.header.names).to_batches(_BATCH_ROWS)
+    key, batches = Key.draw(seed), cells.select(layout.header.names).to_batches(frames.BATCH_ROWS)
 
     parts, firsts, sizes, censuses = batches, batches, np.array([len(cells)]), []
     if gathering:

@@ -11,6 +11,7 @@ from dpbeam.algorithms.kmeans.space import fixed
 from dpbeam.descriptors.schema_files import SchemaLike
 from dpbeam.errors import UserError
 from dpbeam.local.clustering import batches_for, cluster
+from dpbeam.local.frames import is_frame
 from dpbeam.privacy.accountant import DEFAULT_DELTA
 from dpbeam.privacy.ledger import SEEDED
 
@@ -21,10 +22,6 @@ except ImportError:
     raise ImportError(
         "dpbeam.KMeans needs scikit-learn. Run: pip install 'dpbeam[sklearn]'"
     ) from None
-
-
-def _is_frame(X: Any) -> bool:
-    return hasattr(X, "iloc") and hasattr(X, "columns")
 
 
 class KMeans(
@@ -82,7 +79,7 @@ class KMeans(
         return tags
 
     def _table(self, X: Any, reset: bool) -> Any:
-        if _is_frame(X):
+        if is_frame(X):
             validate_data(self, X, reset=reset, skip_check_array=True)
             return X if reset else X.set_axis(self._names, axis=1)
         X = validate_data(self, X, reset=reset, dtype=float, ensure_all_finite=False)
@@ -94,7 +91,7 @@ class KMeans(
             return self.schema
         if self.schema is not None:
             raise UserError("Both bounds and schema are given. Put the bounds in the schema.")
-        kinds = [t.kind for t in table.dtypes] if _is_frame(table) else "f" * len(self._names)
+        kinds = [t.kind for t in table.dtypes] if is_frame(table) else "f" * len(self._names)
         columns = {
             n: kind for n, kind in zip(self._names, kinds, strict=True) if n != self.person_id
         }
@@ -120,7 +117,7 @@ class KMeans(
         if not isinstance(self.random_state, numbers.Integral | None):
             raise UserError("random_state must be a whole number, for tests, or None.")
         table = self._table(X, reset=True)
-        self._names = list(map(str, table.columns)) if _is_frame(table) else table.column_names
+        self._names = list(map(str, table.columns)) if is_frame(table) else table.column_names
         self._result = cluster(
             table,
             k=self.n_clusters,

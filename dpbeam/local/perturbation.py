@@ -21,8 +21,6 @@ from dpbeam.privacy.ledger import Ledger, Receipt
 from dpbeam.privacy.randomizers import RowStreams
 from dpbeam.privacy.randomness import Key
 
-_BATCH_ROWS = 1 << 17
-
 
 class Perturbation(NamedTuple):
     data: Any
@@ -34,7 +32,7 @@ class Perturbation(NamedTuple):
 
 def _batches(cells: pa.Table, key: Key, part: str) -> Iterator[tuple[pa.RecordBatch, RowStreams]]:
     first = 0
-    for batch in cells.to_batches(_BATCH_ROWS):
+    for batch in cells.to_batches(frames.BATCH_ROWS):
         yield batch, RowStreams(key, (part,), first, len(batch))
         first += len(batch)
 
@@ -51,7 +49,7 @@ def _record_calibration(
     budget = budgeting.split_budget(header, schema, settings, seed)
     if budget.initialization:
         learning = Initialization.plan(header, schema, budget.initialization)
-        descriptor, receipt = initialize(learning, cells.to_batches(_BATCH_ROWS), key)
+        descriptor, receipt = initialize(learning, cells.to_batches(frames.BATCH_ROWS), key)
     else:
         descriptor = budgeting.declared_descriptor(header, schema)
         receipt = budgeting.declared_receipt(header, schema, key)
@@ -114,7 +112,7 @@ def randomize_in_place(plan: Plan, cells: pa.Table, key: Key) -> pa.Table:
 
 def like(output: pa.Table, original: Any, plan: Plan) -> Any:
     """As `frames.like`, but the original's noise makes floats of integers."""
-    if isinstance(plan, SourcePlan) and hasattr(original, "iloc"):
+    if isinstance(plan, SourcePlan) and frames.is_frame(original):
         floats = {field.name for field in output.schema if field.type == pa.float64()}
         original = original.iloc[:0].astype({c: float for c in original if str(c) in floats})
     return frames.like(output, original)

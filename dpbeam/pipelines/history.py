@@ -17,7 +17,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dpbeam.descriptors.documents import read_document
+from dpbeam.descriptors.documents import in_file, read_document
 from dpbeam.descriptors.schema import Origin
 from dpbeam.errors import UserError
 from dpbeam.formats.files import explained
@@ -75,16 +75,13 @@ def digest_of(schema: bytes) -> str:
 
 
 def _parse(content: bytes, path: str) -> Totals:
-    try:
-        with read_document(content, _FORMAT, _VERSION) as fields:
-            totals = Totals(**{**fields, "releases": [Entry(**e) for e in fields["releases"]]})
-            figures = [totals.max_epsilon or 0, totals.max_delta or 0]
-            figures += [figure for e in totals.releases for figure in (e.epsilon, e.delta)]
-            if not all(0 <= figure < math.inf for figure in figures):
-                raise ValueError("a figure is negative, or no number")
-            return totals
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+    with in_file(path, "budget file"), read_document(content, _FORMAT, _VERSION) as fields:
+        totals = Totals(**{**fields, "releases": [Entry(**e) for e in fields["releases"]]})
+        figures = [totals.max_epsilon or 0, totals.max_delta or 0]
+        figures += [figure for e in totals.releases for figure in (e.epsilon, e.delta)]
+        if not all(0 <= figure < math.inf for figure in figures):
+            raise ValueError("a figure is negative, or no number")
+        return totals
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,8 +139,8 @@ class History:
             if totals.releases and totals.unit != terms.unit:
                 raise UserError(
                     f"The releases in {self.path} protect {totals.unit}, and this one "
-                    f"{terms.unit}. "
-                    "Such budgets do not add up. Use the same --person-id, or another budget file."
+                    f"{terms.unit}. Such budgets do not add up. Use the same --person-id, or "
+                    "another budget file."
                 )
             totals.unit, spent = terms.unit, (totals.epsilon, totals.delta)
             if self.schema and all(e.id != self.schema[0] for e in totals.releases):
@@ -155,10 +152,8 @@ class History:
                 if total > cap * _ROUNDING:
                     raise UserError(
                         f"This run would bring the total in {self.path} to {sign} = {total:g}, "
-                        "past "
-                        f"its cap of {cap:g}; {max(cap - before, 0):g} is left. "
-                        "Spend less, or draw "
-                        "more rows from a saved model, which is free."
+                        f"past its cap of {cap:g}; {max(cap - before, 0):g} is left. Spend less, "
+                        "or draw more rows from a saved model, which is free."
                     )
         return entry.id
 

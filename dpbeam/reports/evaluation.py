@@ -242,11 +242,11 @@ def _copies(scores: Json) -> Content:
     else:
         head = "#Real rows, each left out"
         baseline = (
-            "No hold-out was given, and the synthesizer saw every real row. "
-            "So the baseline matches "
-            "each real row against all the others. That estimates how often a new row would match "
-            "by chance, but overstates it if records are repeated or people have several rows. For "
-            "a true hold-out, set rows aside before the synthesis, and give --holdout."
+            "No hold-out was given, and the synthesizer saw every real row. So the baseline "
+            "matches each real row against all the others. That estimates how often a new row "
+            "would match by chance, but overstates it if records are repeated or people have "
+            "several rows. For a true hold-out, set rows aside before the synthesis, and give "
+            "--holdout."
         )
     return section(
         "Copied rows",

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from dpbeam.algorithms.rule_checking import BREAKING
 from dpbeam.privacy.accountant import ONE_ROW
 from dpbeam.privacy.ledger import SEEDED, Ledger
 from dpbeam.reports.drawing import legend, meter
@@ -18,6 +19,7 @@ from dpbeam.reports.words import (
     VERDICTS,
     odds,
     stage_in_words,
+    with_unused,
 )
 
 if TYPE_CHECKING:
@@ -30,7 +32,6 @@ _MECHANISMS = {
     "gaussian_thresholding": "noisy threshold",
     "exponential": "private choice",
 }
-_BREAKING = "noisy_rows_breaking "
 
 
 def _bullets(items: Iterator[Content] | list[Content]) -> Content:
@@ -110,7 +111,7 @@ def _warnings(ledger: Ledger) -> Content:
 
 def _budget(ledger: Ledger, epsilon: float) -> Content:
     lines: list[list[Content]] = []
-    for stage, share in ledger.shares().items():
+    for stage, share in with_unused(ledger.shares()).items():
         used = Counter(step.mechanism for step in ledger.steps if step.stage == stage)
         steps = (f"{_MECHANISMS.get(m, m.replace('_', ' '))} × {n:,}" for m, n in used.items())
         words = stage_in_words(stage)
@@ -142,7 +143,7 @@ def _budget(ledger: Ledger, epsilon: float) -> Content:
 def _public(model: "Model", ledger: Ledger) -> Content:
     rules: list[list[Content]] = []
     for rule in model.descriptor.rules:
-        broken = ledger.parameters.get(_BREAKING + rule.text)
+        broken = ledger.parameters.get(BREAKING + rule.text)
         rules.append([name(rule.text), "not counted" if broken is None else f"about {broken:,}"])
     return section(
         "What was assumed public",

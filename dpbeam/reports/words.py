@@ -1,6 +1,8 @@
 """How a ledger is put in words, both in the terminal and on the release report."""
 
 import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
 
 LARGEST_USEFUL_EPSILON = 10
 NO_PROTECTION = "An ε this large gives next to no formal protection."
@@ -9,7 +11,11 @@ VERDICTS = {
     "coarsened": "coarsened (in bins, or pooled as rare)",
     "lost": "lost (too rare, unreadable or replaced)",
 }
+_ALIKE_SHOWN = 3
+_NAME_OR_FIGURE = re.compile(r"""'[^']*'|"[^"]*"|[0-9][0-9,.]*""")
+_UNUSED = "unused"
 _STAGES = {
+    _UNUSED: "not used, though the guarantee counts it",
     "people": "counting people and their rows",
     "initialization": "learning the columns' types, ranges and values",
     "compression": "counting each column's values",
@@ -30,6 +36,12 @@ _STAGES = {
 }
 
 
+def with_unused(shares: Mapping[str, float]) -> dict[str, float]:
+    """A ledger's `shares`, and what they leave if that would show."""
+    rest = 1 - sum(shares.values())
+    return {**shares, _UNUSED: rest} if shares and rest >= 0.005 else dict(shares)
+
+
 def stage_in_words(stage: str) -> str:
     """With several releases in one run, a stage's name ends in its ε."""
     name, at, epsilon = stage.partition(" at ε")
@@ -40,3 +52,15 @@ def odds(epsilon: float) -> str:
     """e^ε, rounded up, so that it never claims more than is proved."""
     places = 2 if epsilon >= 0.1 else 4
     return f"{math.ceil(math.exp(epsilon) * 10**places) / 10**places:,}"
+
+
+def folded(warnings: Iterable[str]) -> Iterator[str]:
+    """A wide table has one warning for each column, and those would bury the rest."""
+    alike: dict[str, list[str]] = {}
+    for text in warnings:
+        alike.setdefault(_NAME_OR_FIGURE.sub("", text), []).append(text)
+    for texts in alike.values():
+        if len(texts) > _ALIKE_SHOWN + 1:
+            rest = f"{len(texts) - _ALIKE_SHOWN:,} more warnings like that are in the ledger."
+            texts = [*texts[:_ALIKE_SHOWN], rest]
+        yield from texts

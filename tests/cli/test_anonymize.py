@@ -259,3 +259,32 @@ def test_mistakes_are_refused_before_anything_is_written(anonymize, arguments, m
     ended = anonymize(*arguments, code=2)
     assert message in ended.err and not ended.out
     assert sorted(os.listdir()) == ["grid.yaml", "in.csv"]
+
+
+def test_columns_are_named_by_position_and_glob_as_in_other_commands(anonymize):
+    anonymize("in.csv", "-o", "out.csv", "--quasi-identifiers", "3,AGE", "--keep", "4-5")
+    assert list(read_csv("out.csv"))[::3] == ["minpay", "minage", "job"]
+    assert list(read_csv("out.csv"))[-2:] == ["since", "member"]
+    assert "fits 3" in anonymize("in.csv", "-o", "out.csv", "--sensitive", "*e*", code=2).err
+
+
+def test_a_ledger_never_replaces_the_budget_file(anonymize):
+    budget = [*SAFE, "--budget-file", "b.json"]
+    anonymize("in.csv", "-o", "-", *budget)
+    before = Path("b.json").read_text()
+    ended = anonymize("in.csv", "-o", "-", *budget, "--ledger", "b.json", code=2)
+    assert "would overwrite" in ended.err
+    assert Path("b.json").read_text() == before
+
+
+def test_a_declared_decimal_point_holds_in_a_file_of_semicolons(anonymize):
+    Path("in.csv").write_text("age;pay;job\n" + "30;1.250;clerk\n" * 400)
+    Path("grid.yaml").write_text(GRID.replace("1000, bins: 1", '2000, bins: 2, decimal_mark: "."'))
+    anonymize("in.csv", "-o", "out.csv", *SAFE)
+    assert set(pd.read_csv("out.csv", sep=";")["minpay"]) == {0}
+
+
+def test_a_codebook_may_describe_columns_that_the_stream_lacks(anonymize):
+    Path("book.csv").write_text("variable,min,max\nage,30,40\nheight,0,250\n")
+    anonymize("in.csv", "-o", "out.csv", "--schema", "book.csv")
+    assert pd.read_csv("out.csv")["maxage"].max() == 40

@@ -67,3 +67,11 @@ def test_a_codebook_becomes_a_schema_to_edit(dpbeam_command):
     schema, book = dpbeam.load_schema("s.yaml"), dpbeam.load_schema("book.csv")
     assert list(schema.columns) == ["sex", "age", "town"]
     assert all(schema.spec(name) == book.spec(name) for name in schema.columns)
+
+
+def test_a_template_refuses_a_cap_that_it_would_not_record(dpbeam_command):
+    Path("in.csv").write_text("sex,age\n")
+    cap = ["--budget-file", "b.json", "--max-epsilon", 1]
+    ended = dpbeam_command("schema", "in.csv", "-o", "s.yaml", *cap)
+    assert ended.code == 2 and "--max-epsilon does nothing" in ended.err
+    assert not Path("s.yaml").exists()

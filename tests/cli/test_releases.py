@@ -99,3 +99,16 @@ def test_a_stored_history_keeps_its_cap_its_unit_and_its_total(tmp_path):
     Path(path).write_text(Path(path).read_text().replace('"epsilon": 1.0', '"epsilon": -1'))
     with pytest.raises(UserError, match="damaged"):
         history.book(Accountant(0.1).terms, "x")
+
+
+def test_a_newer_budget_file_or_another_document_is_refused_by_name_and_left_alone(tmp_path):
+    newer = json.dumps(json.loads((STORED / "history_v1.json").read_text()) | {"version": 99})
+    ledger, path = (STORED / "ledger_v1.json").read_text(), tmp_path / "budget.json"
+    for content, message in (
+        (newer, "This budget file has format version 99.*Upgrade dpbeam"),
+        (ledger, "This is a ledger, not a dpbeam budget file"),
+    ):
+        path.write_text(content)
+        with pytest.raises(UserError, match=message):
+            History(path=str(path)).book(Accountant(0.1).terms, "x")
+        assert path.read_text() == content

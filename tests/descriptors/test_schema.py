@@ -51,6 +51,7 @@ def test_bounds_of_each_kind():
         ("columns:\n  a: {type: integer, bins: 0}", "from 1 to"),
         ("colums: {}\ncolumns: {}", "unknown section 'colums'"),
         ("version: 2\ncolumns: {}", "Upgrade dpbeam"),
+        ("version: 2\ntables: {a: {}}", "Upgrade dpbeam"),
         ("origin: {epsilon: -1, delta: 0}\ncolumns: {}", "origin is damaged"),
     ],
 )

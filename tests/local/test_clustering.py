@@ -252,3 +252,8 @@ def test_the_mall_example(public_data, tmp_path, monkeypatch):
     monkeypatch.setattr("sys.argv", ["mall.py", str(table), str(tmp_path), "--runs", "1"])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "mall.py"), run_name="__main__")
     assert [path.read_bytes()[:4] for path in tmp_path.iterdir()] == [b"\x89PNG"] * 2
+
+
+def test_the_person_is_named_as_in_other_jobs():
+    ledger = cluster(blobs().assign(who=range(6_000)), person_id="WHO").ledger
+    assert "with one 'who'" in ledger.unit

@@ -204,7 +204,7 @@ def test_a_table_of_next_to_nothing_runs(changes, rows):
         ({"sample_size": {5: 3}}, {}, "no entry for ε = 1"),
         ({"domain": {}}, {"delta": 0}, "With delta 0"),
         ({}, {"exclude": ["cost"]}, "'cost' is excluded"),
-        ({}, {"person_id": "clinic"}, "'clinic' is an id"),
+        ({}, {"person_id": "Clinic"}, "'clinic' is an id"),
     ],
 )
 def test_refusals(changes, settings, message):

@@ -14,7 +14,7 @@ from dpbeam.reports.markup import percent, visible
 from dpbeam.reports.page import PageFile
 from dpbeam.reports.release import _guarantee, release_page
 from dpbeam.reports.release_columns import cards
-from tests.made_up import visits
+from tests.made_up import people, visits
 
 
 def words(page):
@@ -153,3 +153,35 @@ def test_refusals(pages, dpbeam_command, arguments, message):
     assert code == 2
     assert message in errors
     assert {path.name: path.read_bytes() for path in Path().iterdir()} == files
+
+
+def rows_under(page, heading):
+    body = page[page.index(heading) :].split("</table>")[0]
+    return [words(f"<body>{row}") for row in re.findall("<tr>(.*?)</tr>", body, re.DOTALL)]
+
+
+def test_the_release_report_gives_each_verdict_and_each_rule():
+    table = people(4_000).select(["age", "job", "pay", "member"])
+    towns = [f"town {row}" if row % 2 else "Leeds" for row in range(len(table))]
+    ranges = {name: {"type": "integer", "min": 0, "max": 99} for name in ("age", "left")}
+    left = np.where(np.arange(len(table)) < 1_000, 0, 99)  # a quarter break the rule
+    table = table.append_column("town", [towns]).append_column("left", [left])
+    schema = {"columns": ranges, "rules": ["age <= left"]}
+    model = dpbeam.synthesize(table, epsilon=10, schema=schema, mechanism="mst", seed=0).model
+    page, fates = release_page(model, ""), model.ledger.columns
+
+    rows = rows_under(page, "What became of each column")[1:]
+    assert len(rows) == len(fates) == 6
+    town = fates["town"]
+    assert town["share"] == pytest.approx(0.5, abs=0.05)
+    assert rows[0] == (
+        f"town lost (too rare, unreadable or replaced) {percent(town['share'])} "
+        f"±{town['error']:.2%}"
+    )
+    assert any(row.startswith("pay coarsened") for row in rows)
+    assert f"job kept {percent(fates['job']['share'])}" in rows
+
+    (rule,) = rows_under(page, "What was assumed public")[1:]
+    text, broken = rule.split(" about ")
+    assert text == "age <= left"
+    assert int(broken.replace(",", "")) == pytest.approx(1_000, abs=100)

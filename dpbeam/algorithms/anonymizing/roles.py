@@ -84,17 +84,13 @@ class Roles:
 
     def bound(self, header: Header) -> "Roles":
         """Against a table's columns. Letter case is forgiven, and an absent column refused."""
-
-        def find(name: str, option: str) -> str:
-            (found,) = header._resolve([name], option)
-            return found
-
+        find, find_all = header.resolve, header.resolve_all
         roles = replace(
             self,
-            quasi_identifiers=tuple(find(n, "--quasi-identifiers") for n in self.quasi_identifiers),
+            quasi_identifiers=tuple(find_all(self.quasi_identifiers, "--quasi-identifiers")),
             sensitive=find(self.sensitive, "--sensitive"),
             person_id=None if self.person_id is None else find(self.person_id, "--person-id"),
-            keep=tuple(find(name, "--keep") for name in self.keep),
+            keep=tuple(find_all(self.keep, "--keep")),
             time_column=self.time_column and find(self.time_column, "--time-column"),
             hierarchies={find(name, "--hierarchy"): h for name, h in self.hierarchies.items()},
         )
@@ -105,7 +101,7 @@ class Roles:
         for name in roles.released:
             if self.schema.spec(name).type == "drop":
                 raise UserError(f"The schema drops {name!r}. Give it a type, or leave it out here.")
-        header.check_names(list(self.schema.columns), "The schema")
+        self.schema.check_names(header)
         read = header.select(roles.names)
         self.schema.only(read.select(roles.released)).select(read)  # refuses types that misfit
         return replace(roles, header=read)

@@ -19,7 +19,7 @@ from dpbeam.algorithms.anonymizing.safe_tally import COUNTS, first_of_each, summ
 from dpbeam.algorithms.anonymizing.settings import Safe
 from dpbeam.algorithms.hashing import scramble
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.axes import instants_of
+from dpbeam.descriptors.axes import SECONDS_A_DAY, instants_of
 from dpbeam.descriptors.column import AsText
 from dpbeam.descriptors.date_text import FIRST_DAY, LAST_DAY
 from dpbeam.errors import UserError
@@ -31,7 +31,6 @@ from dpbeam.privacy.randomness import Key
 OUTPUT_ROWS = 1 << 16
 _STAGE = "windows"
 _MAX_CELLS = 2**62
-_DAY = 86_400
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,8 +98,10 @@ class SafePlan:
             times = instants_of(storage.column_of(batch, roles.time_column), format)
         times = np.broadcast_to(times if method.window else 0.0, rows)
         windows = np.floor((times - (method.start or 0)) / (method.window or 1))
-        kept = (times >= FIRST_DAY * _DAY) & (times < LAST_DAY * _DAY - (method.window or 0))
-        kept &= (times >= FIRST_DAY * _DAY + (method.window or 0)) & (
+        kept = (times >= FIRST_DAY * SECONDS_A_DAY) & (
+            times < LAST_DAY * SECONDS_A_DAY - (method.window or 0)
+        )
+        kept &= (times >= FIRST_DAY * SECONDS_A_DAY + (method.window or 0)) & (
             windows < (method.max_windows or math.inf)
         )
         if method.start is not None:
@@ -207,12 +208,14 @@ def _ledger(roles: Roles, method: Safe, crowds: Crowds, accountant: Accountant) 
         warnings.append(
             "The total ε of someone who keeps appearing has no bound. Set one with --max-windows."
         )
-    start = method.start and datetime.datetime.fromtimestamp(method.start, datetime.UTC)
+    start = None
+    if method.start is not None:
+        start = datetime.datetime.fromtimestamp(method.start, datetime.UTC).isoformat()
     parameters = {
         "k": crowds.k,
         "big_beta": float(crowds.rate),
         "window_seconds": method.window,
-        "start": start.isoformat() if start else method.start,
+        "start": start,
         "max_windows": windows and int(windows),
         "total_epsilon": epsilon and float(epsilon),
         "total_delta": delta and float(delta),

@@ -6,15 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from dpbeam.algorithms.people import MAX_CAP
-from dpbeam.descriptors.documents import check_version
-from dpbeam.descriptors.schema_files import _TextLoader
+from dpbeam.descriptors.documents import check_version, in_file, load_yaml, read_local
 from dpbeam.errors import UserError, did_you_mean
 
 VERSION = 1
@@ -230,8 +227,7 @@ class Config:
     def from_dict(cls, document: Any) -> "Config":
         if not isinstance(document, Mapping):
             raise UserError("A config needs a section such as `combo_dict: {cp: [company, pay]}`.")
-        version = str(document.get("version", VERSION))
-        check_version("config", int(version) if version.isdecimal() else version, VERSION)
+        check_version("config", document.get("version", VERSION), VERSION)
         if unknown := [str(key) for key in document if key not in _KEYS]:
             hint = did_you_mean(unknown[0], _KEYS) or f" It takes {', '.join(_KEYS)}."
             raise UserError(f"The config has an unknown key {unknown[0]!r}.{hint}")
@@ -270,17 +266,10 @@ ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 
 def parse_config(content: bytes, name: str) -> Config:
     """YAML, or JSON."""
-    try:
-        is_json = name.lower().endswith(".json")
-        text = content.replace(b"\t", b" ") if is_json else content  # YAML refuses tabs
-        return Config.from_dict(yaml.load(text, _TextLoader))
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{name}, line {mark.line + 1}" if mark else name
-        problem = getattr(error, "problem", None) or "it is not UTF-8 text"
-        raise UserError(f"{where}: not valid YAML: {problem}. Correct the config.") from None
-    except UserError as error:
-        raise UserError(f"{name}: {error}") from None
+    if name.lower().endswith(".json"):
+        content = content.replace(b"\t", b" ")  # YAML refuses tabs
+    with in_file(name, "config"):
+        return Config.from_dict(load_yaml(content))
 
 
 def load_config(source: ConfigLike) -> Config:
@@ -289,9 +278,4 @@ def load_config(source: ConfigLike) -> Config:
         return source
     if not isinstance(source, str | os.PathLike):
         return Config.from_dict(source)
-    try:
-        return parse_config(Path(source).read_bytes(), os.fspath(source))
-    except OSError as error:
-        raise UserError(
-            f"Cannot read the config {source}: {error.strerror}. Check the path."
-        ) from None
+    return parse_config(read_local(source, "config"), os.fspath(source))

@@ -16,7 +16,7 @@ from dpbeam.descriptors.binned_columns import NumberColumn
 from dpbeam.descriptors.column import Column, IdColumn
 from dpbeam.descriptors.column_spec import NUMBERS, ColumnSpec
 from dpbeam.descriptors.dataset import DatasetDescriptor
-from dpbeam.descriptors.header import Field, Header
+from dpbeam.descriptors.header import Field, Header, assumed_mark
 from dpbeam.descriptors.number_text import MAX_DECIMALS, NumberSpelling, decimals_needed
 from dpbeam.descriptors.scale import Lattice, Scale
 from dpbeam.descriptors.schema import Schema
@@ -73,7 +73,7 @@ def _spelling(question: Question, ends: np.ndarray, separator: str | None) -> Nu
     """Whole numbers, unless the bins, the schema or the stored type say otherwise."""
     spec, needed = question.spec, int(decimals_needed(ends).max())
     decimals = None if spec.type == "float" or needed > MAX_DECIMALS else needed
-    spelling = NumberSpelling(decimals=decimals, decimal_mark="," if separator == ";" else ".")
+    spelling = NumberSpelling(decimals=decimals, decimal_mark=assumed_mark(separator))
     declared = {field.name: getattr(spec, field.name) for field in fields(spelling)}
     return replace(spelling, **{name: v for name, v in declared.items() if v is not None})
 
@@ -172,7 +172,8 @@ class Layout:
     ) -> "Layout":
         table.check_names(list(config.edges), "num_dict")
         table.check_names(list(config.domain), "domain")
-        table.check_names([config.person_id] if config.person_id else [], "person_id")
+        if config.person_id is not None:
+            config = replace(config, person_id=table.resolve(config.person_id, "person_id"))
         # Columns that will be left out need not be of a type that can be modelled.
         untyped = replace(table, fields=tuple(Field(name) for name in table.names))
         names = schema.select(untyped, None, exclude).names

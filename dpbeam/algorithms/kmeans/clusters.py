@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpbeam.algorithms.kmeans import elbow
-from dpbeam.algorithms.kmeans.plan import Settings
+from dpbeam.algorithms.kmeans.plan import check_k
 from dpbeam.algorithms.kmeans.search import Search, Summary
 from dpbeam.algorithms.kmeans.space import Space, fixed
 from dpbeam.errors import UserError
@@ -71,7 +71,7 @@ class Clusters:
 
     def recluster(self, k: int) -> "Clusters":
         """From the summary alone: free, and rougher than the centres that were refined."""
-        Settings(k=k, epsilon=1)
+        check_k(k)
         return self._fit(elbow.bend(self.summary) if k == "auto" and self.summary else k)[0]
 
     def elbow(self, as_text: bool = False) -> pa.RecordBatch:

@@ -1,7 +1,7 @@
 """The coreset method: a noisy summary, k-means on it, and clipped Lloyd steps on the table.
 
-Every choice follows from the settings and from noisy counts. docs/clustering.md names the tables
-that the constants were chosen on.
+Every choice follows from the settings and from noisy counts. docs/clustering-methods.md names the
+tables that the constants were chosen on.
 """
 
 from dataclasses import dataclass, field

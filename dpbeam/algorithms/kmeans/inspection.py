@@ -39,6 +39,8 @@ def add_flaws(exact: Exact, flaws: np.ndarray) -> None:
 
 
 class Inspection(NamedTuple):
+    """Noisy."""
+
     rows: float
     sigma: float
     has_blanks: bool

@@ -42,6 +42,15 @@ _LEARNING = 0.5
 _PEOPLE = {"cap given": 0.02, "cap chosen": 0.1}
 
 
+def check_k(k: int | Literal["auto"]) -> None:
+    whole = isinstance(k, numbers.Integral) and not isinstance(k, bool)
+    if k != "auto" and not (whole and 1 <= int(k) <= MAX_K):
+        raise UserError(
+            f"k must be a whole number from 1 to {MAX_K}, not {k!r}. "
+            "Give the number of clusters, or auto to have it chosen."
+        )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """As `dpbeam.cluster` takes them."""
@@ -57,20 +66,14 @@ class Settings:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        k = self.k
-        whole = isinstance(k, numbers.Integral) and not isinstance(k, bool)
-        if k != "auto" and not (whole and 1 <= int(k) <= MAX_K):
-            raise UserError(
-                f"k must be a whole number from 1 to {MAX_K}, not {k!r}. "
-                "Give the number of clusters, or auto to have it chosen."
-            )
+        check_k(self.k)
         check_budget(self.epsilon, DEFAULT_DELTA if self.delta == 0 else self.delta)
         check_choice("method", self.method, _METHODS)
         check_choice("schedule", self.schedule, SCHEDULES)
         check_cap(self.person_id, self.max_rows_per_person)
         if self.method != "kccm" and (self.schedule != "rising" or not self.merge):
             raise UserError("Only DP-KCCM has a schedule and merging. Add --method kccm.")
-        if self.method == "kccm" and k == "auto":
+        if self.method == "kccm" and self.k == "auto":
             raise UserError("DP-KCCM has no summary to choose k from. Give k, or drop --method.")
 
     @property
@@ -99,7 +102,10 @@ def _readings(column: BinnedColumn, spelling_known: bool) -> tuple[str, ...]:
 
 
 def _declared_axis(question: Question, separator: str | None) -> RangeAxis | CategoryAxis:
-    column, spec = Evidence(question, {}, {}, separator, print).column(), question.spec
+    column, spec = (
+        Evidence(question, {}, {}, separator, lambda warning: None).column(),
+        question.spec,
+    )
     if isinstance(column, CategoryColumn):
         return CategoryAxis(column)
     assert isinstance(column, BinnedColumn) and spec.min is not None and spec.max is not None
@@ -142,7 +148,8 @@ class Plan:
     ) -> "Plan":
         header, person, gathering = schema.select(table, columns, exclude), settings.person_id, None
         if person is not None:
-            table.check_names([person], "--person-id")
+            person = table.resolve(person, "--person-id")
+            settings = dataclasses.replace(settings, person_id=person)
         fields = tuple(
             field
             for field in header.fields
@@ -232,8 +239,7 @@ class Plan:
         if lost := [name for name in self.header.names if name not in space.names]:
             curator.warn(
                 f"The clusters leave out {', '.join(map(repr, lost))}: no bounds, and no list of "
-                "at "
-                f"most {MAX_VALUES:,} values, could be learnt. Declare them in a schema."
+                f"at most {MAX_VALUES:,} values, could be learnt. Declare them in a schema."
             )
         return self.settings.search(space, curator)
 

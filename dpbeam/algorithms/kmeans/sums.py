@@ -140,9 +140,8 @@ def _offsets(
     noisy = curator.laplace(name, total // (_WHOLE * coarse), epsilon, sensitivity=sensitivity)
     blanks, sigma = (x * _WHOLE * coarse / blank for x in (noisy.values[1], noisy.sigma))
     real = blanks.sum(axis=0) > _BLANK_SIGMAS * sigma * math.sqrt(len(blanks))
-    return Noisy(noisy.values[0] * coarse / UNIT, noisy.sigma * coarse / UNIT), blanks.clip(
-        0
-    ) * real
+    sums = Noisy(noisy.values[0] * coarse / UNIT, noisy.sigma * coarse / UNIT)
+    return sums, blanks.clip(0) * real
 
 
 class Shares(NamedTuple):

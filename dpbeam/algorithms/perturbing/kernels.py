@@ -39,10 +39,7 @@ def _gaussian(bins: int, epsilon: float) -> np.ndarray:
 
 
 def _piecewise(bins: int, epsilon: float) -> np.ndarray:
-    """Wang et al.
-
-    (2019, arXiv 1907.00782): uniform on a window near the value, or else anywhere.
-    """
+    """Uniform on a window near the value, or else anywhere (Wang et al., arXiv 1907.00782)."""
     half = min(epsilon, _HUGE) / 2
     window = 2 / math.expm1(half)
     reach, values = 1 + window, np.linspace(-1, 1, bins)

@@ -1,5 +1,6 @@
 """A contest table as small integers: a byte for most cells."""
 
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +11,20 @@ from dpbeam.descriptors import storage
 from dpbeam.descriptors.category_column import place_in
 from dpbeam.descriptors.cells import Cells
 from dpbeam.descriptors.column import MISSING_MARKERS
+from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.number_text import EXACT_DIGITS
 from dpbeam.errors import UserError, did_you_mean
-from dpbeam.evaluation.distances import Table
 from dpbeam.evaluation.nist.rules import Rules
 
 EPSILON = "epsilon"
 """The column that tells apart the runs of one submission."""
 _MAX_VALUES, _MAX_GROUP_VALUES = 1_000, 10_000
+
+
+class Table(NamedTuple):
+    name: str
+    header: Header
+    batches: Callable[[list[str]], Iterable[pa.RecordBatch]]
 
 
 class Coded(NamedTuple):

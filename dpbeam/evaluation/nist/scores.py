@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpbeam.descriptors.header import Header
-from dpbeam.evaluation.distances import Table
-from dpbeam.evaluation.nist.codes import EPSILON, Coded, check_columns, read_codes
+from dpbeam.evaluation.nist.codes import EPSILON, Coded, Table, check_columns, read_codes
 from dpbeam.evaluation.nist.rules import CONTEST_SEED, Rules, rules_of
 
 _WORST = 2.0

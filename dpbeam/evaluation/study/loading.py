@@ -16,6 +16,7 @@ from dpbeam.descriptors import storage
 from dpbeam.descriptors.cells import Cells
 from dpbeam.descriptors.column import MISSING_MARKERS
 from dpbeam.descriptors.column_spec import MOMENTS, NUMBERS, ColumnSpec
+from dpbeam.descriptors.header import assumed_mark
 from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError, did_you_mean
 from dpbeam.evaluation.study.dataset import Dataset
@@ -59,7 +60,7 @@ def _column(
     if spec.type in (None, *NUMBERS, *MOMENTS):
         filled = (words.notna() & ~words.str.lower().isin(_NOT_NUMBERS)).to_numpy(bool)
         rows = np.bincount(places, minlength=len(texts)) * filled
-        first = spec.decimal_mark or ("," if separator == ";" else ".")
+        first = spec.decimal_mark or assumed_mark(separator)
         read = Cells(texts)
         readings = [read.quantity(reading, spec.format) for reading in (first, *_READINGS)]
         best = min(readings, key=lambda values: rows[np.isnan(values)].sum())

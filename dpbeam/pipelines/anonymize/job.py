@@ -30,7 +30,7 @@ class Job:
     reading: ReadOptions = field(default_factory=ReadOptions)
     writing: WriteOptions = field(default_factory=WriteOptions)
     other_inputs: tuple[str, ...] = ()
-    """The schema's and the hierarchies' files, which the output must not replace."""
+    """The schema, the hierarchies and the budget file, which no output may replace."""
     ledger_path: str | None = None
     watch: bool = False
     shards: int = 1

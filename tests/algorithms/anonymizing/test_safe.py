@@ -188,3 +188,7 @@ def test_a_column_without_a_public_grid_is_refused(spec):
     for name in GRID:
         with pytest.raises(UserError, match=f"{name!r} has none"):
             plan_for(grid=GRID | {name: spec})
+
+
+def test_a_start_in_1970_is_in_the_ledger_as_a_time():
+    assert plan_for(start="1970-01-01").ledger().parameters["start"] == "1970-01-01T00:00:00+00:00"
