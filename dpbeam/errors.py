@@ -46,7 +46,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not (isinstance(value, str) and value in choices):
-        raise UserError(f"There is no {name} {value!r}. Choose from {', '.join(choices)}.")
+        hint = did_you_mean(str(value), choices)
+        raise UserError(f"There is no {name} {value!r}.{hint} Choose from {', '.join(choices)}.")
 
 
 def check_installed(what: str, extra: str, *modules: str) -> None:

@@ -140,7 +140,7 @@ SAFE = {"mode": "safe", "epsilon": 1}
         ({"quasi_identifiers": []}, "No quasi-identifier"),
         ({"hierarchies": {"job": {"a": ["b"]}}}, "would do nothing"),
         ({"schema": {"columns": {"age": "date"}}}, "stores it as"),
-        ({"mode": "fast"}, "classic or safe"),
+        ({"mode": "fast"}, "classic, safe"),
         ({"mode": "safe"}, "needs a budget"),
         (SAFE | {"k": 5}, "belongs to classic"),
         (SAFE | {"big_beta": 1}, "between 0 and 1"),
