@@ -82,6 +82,9 @@ class LocalFiles:
         return os.path.normcase(os.path.realpath(path))
 
 
+NOTHING_SPENT = (0.0, 0.0)
+
+
 @contextlib.contextmanager
 def explained(action: str, path: str) -> Iterator[None]:
     """Turn the system's refusal into an error with a remedy."""
@@ -94,7 +97,18 @@ def explained(action: str, path: str) -> Iterator[None]:
             if full
             else "Check the path and its permissions."
         )
-        raise UserError(f"Cannot {action} {path}: {error.strerror or error}. {remedy}") from None
+        message = f"Cannot {action} {path}: {error.strerror or error}. {remedy}"
+        raise UserError(message, NOTHING_SPENT) from None
+
+
+@contextlib.contextmanager
+def costless() -> Iterator[None]:
+    """Surrounds reading. Whether a file is broken owes nothing to noise, so it spends no budget."""
+    try:
+        yield
+    except UserError as error:
+        error.spent = NOTHING_SPENT
+        raise
 
 
 @dataclass(frozen=True)

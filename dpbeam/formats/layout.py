@@ -16,6 +16,7 @@ from dpbeam.formats import limits
 from dpbeam.formats.options import ReadOptions
 
 SAMPLE_ROWS = 200
+_ROWS_TO_JUDGE_BY, _CHANCE_OF_A_ROW = 20, 0.05
 _BLANK, _MARKER, _WORD, _VALUE = range(4)
 
 
@@ -71,6 +72,18 @@ def _is_surely_header(rows: list[Row]) -> bool:
     return bool((numeric & own).any())
 
 
+def _could_be_a_row(rows: list[Row]) -> bool:
+    """Whether rows often have what the first has: in every column, a text that no other row has.
+
+    In a column, that happens about as often as a text below occurs only once (Good and Turing).
+    """
+    below, chance = rows[1:], 1.0
+    for place in range(rows[0].extent):
+        texts = Counter("".join(row.cells[place : place + 1]).strip() for row in below)
+        chance *= (1 + sum(count == 1 for count in texts.values())) / (1 + len(below))
+    return len(below) >= _ROWS_TO_JUDGE_BY and chance > _CHANCE_OF_A_ROW
+
+
 def _title_or_header(path: str, line: int) -> UserError:
     return UserError(
         f"{path}: the header might start on line {line}, under a title, or on the first line. "
@@ -92,6 +105,12 @@ def _check_header(path: str, rows: list[Row], skipped: bool) -> None:
         )
     if skipped and not certain:
         raise _title_or_header(path, line)
+    if not certain and _could_be_a_row(rows):
+        raise UserError(
+            f"{path}, line {line}: nothing tells this line from the rows under it, and column "
+            "names are published. If it is the header, pass --header-rows 1. If the file has "
+            "none, pass --header-rows 0 (and --names A,B,...)."
+        )
     if len(rows) > 3:
         numeric, own = _heads_values(rows[1:], kinds[1:])
         if own[numeric].any() and _VALUE not in kinds[1]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from dpbeam.descriptors.header import Header
 from dpbeam.errors import UserError
 from dpbeam.formats.base import Reader, Span
-from dpbeam.formats.files import FileInfo, Files, InputFile, explained
+from dpbeam.formats.files import FileInfo, Files, InputFile, costless, explained
 from dpbeam.formats.options import ReadOptions
 from dpbeam.formats.registry import Format, format_by_name, format_of
 
@@ -24,7 +24,8 @@ class Split:
     """About how much of the table it is, for showing progress."""
 
     def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        return self.reader.read(self.part, columns)
+        with costless():
+            yield from self.reader.read(self.part, columns)
 
 
 def _find(files: Files, pattern: str, chosen: str | None) -> list[FileInfo]:
@@ -89,6 +90,7 @@ class Source:
         reader, _ = self.format.classes(bool(self.options.proto_descriptors))
         return reader(InputFile(self.files, info), self.options)
 
+    @costless()
     def reader(self, info: FileInfo) -> Reader:
         """Files may order their columns differently, but must have the same ones."""
         reader = self._reader(info)
@@ -110,4 +112,4 @@ class Source:
     def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         """The whole table, in one process."""
         for info in self.infos:
-            yield from self.reader(info).read(None, columns)
+            yield from Split(self.reader(info), None, 0).batches(columns)

@@ -12,7 +12,7 @@ from apache_beam.options import pipeline_options as beam_options
 from apache_beam.runners.runner import PipelineState, create_runner
 
 from dpbeam.errors import JobFailed, UserError, unseal
-from dpbeam.formats.files import explained
+from dpbeam.formats.files import NOTHING_SPENT, explained
 from dpbeam.formats.sink import Destination
 from dpbeam.pipelines.arguments import UnknownOptions
 from dpbeam.pipelines.history import History, Totals
@@ -131,13 +131,19 @@ class Engine:
         try:
             return self._run(build)
         except Exception as error:
-            if mistake := unseal(str(error)) or (error if isinstance(error, UserError) else None):
+            if mistake := unseal(str(error)):
                 raise mistake from None
+            if isinstance(error, UserError):  # no worker raised it, so no row was read
+                raise UserError(str(error), NOTHING_SPENT) from None
             raise JobFailed(str(error) or type(error).__name__) from error
 
     @contextlib.contextmanager
     def _booking(self, places: Sequence[Destination]) -> Iterator[Callable[[beam.Pipeline], None]]:
-        """Yields the call that books a graph's budget. It is given back if nothing can be out."""
+        """Yields the call that books a graph's budget.
+
+        A failure may follow from noisy answers, and trying again until none comes would pick among
+        them. So budget comes back only after an interrupt, or an error that states its own cost.
+        """
 
         def stamps() -> list[object]:
             return [d.files.info(path) for d in places for path in (d.path, d.ledger_path)]
@@ -159,14 +165,17 @@ class Engine:
         try:
             yield book
         except BaseException as error:
-            stopped = isinstance(error, UserError) or isinstance(self._runner, LocalRunner)
-            released = bool(booked) and (not stopped or stamps() != before)
-            spent = error.spent if isinstance(error, UserError) else None
+            if isinstance(error, UserError):
+                spent = error.spent
+            elif isinstance(error, KeyboardInterrupt) and isinstance(self._runner, LocalRunner):
+                spent = NOTHING_SPENT
+            released = bool(booked) and (spent is None or stamps() != before)
             raise
         finally:
             for id in booked:
                 assert history is not None
-                self.totals = history.settle(id, released=released, spent=spent)
+                cost = None if spent == NOTHING_SPENT else spent
+                self.totals = history.settle(id, released=released, spent=cost)
 
     def release(
         self, build: Callable[[beam.Pipeline], object], destination: Destination, *more: Destination
