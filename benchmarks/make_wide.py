@@ -7,22 +7,22 @@ import pyarrow as pa
 import pyarrow.csv
 
 COLUMNS = 200
-_ROWS_AT_ONCE = 20_000
+_ROWS_AT_ONCE, _REACH = 20_000, 500
+_TEXTS = [pa.array([f"{n / per:g}" for n in range(-_REACH, _REACH)]) for per in (1, 10)]
 
 
-def wide(rows: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+def wide(rows: int, rng: np.random.Generator) -> dict[str, pa.Array]:
     """A chain: each column follows the one before it. Every other one has a decimal."""
     steps = rng.normal(size=(COLUMNS, rows))
     walk = np.cumsum(steps, axis=0) / np.sqrt(np.arange(1, COLUMNS + 1))[:, None]
-    return {
-        f"c{n}": (4 * column).round(1) + 0.0 if n % 2 else np.rint(4 * column).astype(int)
-        for n, column in enumerate(walk)
-    }
+    steps_of = [np.rint((40 if n % 2 else 4) * column).astype(int) for n, column in enumerate(walk)]
+    return {f"c{n}": _TEXTS[n % 2].take(steps + _REACH) for n, steps in enumerate(steps_of)}
 
 
 def write_wide(path: Path, rows: int) -> Path:
     rng = np.random.default_rng(0)
-    with pyarrow.csv.CSVWriter(path, pa.table(wide(1, rng)).schema) as writer:
+    schema, bare = pa.table(wide(1, rng)).schema, pyarrow.csv.WriteOptions(quoting_style="none")
+    with pyarrow.csv.CSVWriter(path, schema, write_options=bare) as writer:
         for start in range(0, rows, _ROWS_AT_ONCE):
             writer.write(pa.table(wide(min(_ROWS_AT_ONCE, rows - start), rng)))
     return path

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from benchmarks.timing import DPBEAM, data_folder, floor, measure, taxi, verdict
-from dpbeam.evaluation.nist_scores import NistScorer
+from dpbeam.evaluation.nist.scores import NistScorer
 
 CONFIGS = Path(__file__).parents[1] / "examples" / "histograms"
 PARTS = ("k_marginal", "pickup_dropoff", "conjunction")

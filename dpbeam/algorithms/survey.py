@@ -12,9 +12,10 @@ from dpbeam.algorithms.tally import IDS, SHAPES, VALUES, TallyMerger, make_tally
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.category_column import place_in
 from dpbeam.descriptors.cells import Cells
+from dpbeam.descriptors.column_spec import MOMENTS, NUMBERS, ColumnSpec
 from dpbeam.descriptors.date_text import minutes_of, order_of
 from dpbeam.descriptors.header import Field, Header
-from dpbeam.descriptors.schema import MOMENTS, NUMBERS, ColumnSpec, Schema
+from dpbeam.descriptors.schema import Schema
 
 DEFAULT_BINS = 32
 MAX_VALUE_BYTES = 1_024

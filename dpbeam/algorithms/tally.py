@@ -110,7 +110,10 @@ def select_from(
         if what == IDS:
             selections[column, what] = ExactSelection(distinct=int(totals[group] - distinct[group]))
             continue
-        rows = common.take(rows_of.get(group, np.zeros(0, np.int64)))
+        if group not in rows_of:
+            selections[column, what] = ExactSelection(distinct=int(distinct[group]))
+            continue
+        rows = common.take(rows_of[group])
         texts, counts = rows["text"].combine_chunks(), rows["count"].to_numpy()
         places = place_in(texts, thresholds[what].listed)
         listed = zip(places[places >= 0].tolist(), counts[places >= 0].tolist(), strict=True)

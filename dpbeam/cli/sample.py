@@ -1,6 +1,7 @@
 """`dpbeam sample`."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -44,15 +45,14 @@ def sample(
 
     Beam's own options, such as --runner, may follow.
     """
-    from dpbeam.pipelines.inputs import read_model
     from dpbeam.pipelines.sample import sample_files
 
     writing = replace(o.writing_of(context), **o.protobuf_of(context))
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
-        conditions = _conditions(where, read_model(model).descriptor.names) if where else None
+        conditions = partial(_conditions, where) if where else None
         ledger = sample_files(
-            model, output, engine, rows=rows, where=conditions, seed=seed, writing=writing
+            model, output, engine, rows=rows, where_among=conditions, seed=seed, writing=writing
         )
     display.summarize(ledger, output, quiet)
     if ledger and not quiet:

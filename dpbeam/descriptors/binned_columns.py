@@ -14,6 +14,7 @@ from dpbeam.descriptors import storage
 from dpbeam.descriptors.category_column import place_in
 from dpbeam.descriptors.cells import MICROS_AN_HOUR, Cells
 from dpbeam.descriptors.column import MISSING_MARKERS, AsText, Attribute, Column
+from dpbeam.descriptors.column_spec import EPOCH
 from dpbeam.descriptors.date_text import (
     FIRST_DAY,
     LAST_DAY,
@@ -24,7 +25,6 @@ from dpbeam.descriptors.date_text import (
 )
 from dpbeam.descriptors.number_text import NumberSpelling, spell_numbers
 from dpbeam.descriptors.scale import Scale
-from dpbeam.descriptors.schema import EPOCH
 
 _HOUR, _DAY = 3_600, 86_400
 _INFINITIES = {"inf", "+inf", "-inf", "infinity", "-infinity"}

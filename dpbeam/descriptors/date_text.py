@@ -216,7 +216,9 @@ def _spell_field(token: str, days: np.ndarray, micros: np.ndarray) -> pa.Array:
         "S": lambda: micros // 1_000_000 % 60,
         "f": lambda: micros % 1_000_000 * 1000 // 10 ** (9 - width),
     }[letter]()
-    return pc.ascii_lpad(pa.array(number).cast(pa.string()), 1 if "-" in token else width, "0")
+    coded = pa.array(number).dictionary_encode()
+    texts = pc.ascii_lpad(coded.dictionary.cast(pa.string()), 1 if "-" in token else width, "0")
+    return texts.take(coded.indices)
 
 
 def spell_moments(days: np.ndarray, micros: np.ndarray, format: str) -> pa.Array:

@@ -185,8 +185,7 @@ def _spell_shortest(sizes: np.ndarray, spelling: NumberSpelling) -> pa.Array:
     return pc.replace_substring(texts, ".", spelling.decimal_mark)
 
 
-def spell_numbers(values: np.ndarray, spelling: NumberSpelling) -> pa.Array:
-    """Finite values as text."""
+def _spell_each(values: np.ndarray, spelling: NumberSpelling) -> pa.Array:
     sizes = np.abs(values)
     huge = sizes >= 2.0**63
     if spelling == NumberSpelling(decimals=0) and not huge.any():
@@ -198,3 +197,12 @@ def spell_numbers(values: np.ndarray, spelling: NumberSpelling) -> pa.Array:
         if huge.any():
             texts = pc.if_else(huge, _spell_shortest(sizes, spelling), texts)
     return _join(pc.if_else(values < 0, "-", ""), spelling.prefix, texts, spelling.suffix)
+
+
+def spell_numbers(values: np.ndarray, spelling: NumberSpelling) -> pa.Array:
+    """Finite values as text."""
+    if spelling.decimals is None:
+        return _spell_each(values, spelling)
+    # Rounded values repeat, and finding the distinct ones costs a twentieth of spelling them.
+    coded = pa.array(values).dictionary_encode()
+    return _spell_each(coded.dictionary.to_numpy(), spelling).take(coded.indices)

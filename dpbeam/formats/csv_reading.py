@@ -1,5 +1,6 @@
 """Reads CSV and TSV. Every cell arrives as text: what it means is learnt under the budget."""
 
+import contextlib
 import csv
 import itertools
 import re
@@ -23,6 +24,8 @@ from dpbeam.formats.text_reader import BadRecord, TextReader, count_lines
 _SEPARATORS = ",;\t|"
 _SPARE_CELLS = 20_000
 """A row may end in this many empty cells that the header does not have."""
+_CACHED_BYTES = 1 << 18
+"""Arrow goes over its blocks once for each column, which is quick if they fit the CPU's cache."""
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"])"?[\r\n]')
 
 
@@ -112,6 +115,16 @@ class CsvReader(TextReader):
 
     def _split(self, block: bytes, width: int, places: list[int]) -> tuple[pa.Table, list]:
         """The cells at `places` of the rows with `width` cells, and all other rows."""
+        if len(block) > _CACHED_BYTES and b'"' not in block:
+            # Arrow refuses a record that is longer than its own blocks.
+            with contextlib.suppress(pa.ArrowInvalid):
+                table, others = self._split_by(_CACHED_BYTES, block, width, places)
+                return table.combine_chunks(), others
+        return self._split_by(len(block) + 2, block, width, places)
+
+    def _split_by(
+        self, size: int, block: bytes, width: int, places: list[int]
+    ) -> tuple[pa.Table, list]:
         others = []
 
         def set_aside(row: pyarrow.csv.InvalidRow) -> str:
@@ -123,12 +136,10 @@ class CsvReader(TextReader):
         data = b"\n" + block if block.startswith(b"\xef") else block
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(
-                column_names=names, use_threads=False, block_size=len(data) + 1
-            ),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=size),
             pyarrow.csv.ParseOptions(
                 delimiter=self._separator,
-                newlines_in_values=True,
+                newlines_in_values=size > len(data),
                 quote_char=self._quoted and '"',
                 invalid_row_handler=set_aside,
             ),

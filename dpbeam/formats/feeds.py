@@ -176,7 +176,7 @@ def read_files(source: Source, columns: list[str]) -> Iterator[Arrival]:
             yield Arrival(share=info.size / source.size)
             continue
         records = _Records(reader, columns, by_line=False)
-        for chunk in reader._chunks(CHUNK_BYTES, reader.data_start):
+        for chunk in reader.chunks(CHUNK_BYTES, reader.data_start):
             yield from records.add(chunk)
             yield Arrival(share=0 if source.format.compression else len(chunk) / source.size)
         yield from records.add(b"", final=True)

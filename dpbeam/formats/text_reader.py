@@ -49,7 +49,7 @@ class TextReader(Reader):
         self._compression = streams.compression_of(file)
         self._encoding: str | None = None
         self.data_start = 0
-        with contextlib.closing(self._chunks(_HEAD_BYTES)) as source:
+        with contextlib.closing(self.chunks(_HEAD_BYTES)) as source:
             start = next(source, b"")
         for magic, name in _OTHER_FORMATS.items():
             if start.startswith(magic):
@@ -72,7 +72,7 @@ class TextReader(Reader):
     def block_bytes(self) -> int:
         return min(max(_BYTES_A_COLUMN * len(self.header.fields), _BLOCK_BYTES[0]), _BLOCK_BYTES[1])
 
-    def _chunks(
+    def chunks(
         self, size: int, start: int = 0, stop: int | None = None
     ) -> Generator[bytes, None, None]:
         if not (self._compression or self._encoding):
@@ -86,7 +86,7 @@ class TextReader(Reader):
     def read_head(self) -> bytes:
         """The first megabyte or so, in whole lines. Steps over a byte order mark."""
         head = b""
-        with contextlib.closing(self._chunks(_HEAD_BYTES)) as source:
+        with contextlib.closing(self.chunks(_HEAD_BYTES)) as source:
             for chunk in source:
                 head += chunk
                 if len(head) >= _HEAD_BYTES and (end := last_break(head)):
@@ -110,7 +110,7 @@ class TextReader(Reader):
     def probe(self, span: Span) -> Probe:
         start, stop = span
         first, last = start == self.data_start, stop == self.file.info.size
-        padded = b"".join(self._chunks(stop - start + 2, start - (not first), stop + (not last)))
+        padded = b"".join(self.chunks(stop - start + 2, start - (not first), stop + (not last)))
         return self.lexer.probe(start, b"\n" * first + padded + b"\n" * last)
 
     def parts(self, probes: Sequence[Probe]) -> list[Span | None]:
@@ -126,7 +126,7 @@ class TextReader(Reader):
     def _line_at(self, offset: int) -> int:
         """Only errors need line numbers, so only they pay for counting."""
         lines, previous = 1, b""
-        for chunk in self._chunks(_HEAD_BYTES):
+        for chunk in self.chunks(_HEAD_BYTES):
             kept = chunk[:offset]
             lines += count_lines(kept) - (previous.endswith(b"\r") and kept.startswith(b"\n"))
             if len(kept) < len(chunk):
@@ -136,7 +136,7 @@ class TextReader(Reader):
 
     def _blocks(self, start: int, stop: int | None) -> Iterator[tuple[int, bytes]]:
         rest = b""
-        source = self._chunks(self.block_bytes, start, stop)
+        source = self.chunks(self.block_bytes, start, stop)
         while True:
             chunk = next(source, None)
             data = rest + (chunk or b"")

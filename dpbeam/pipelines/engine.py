@@ -1,6 +1,7 @@
 """Chooses and sets up the runner, runs a graph on it, and cleans up whatever happens."""
 
 import contextlib
+import functools
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -110,6 +111,9 @@ class Engine:
                 pipeline = beam.Pipeline(self._runner, self.options)
             except ValueError as error:
                 raise UserError(" ".join(str(error).split())) from None
+            if isinstance(self._runner, LocalRunner):
+                # Beam makes hundreds of views, each with a new parser. All share one set of values.
+                vars(pipeline.options)["view_as"] = functools.cache(pipeline.options.view_as)
             build(pipeline)
             result = pipeline.run()
         cloud = self.options.view_as(beam_options.GoogleCloudOptions)

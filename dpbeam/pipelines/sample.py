@@ -1,6 +1,6 @@
 """`dpbeam sample`: a saved model in, rows and a copy of its ledger out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import apache_beam as beam
 
@@ -32,16 +32,19 @@ def sample_files(
     engine: Engine,
     *,
     rows: int | None = None,
-    where: Where | None = None,
+    where_among: Callable[[list[str]], Where] | None = None,
     seed: int | None = None,
     writing: WriteOptions | None = None,
 ) -> Ledger | None:
+    """`where_among` is told the model's columns, and gives the values to condition on."""
     engine.check_reachable(path, output)
     model = read_model(path)
+    where = where_among(model.descriptor.names) if where_among else None
+    given = model._given_that(where)
     sink = Sink.open(*locate(output), writing or WriteOptions(), like=model._header)
     sample = SampleRows(rows=rows, where=where, seed=seed, as_text=sink.writer.as_text)
     sink.writer.check(model.descriptor.names)
-    sink.check_rows(model._given_that(where).rows * (rows is None) + (rows or 0))
+    sink.check_rows(given.rows if rows is None else rows)
     sink.destination.check([locate(path)[1]])
 
     def build(pipeline: beam.Pipeline) -> None:

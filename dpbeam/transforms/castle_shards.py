@@ -19,7 +19,7 @@ from dpbeam.privacy.ledger import Ledger
 from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.routing import KEYED, SECRET, Anonymized, Keyed, Route, Routed, key_in
-from dpbeam.transforms.wiring import _guarded, apply
+from dpbeam.transforms.wiring import apply, guarded
 
 _MEASURES = "measures"
 
@@ -81,7 +81,7 @@ class _Shards(beam.DoFn):
             yield from stream.add(batch, now)
 
     def _finish(self, shard: int, state: Any, secret: Any) -> Iterator[Any]:
-        with _guarded():
+        with guarded():
             stream = self._load(shard, state, secret)
             yield from stream.flush()
             self._save(shard, stream, state)
@@ -96,7 +96,7 @@ class _Bounded(_Shards):
         secret: Any = SECRET,
         end: Any = _EndParam,
     ) -> Iterator[Any]:
-        with _guarded():
+        with guarded():
             stream = self._load(element[0], state, secret)
             yield from self._add(stream, element[1], None)
             self._save(element[0], stream, state)
@@ -130,7 +130,7 @@ class _Unbounded(_Shards):
         end: Any = _StreamEndParam,
         quiet: Any = _QuietParam,
     ) -> Iterator[Any]:
-        with _guarded():
+        with guarded():
             stream = self._load(element[0], state, secret)
             yield from self._add(stream, element[1], time.time())
             yield self._pause(element[0], stream, state, quiet)
@@ -144,7 +144,7 @@ class _Unbounded(_Shards):
         secret: Any = SECRET,
         quiet: Any = _QuietParam,
     ) -> Iterator[Any]:
-        with _guarded():
+        with guarded():
             stream = self._load(shard, state, secret)
             if (since := stream.waiting_since()) is not None:
                 # The runner's clock has said that the oldest is due, whatever ours says.

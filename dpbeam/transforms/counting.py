@@ -6,8 +6,7 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.pvalue import AsSingleton
 
-from dpbeam.algorithms.census import Census
-from dpbeam.errors import UserError
+from dpbeam.algorithms.census import Census, check_grant
 from dpbeam.privacy.accountant import Allotment, Grant
 from dpbeam.transforms.tables import bound_of
 from dpbeam.transforms.wiring import apply
@@ -41,7 +40,6 @@ def _over(census: Census, grant: Grant) -> Iterator[Grant]:
 
 def claim(allotment: Allotment, table: beam.PCollection) -> Grant | AsSingleton:
     """The grant to measure `table` with. It knows how many rows a person has there."""
-    grant, census = allotment.claim(), bound_of(table, allotment.accountant).census
-    if not grant.rho:
-        raise UserError(f"The allotment {grant.name!r} is empty. Give it a share above 0.")
+    grant = check_grant(allotment.claim(), needs_rho=True)
+    census = bound_of(table, allotment.accountant).census
     return grant if census is None else AsSingleton(census | "Grant" >> apply(_over, grant))

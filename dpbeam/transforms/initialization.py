@@ -15,8 +15,9 @@ from dpbeam.algorithms.tally import ExactSelection, TallyMerger, select_from, sp
 from dpbeam.algorithms.traits import Traits
 from dpbeam.descriptors.binned_columns import BinnedColumn
 from dpbeam.descriptors.category_column import CategoryColumn
+from dpbeam.descriptors.column_spec import MOMENTS, NUMBERS, ColumnSpec
 from dpbeam.descriptors.dataset import DatasetDescriptor
-from dpbeam.descriptors.schema import MOMENTS, NUMBERS, ColumnSpec, Schema
+from dpbeam.descriptors.schema import Schema
 from dpbeam.descriptors.schema_files import SchemaLike, load_schema
 from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import Allotment

@@ -6,6 +6,7 @@ modes open gRPC ports on every interface, and rows and the key would cross them.
 
 import contextlib
 import os
+import shutil
 import tempfile
 import threading
 import uuid
@@ -25,7 +26,11 @@ from dpbeam.formats.files import explained
 Progress = Callable[[str, float], None]
 """Told a stage's name, and how much more of it is done, from 0 to 1."""
 
+Parked = bytes | tuple[int, int]
+"""Bytes, or their offset and length in the runner's file."""
+
 _SPILL_FROM_BYTES = 16 << 10
+_MOST_ROOM, _SHARE_OF_FREE_SPACE = 4 << 30, 0.25
 _WRITE_SECONDS = 5
 _PACKING = {"compression": "lz4", "use_threads": False}
 _RUNNING: dict[str, "LocalRunner"] = {}
@@ -54,6 +59,8 @@ class LocalRunner(FnApiRunner):
         self._lock = threading.Condition()
         self._writers = 0
         self._spill: IO[bytes] | None = None
+        self._spilled = 0
+        self._notes: dict[str, Any] = {}
 
     def run_pipeline(self, pipeline: beam.Pipeline, options: PipelineOptions) -> Any:
         # Beam's own method would reset the worker count from the options.
@@ -69,7 +76,7 @@ class LocalRunner(FnApiRunner):
                 self._lock.wait_for(lambda: not self._writers, _WRITE_SECONDS)
                 if self._spill:
                     self._spill.close()
-                self._spill = None
+                self._spill, self._spilled, self._notes = None, 0, {}
 
 
 @dataclass(frozen=True)
@@ -109,12 +116,23 @@ class Workspace:
                 runner._writers -= 1
                 runner._lock.notify_all()
 
-    def park(self, data: bytes) -> bytes | tuple[int, int]:
+    @property
+    def notes(self) -> dict[str, Any]:
+        """Shared by the steps of one run."""
+        return self._runner()._notes
+
+    def has_room(self) -> bool:
+        """Whether the runner's file may grow by something that the job could do without."""
+        spilled = self._runner()._spilled
+        space = spilled + shutil.disk_usage(tempfile.gettempdir()).free
+        return spilled < min(_MOST_ROOM, space * _SHARE_OF_FREE_SPACE)
+
+    def park(self, data: bytes, from_bytes: int = _SPILL_FROM_BYTES) -> Parked:
         """Bytes to shuffle. The local runner shuffles in memory, so large ones go to a file.
 
         The file has no name, so it vanishes with the process, however that ends.
         """
-        if not self.token or len(data) < _SPILL_FROM_BYTES:
+        if not self.token or len(data) < from_bytes:
             return data
         runner = self._runner()
         with runner._lock, explained("write a temporary file in", tempfile.gettempdir()):
@@ -123,9 +141,10 @@ class Workspace:
             offset, rest = runner._spill.seek(0, os.SEEK_END), memoryview(data)
             while rest:
                 rest = rest[runner._spill.write(rest) :]
+            runner._spilled = offset + len(data)
         return offset, len(data)
 
-    def fetch(self, parked: bytes | tuple[int, int]) -> bytes:
+    def fetch(self, parked: Parked) -> bytes:
         if isinstance(parked, bytes):
             return parked
         runner = self._runner()
@@ -135,12 +154,12 @@ class Workspace:
             runner._spill.seek(parked[0])
             return runner._spill.read(parked[1])
 
-    def park_table(self, table: pa.Table) -> bytes | tuple[int, int]:
+    def park_table(self, table: pa.Table, from_bytes: int = _SPILL_FROM_BYTES) -> Parked:
         sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(**_PACKING)
         with pa.ipc.new_stream(sink, table.schema, options=options) as stream:
             stream.write_table(table)
-        return self.park(sink.getvalue().to_pybytes())
+        return self.park(sink.getvalue().to_pybytes(), from_bytes)
 
-    def fetch_table(self, parked: bytes | tuple[int, int]) -> pa.Table:
+    def fetch_table(self, parked: Parked) -> pa.Table:
         options = pa.ipc.IpcReadOptions(use_threads=False)
         return pa.ipc.open_stream(self.fetch(parked), options=options).read_all()

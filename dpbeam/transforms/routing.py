@@ -15,7 +15,7 @@ from dpbeam.algorithms.anonymizing.roles import Roles
 from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.tables import Batcher, Handle
-from dpbeam.transforms.wiring import _guarded
+from dpbeam.transforms.wiring import guarded
 
 KEYED = beam.typehints.KV[int, beam.typehints.Any]
 SECRET = beam.DoFn.StateParam(
@@ -73,7 +73,7 @@ class Route(beam.DoFn):
         self._earliest = at if self._earliest is None else min(at, self._earliest)
         if element is None or isinstance(element, bytes | str):
             element = self._parsed(element)
-        with _guarded():
+        with guarded():
             if element is None:
                 self._malformed += 1
             elif isinstance(element, Handle | pa.RecordBatch | pa.Table):
@@ -84,7 +84,7 @@ class Route(beam.DoFn):
                 yield from self._emit_rows(self._batcher.add(element))
 
     def finish_bundle(self) -> Iterator[Any]:
-        with _guarded():
+        with guarded():
             yield from self._emit_rows(self._batcher.finish())
             if self._malformed:
                 yield from self._emit(None, 0.0)

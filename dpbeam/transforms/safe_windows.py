@@ -22,7 +22,7 @@ from dpbeam.transforms.budget import key_of
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.routing import KEYED, SECRET, Anonymized, Keyed, Route, Routed, key_in
 from dpbeam.transforms.sampling import Drawn
-from dpbeam.transforms.wiring import _guarded, apply
+from dpbeam.transforms.wiring import apply, guarded
 
 _CELL_BUCKETS = 16
 
@@ -103,7 +103,7 @@ class _ReleaseWindow(beam.DoFn):
 
     def process(self, element: Keyed, secret: Any = SECRET) -> Iterator[pa.RecordBatch]:
         plan, key = self._plan, key_in(secret, self._seed)
-        with _guarded():
+        with guarded():
             if element[1] is not None:
                 yield from map(plan.rows, plan.pieces([plan.release(element[1], key)]))
 

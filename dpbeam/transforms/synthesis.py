@@ -23,6 +23,7 @@ from dpbeam.transforms.contributions import Gathered, gather
 from dpbeam.transforms.initialization import LearnDescriptor
 from dpbeam.transforms.modelling import CompressDomain, EncodeColumns, FitModel
 from dpbeam.transforms.person_modelling import FitPeople, LearnTraits
+from dpbeam.transforms.remembering import remembered
 from dpbeam.transforms.rules import CountBreaches
 from dpbeam.transforms.sampling import SampleRows
 from dpbeam.transforms.tables import TableFacts, TableSchema, buckets_for, facts_of
@@ -129,6 +130,8 @@ class Synthesize(Composite):
         subject = Subject.of(facts.header, self._schema, *self._choice)
         fitting = replace(self._fitting, focus=subject.focus(*self._focus))
         accountant, budget = subject.budget(fitting.mechanism, *self._terms)
+        if not subject.gathering:
+            table = remembered(table, facts)
         learnt = learn_columns(table, facts, subject, budget, fitting.mechanism, self._force)
         if people := learnt.people:
             fitted, receipts = people.shelved | FitPeople(accountant, learnt.result, fitting)

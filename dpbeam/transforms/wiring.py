@@ -13,13 +13,15 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.decorators import IOTypeHints
 
 from dpbeam.errors import UserError, seal
+from dpbeam.transforms.local_runner import Workspace
 
 _FAN_IN = 32
 _MERGED_AT_ONCE = 8
+_INHERITED = frozenset(dir(beam.DoFn)) - {"process", "start_bundle", "finish_bundle"}
 
 
 @contextlib.contextmanager
-def _guarded() -> Iterator[None]:
+def guarded() -> Iterator[None]:
     """What a step raises goes to the runner's logs, so it must not quote a cell."""
     try:
         yield
@@ -32,12 +34,18 @@ def _guarded() -> Iterator[None]:
         ) from None
 
 
-class _Apply(beam.DoFn):
+class _Stateless(beam.DoFn):
+    def __dir__(self) -> list[str]:
+        # Beam searches every method's signature for state and timers, eight times a step.
+        return [name for name in super().__dir__() if name not in _INHERITED]
+
+
+class _Apply(_Stateless):
     def __init__(self, function: Callable[..., Iterable[Any]]) -> None:
         self._function = function
 
     def process(self, element: Any, *arguments: Any) -> Iterator[Any]:
-        with _guarded():
+        with guarded():
             yield from self._function(element, *arguments)
 
 
@@ -59,7 +67,7 @@ class Folder(Protocol):
     def finish(self) -> Iterable[Any]: ...
 
 
-class _Fold(beam.DoFn):
+class _Fold(_Stateless):
     def __init__(self, start: Callable[..., Folder]) -> None:
         self._start = start
 
@@ -67,13 +75,13 @@ class _Fold(beam.DoFn):
         self._folder: Folder | None = None
 
     def process(self, element: Any, *arguments: Any) -> Iterator[Any]:
-        with _guarded():
+        with guarded():
             self._folder = self._folder or self._start(*arguments)
             yield from self._folder.add(element)
 
     def finish_bundle(self) -> Iterator[Any]:
         folder, self._folder = self._folder, None
-        with _guarded():
+        with guarded():
             for output in folder.finish() if folder else ():
                 if isinstance(output, beam.pvalue.TaggedOutput):
                     yield beam.pvalue.TaggedOutput(
@@ -93,13 +101,13 @@ def _spread(element: tuple[Any, Any]) -> Iterator[tuple[Any, Any]]:
 
 
 def _merge(
-    group: tuple[Any, Iterable[Any]], merge: Callable[[list[Any]], Any], last: bool
+    group: tuple[Any, Iterable[Any]], merge: Callable[[list[Any]], Any], is_leaf: bool
 ) -> Iterator[Any]:
     key, values = group[0], iter(group[1])
     held: list[Any] = []
     while more := list(itertools.islice(values, _MERGED_AT_ONCE)):
         held = held + more if len(held) + len(more) == 1 else [merge(held + more)]
-    yield (key if last else key[0]), held[0]
+    yield (key[0] if is_leaf else key), held[0]
 
 
 class MergePerKey(Composite):
@@ -110,14 +118,15 @@ class MergePerKey(Composite):
         self._merge = merge
 
     def expand(self, pairs: beam.PCollection) -> beam.PCollection:
-        return (
-            pairs
-            | "Spread" >> apply(_spread)
-            | "GroupLeaves" >> beam.GroupByKey()
-            | "MergeLeaves" >> apply(_merge, self._merge, False)
-            | "Group" >> beam.GroupByKey()
-            | "Merge" >> apply(_merge, self._merge, True)
-        )
+        # The local runner has one bundle for each worker, so there no key has many values.
+        if not Workspace.of(pairs.pipeline).token:
+            pairs = (
+                pairs
+                | "Spread" >> apply(_spread)
+                | "GroupLeaves" >> beam.GroupByKey()
+                | "MergeLeaves" >> apply(_merge, self._merge, True)
+            )
+        return pairs | "Group" >> beam.GroupByKey() | "Merge" >> apply(_merge, self._merge, False)
 
 
 def _pick(element: tuple[Any, ...], place: int) -> Iterator[Any]:

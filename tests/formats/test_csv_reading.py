@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dpbeam import UserError
-from dpbeam.formats import limits
+from dpbeam.formats import csv_reading, limits
 from dpbeam.formats.text_reader import TextReader
 from tests.made_up import open_source, read
 
@@ -308,3 +308,18 @@ def test_a_file_full_of_quoted_line_breaks_is_still_split_and_its_lines_counted(
     for block_bytes in range(40, 52):
         with pytest.raises(UserError, match="line 602:"):
             read_in_splits(saved(text + "ragged\r\n"), block_bytes, monkeypatch)
+
+
+@given(
+    st.lists(st.sampled_from(["1,a", "2,é", ",", "", "3,b,", "4", "5,c,d", "\ufeff6," + "x" * 30])),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.integers(4, 50),
+)
+def test_parsing_in_small_pieces_changes_no_row(saved, monkeypatch, records, end, piece):
+    path = saved(end.join(["n,t", *["0,z"] * 5, *records]))
+
+    def rows(piece):
+        monkeypatch.setattr(csv_reading, "_CACHED_BYTES", piece)
+        return read_in_splits(path, 1 << 20, monkeypatch, header_rows=1, on_bad_row="skip")
+
+    assert rows(piece) == rows(1 << 20)
