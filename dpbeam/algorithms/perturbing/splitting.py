@@ -1,15 +1,14 @@
 """Mutual information, correlation groups, clusters, and the split of ε that follows from them."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
-from scipy.cluster.vq import kmeans2
 from scipy.sparse.csgraph import connected_components
 
+from dpbeam.algorithms.kmeans.lloyd import kmeans
 from dpbeam.algorithms.perturbing.settings import Perturbing
 
-CLUSTERS = 3
+_CLUSTERS = 3
 _FLOOR = 0.05
 _GROWTH = 0.1
 
@@ -71,9 +70,8 @@ def split_epsilon(information: np.ndarray, correlations: np.ndarray, settings: P
 
 
 def find_centres(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """By k-means. There are fewer than `CLUSTERS` if there are fewer distinct points."""
-    count = min(CLUSTERS, len(np.unique(points @ rng.random(points.shape[1]))))
+    """By k-means. There are fewer than three if there are fewer distinct points."""
+    count = min(_CLUSTERS, len(np.unique(points @ rng.random(points.shape[1]))))
     if count < 2:
         return points.sum(0, keepdims=True) / max(len(points), 1)
-    with warnings.catch_warnings(action="ignore"):  # an empty cluster keeps its centre
-        return kmeans2(points, count, minit="++", seed=rng)[0]
+    return kmeans(points, np.ones(len(points)), count, rng, restarts=1)[0]
