@@ -24,7 +24,7 @@ from dpbeam.formats.text_reader import BadRecord, TextReader, count_lines
 _SEPARATORS = ",;\t|"
 _SPARE_CELLS = 20_000
 """A row may end in this many empty cells that the header does not have."""
-_CACHED_BYTES = 1 << 18
+_CACHED_BYTES = 1 << 20
 """Arrow goes over its blocks once for each column, which is quick if they fit the CPU's cache."""
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"])"?[\r\n]')
 

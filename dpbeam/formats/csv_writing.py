@@ -1,9 +1,11 @@
 """Writes CSV and TSV, quoting only the cells that need it."""
 
 import codecs
+import operator
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.masks import string_buffers
@@ -34,6 +36,16 @@ def join_lines(parts: list[pa.Array | str], separator: str) -> bytes:
     return string_buffers(lines)[1].tobytes()
 
 
+def _join_bare(cells: list[pa.Array], separator: str) -> bytes:
+    """Arrow's writer takes half the time, but can quote only all texts or none."""
+    sink, table = pa.BufferOutputStream(), pa.table(cells, list(map(str, range(len(cells)))))
+    options = pyarrow.csv.WriteOptions(
+        include_header=False, delimiter=separator, quoting_style="none"
+    )
+    pyarrow.csv.write_csv(table, sink, options)
+    return sink.getvalue().to_pybytes()
+
+
 class CsvWriter(StreamWriter):
     as_text = True
     usual_separator = ","
@@ -59,8 +71,10 @@ class CsvWriter(StreamWriter):
         return pc.if_else(pc.match_substring_regex(texts, special), quoted, texts)
 
     def _lines(self, columns: list[pa.Array], first: bool) -> bytes:
-        cells = [self._quoted(cell_texts(column), len(columns) == 1) for column in columns]
-        data, encoding = join_lines(cells, self._separator), self.options.encoding
+        texts = [cell_texts(column) for column in columns]
+        cells = [self._quoted(column, len(columns) == 1) for column in texts]
+        join = _join_bare if all(map(operator.is_, cells, texts)) else join_lines
+        data, encoding = join(cells, self._separator), self.options.encoding
         if encoding in (None, "utf-8"):
             return data
         encoder = codecs.getincrementalencoder(str(encoding))()

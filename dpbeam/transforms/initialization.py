@@ -152,8 +152,10 @@ class LearnDescriptor(Composite):
         if plan.reads_data:
             if first_rows := bound_of(table, self._allotment.accountant).first_rows:
                 table = first_rows()
+            # Each bucket costs a draw of noise for each column, however few values it holds.
+            buckets = buckets_for(facts, fewest=1)
             survey = whole(table) | "Survey" >> fold(
-                _Survey, plan, buckets_for(facts), workspace
+                _Survey, plan, buckets, workspace
             ).with_outputs("rows", "tallies", main="profiles")
             selections = survey.tallies | SelectValues(plan, key)
             profiles = survey.profiles | "MergeProfiles" >> MergePerKey(merge_profiles)

@@ -15,7 +15,7 @@ from dpbeam.formats.source import Source, Split
 from dpbeam.transforms.filesystems import locate
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.tables import TableFacts, describe
-from dpbeam.transforms.wiring import Composite, apply
+from dpbeam.transforms.wiring import Composite, Reshuffle, apply
 
 
 def _open(info: FileInfo, source: Source) -> Iterator[tuple[Reader, Span | None]]:
@@ -57,11 +57,11 @@ class OpenTable(Composite):
             begin
             | "ListFiles" >> beam.Create(self._source.infos).with_output_types(Any)
             | "ReadHeaders" >> apply(_open, source)
-            | "SpreadRanges" >> beam.Reshuffle()
+            | "SpreadRanges" >> Reshuffle()
             | "ProbeRanges" >> apply(_probe, Workspace.of(begin.pipeline))
             | "GroupByFile" >> beam.GroupByKey()
             | "CutSplits" >> apply(_split, source)
-            | "SpreadSplits" >> beam.Reshuffle()
+            | "SpreadSplits" >> Reshuffle()
         )
         return describe(splits, TableFacts(source.header, self._source, is_splits=True))
 

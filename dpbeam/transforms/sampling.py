@@ -17,7 +17,7 @@ from dpbeam.privacy.ledger import check_one_key
 from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.budget import draw_key, key_of
 from dpbeam.transforms.local_runner import Workspace
-from dpbeam.transforms.wiring import Composite, apply
+from dpbeam.transforms.wiring import Composite, Reshuffle, apply
 
 
 class Drawn(NamedTuple):
@@ -89,7 +89,7 @@ class SampleRows(Composite):
         drawn = (
             model
             | "PlanShards" >> apply(_plan, self._rows)
-            | "SpreadShards" >> beam.Reshuffle()
+            | "SpreadShards" >> Reshuffle()
             | "Draw"
             >> apply(
                 _Draw(self._as_text, Workspace.of(model.pipeline), bool(accountant)),

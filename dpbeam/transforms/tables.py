@@ -19,7 +19,7 @@ from dpbeam.transforms.local_runner import Workspace
 TableSchema: TypeAlias = pa.Schema | Sequence[str] | Header | None
 _BATCH_CELLS = 500_000
 _BYTES_A_BUCKET = 16 << 20
-_BUCKETS = (16, 16_384)
+_FEWEST_BUCKETS, _MOST_BUCKETS = 16, 16_384
 _BUCKETS_OF_UNKNOWN_SIZE = 256
 _FROM_BEAM = {
     "BYTE": pa.int8(),
@@ -101,13 +101,13 @@ def bound_of(table: beam.PCollection, accountant: Accountant) -> Bound:
     return bound or Bound()
 
 
-def buckets_for(facts: TableFacts) -> int:
+def buckets_for(facts: TableFacts, fewest: int = _FEWEST_BUCKETS) -> int:
     """Enough that each bucket of an id-like column fits a worker. No result depends on it."""
     if facts.source is None:
         return _BUCKETS_OF_UNKNOWN_SIZE
     packed = facts.source.format.compression or facts.header.encoding is None
     return min(
-        max(facts.source.size * (5 if packed else 1) // _BYTES_A_BUCKET, _BUCKETS[0]), _BUCKETS[1]
+        max(facts.source.size * (5 if packed else 1) // _BYTES_A_BUCKET, fewest), _MOST_BUCKETS
     )
 
 

@@ -129,6 +129,24 @@ class MergePerKey(Composite):
         return pairs | "Group" >> beam.GroupByKey() | "Merge" >> apply(_merge, self._merge, False)
 
 
+def _with_random_key(element: Any) -> Iterator[tuple[int, Any]]:
+    yield random.getrandbits(62), element
+
+
+def _without_key(group: tuple[int, Iterable[Any]]) -> Iterable[Any]:
+    return group[1]
+
+
+class Reshuffle(Composite):
+    """Beam's, for the global window. The local runner gets half the steps, which start sooner."""
+
+    def expand(self, elements: beam.PCollection) -> beam.PCollection:
+        if not Workspace.of(elements.pipeline).token:
+            return elements | beam.Reshuffle()
+        groups = elements | "AddKeys" >> apply(_with_random_key) | beam.GroupByKey()
+        return groups | "DropKeys" >> apply(_without_key)
+
+
 def _pick(element: tuple[Any, ...], place: int) -> Iterator[Any]:
     yield element[place]
 

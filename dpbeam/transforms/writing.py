@@ -16,7 +16,7 @@ from dpbeam.privacy.ledger import Ledger, check_one_key
 from dpbeam.transforms.filesystems import locate
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.sampling import Drawn
-from dpbeam.transforms.wiring import Composite, apply
+from dpbeam.transforms.wiring import Composite, Reshuffle, apply
 
 
 class _Staged(NamedTuple):
@@ -82,7 +82,7 @@ class CommitTable(Composite):
             | "Start" >> beam.Impulse()
             | "Commit" >> apply(_commit, sink, Workspace.of(pipeline), AsIter(staged), ledgers)
             # The parts must outlive every retry of the commit.
-            | "Checkpoint" >> beam.Reshuffle()
+            | "Checkpoint" >> Reshuffle()
             | "Tidy" >> apply(_tidy, sink)
         )
 
