@@ -138,9 +138,9 @@ class History:
         with self._editing() as totals:
             if totals.releases and totals.unit != terms.unit:
                 raise UserError(
-                    f"The releases in {self.path} protect {totals.unit}, and this one "
-                    f"{terms.unit}. Such budgets do not add up. Use the same --person-id, or "
-                    "another budget file."
+                    f"The releases in {self.path} protect {totals.unit}. This run protects "
+                    f"{terms.unit}. Such budgets do not add up. Check --person-id, or use another "
+                    "budget file."
                 )
             totals.unit, spent = terms.unit, (totals.epsilon, totals.delta)
             if self.schema and all(e.id != self.schema[0] for e in totals.releases):

@@ -33,6 +33,7 @@ from dpbeam.privacy.ledger import check_one_key
 from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.budget import BuildLedger, key_of
 from dpbeam.transforms.contributions import Shelved, gather
+from dpbeam.transforms.drawn import batches_of
 from dpbeam.transforms.initialization import LearnDescriptor
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.sampling import Drawn
@@ -115,10 +116,6 @@ def _draw(
     workspace.advance(_DRAWING, 0)
     yield Drawn(order.shard, key.tag, draw_order(model, order, key, as_text))
     workspace.advance(_DRAWING, 1 / order.shard.of)
-
-
-def _batch(drawn: Drawn) -> Iterator[pa.RecordBatch]:
-    yield drawn.batch
 
 
 def _measure_run(
@@ -232,6 +229,5 @@ class CombineHistograms(Composite):
                 AsSingleton(key),
             )
         )
-        data = drawn | "Batches" >> apply(_batch)
-        data.dpbeam_drawn = drawn  # lets WriteTable keep the order, and check every shard
+        data = batches_of(drawn)
         return CombinedHistograms(data, receipts | BuildLedger(accountant), model)

@@ -25,6 +25,7 @@ from dpbeam.privacy.ledger import Receipt, check_one_key
 from dpbeam.privacy.randomizers import RowStreams
 from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.budget import draw_key, key_of
+from dpbeam.transforms.drawn import batches_of
 from dpbeam.transforms.initialization import LearnDescriptor
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.sampling import Drawn
@@ -158,10 +159,6 @@ def _gather(
     workspace.advance("Shuffling the rows", 1 / shard.of)
 
 
-def _batch(drawn: Drawn) -> Iterator[Any]:
-    yield drawn.batch
-
-
 def _epsilons(planned: tuple[str, Plan]) -> Iterator[dict[str, tuple[float, ...]]]:
     yield planned[1].epsilons
 
@@ -277,6 +274,5 @@ class Perturb(Composite):
             | "Shuffle" >> beam.GroupByKey()
             | "Gather" >> apply(_gather, self._as_text, *sides, AsIter(dealt.sizes))
         )
-        data = drawn | "Batches" >> apply(_batch)
-        data.dpbeam_drawn = drawn  # lets WriteTable keep the order, and check every shard
+        data = batches_of(drawn)
         return Perturbed(data, ledger, plan | "Epsilons" >> apply(_epsilons))

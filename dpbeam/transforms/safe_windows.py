@@ -19,6 +19,7 @@ from dpbeam.privacy.accountant import Accountant
 from dpbeam.privacy.ledger import Ledger
 from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.budget import key_of
+from dpbeam.transforms.drawn import batches_of
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.routing import KEYED, SECRET, Anonymized, Keyed, Route, Routed, key_in
 from dpbeam.transforms.sampling import Drawn
@@ -168,6 +169,5 @@ def publish_table(
         | "SpreadPieces" >> beam.Reshuffle()
         | "Rows" >> apply(_draw, plan)
     )
-    data = drawn | "Batches" >> beam.Map(lambda item: item.batch)
-    data.dpbeam_drawn = drawn  # lets WriteTable keep the order, and check every piece
+    data = batches_of(drawn)
     return Anonymized(data, key | "Ledger" >> apply(_safe_ledger, plan, AsIter(released)), None)

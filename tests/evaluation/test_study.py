@@ -164,7 +164,7 @@ def test_text_is_read_as_a_user_means_it(tmp_path):
     (path := tmp_path / "t.csv").write_text("\n".join(["comma;gaps;day;never;word;y", *rows]))
     told = []
     frame = load(Inputs(path=str(path)), "y", "", None, 0, told.append).frame.sort_values("comma")
-    assert told == ["Warning: 1 rows have no 'y', and are left out."]
+    assert told == ["1 rows have no 'y', and are left out."]
     assert frame["comma"].tolist() == [n + 0.5 for n in range(1, 9)] and "never" not in frame
     assert frame["gaps"].count() == 4 and frame["day"].diff().mean() == 1
     assert set(frame["word"]) == {"a"} and set(frame["y"]) == {"0", "1"}
@@ -175,7 +175,7 @@ def test_one_dirty_cell_does_not_make_text_of_a_column(tmp_path):
     (path := tmp_path / "t.csv").write_text("\n".join(rows))
     told = []
     assert load(Inputs(path=str(path)), "y", "", None, 0, told.append).frame["x"].sum() == 19
-    assert told == ["Warning: 1 cells of 'x' are not numbers or dates, and count as blank."]
+    assert told == ["1 cells of 'x' are not numbers or dates, and count as blank."]
 
 
 @pytest.mark.parametrize(
@@ -198,7 +198,7 @@ def test_the_named_datasets(name, features, public_data):
         (["t.csv", "--label", "rare"], "fewer rows than the 3 folds"),
         (["t.csv", "--label", "y", "--mi_weight=-1"], "from 0 to 1"),
         (["t.csv", "--label", "y", "--n-trials", 0], "1 or more"),
-        (["t.csv", "--label", "y", "--epsilons", "1;2"], "such as 1,3,10"),
+        (["t.csv", "--label", "y", "--epsilons", "1;2"], "such as 1,10"),
         (["t.csv", "--label", "y", "--trials", 2], "no option --trials"),
         (["t.csv", "--label", "y", "-o", "t.csv"], "t.csv"),
     ],

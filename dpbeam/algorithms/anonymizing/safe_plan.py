@@ -193,7 +193,7 @@ def _ledger(roles: Roles, method: Safe, crowds: Crowds, accountant: Accountant) 
     statement = (
         f"{'A row' if roles.person_id is None else 'One row of each person'} is kept in secret "
         f"with probability {float(crowds.rate):g}, and is published only as a cell of the public "
-        f"grid, if that cell keeps {crowds.k}."
+        f"grid, if that cell keeps {crowds.k} or more."
     )
     public = [*roles.columns.assumed_public, "the schema's grid"]
     warnings = []
