@@ -49,10 +49,12 @@ def _column(question: Question, separator: str | None) -> Column:
     return dataclasses.replace(column, **changes)  # type: ignore[arg-type]
 
 
-def made_up_rows(header: Header, schema: Schema, rows: int) -> Iterator[pa.RecordBatch]:
+def made_up_rows(
+    header: Header, schema: Schema, rows: int, seed: int = 0
+) -> Iterator[pa.RecordBatch]:
     """Values fall off as 1/rank, and a few kinds of people tie the columns together."""
     columns = tuple(_column(q, header.separator) for q in questions_for(header, schema))
-    descriptor, rng, shares = DatasetDescriptor(columns), np.random.default_rng(0), []
+    descriptor, rng, shares = DatasetDescriptor(columns), np.random.default_rng(seed), []
     for attribute in descriptor.attributes:
         unused = attribute.doubtful | attribute.replaced.keys()
         used = np.array([code not in unused for code in range(attribute.size)])

@@ -16,6 +16,7 @@ import typer
 import dpbeam
 from dpbeam.cli import (
     anonymize,
+    audit,
     cluster,
     demo,
     display,
@@ -55,6 +56,7 @@ _COMMANDS = (
     cluster.cluster,
     perturb.perturb,
     study.study,
+    audit.audit,
     demo.demo,
 )
 for _command in _COMMANDS:

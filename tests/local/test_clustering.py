@@ -1,5 +1,4 @@
 import datetime
-import pickle
 import runpy
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from benchmarks.cluster_tables import load
 from dpbeam.algorithms.kmeans.clusters import Clusters
 from dpbeam.errors import UserError
 from dpbeam.evaluation.cluster_errors import cluster_errors, ordinary_clusters
-from dpbeam.privacy.curator import Curator
 from tests.made_up import people
 
 MIDDLES = np.array([[20.0, 20], [80, 30], [50, 85]])
@@ -59,47 +57,6 @@ def test_kccm_spends_as_the_paper_does(schedule, merge):
     assert [step.scale for step in sizes] == scales
     assert [2 * step.scale / step.sensitivity for step in sums] == scales
     assert len(data) == 3
-
-
-def replay(monkeypatch, frame, forced=None, **settings):
-    calls, laplace = [], Curator.laplace
-
-    def spy(self, name, exact, epsilon, **options):
-        answer = laplace(self, name, exact, epsilon, **options)
-        calls.append((self._steps[name], exact.copy(), forced[len(calls)][2] if forced else answer))
-        return calls[-1][2]
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Curator, "laplace", spy)
-        return cluster(
-            frame, {"kind": {"type": "category", "values": ["a", "b"]}}, **settings
-        ), calls
-
-
-@pytest.mark.parametrize("person", [False, True], ids=["row", "person"])
-@pytest.mark.parametrize(("columns", "method"), [(2, "auto"), (12, "auto"), (2, "kccm")])
-def test_a_neighbour_moves_nothing_past_its_sensitivity(monkeypatch, columns, method, person):
-    """With the noisy answers forced, both tables must also give the same calls and output."""
-    frame = blobs(columns)[::2].assign(kind="a", who=np.arange(3_000) // 2)
-    frame.loc[::6, "x0"] = np.nan
-    settings = {"method": method, "epsilon": 8}
-    settings |= {"person_id": "who", "max_rows_per_person": 3} if person else {"exclude": ["who"]}
-    first, calls = replay(monkeypatch, frame, **settings)
-    for value, kind in ((1e300, "b"), (np.nan, "new"), (-5, None)):
-        row = {**dict.fromkeys(frame.columns, value), "x1": 0, "kind": kind, "who": -1}
-        larger = pd.concat([frame, pd.DataFrame([row] * (50 if person else 1))])
-        second, replayed = replay(monkeypatch, larger, calls, **settings)
-        assert (
-            [call[0] for call in calls] == [call[0] for call in replayed] == [*first.ledger.steps]
-        )
-        moved = [
-            np.abs(a[1] - b[1]).sum() / a[0].sensitivity
-            for a, b in zip(calls, replayed, strict=True)
-        ]
-        assert max(moved) == 1
-        assert second.ledger == first.ledger
-        pd.testing.assert_frame_equal(second.data, first.data)
-        assert pickle.dumps(second.model.summary) == pickle.dumps(first.model.summary)
 
 
 def test_only_undeclared_columns_are_paid_for():

@@ -7,11 +7,9 @@ import pyarrow as pa
 import pytest
 import yaml
 
-from dpbeam.algorithms.histograms import measuring
 from dpbeam.errors import UserError
 from dpbeam.local.histograms import histograms
 from dpbeam.privacy.conversion import epsilon_of
-from dpbeam.privacy.curator import Curator
 from tests.made_up import people, visits
 
 STORED = Path(__file__).parents[1] / "stored" / "histograms_config_v1.yaml"
@@ -88,43 +86,6 @@ def test_each_epsilon_stands_by_itself():
         assert 0.9 * epsilon < spent <= epsilon
         assert sum(step.delta for step in steps) <= 1e-6 / 4
         assert {s.sensitivity for s in steps if s.name == "combination 'bill'"} == {cap}
-
-
-def test_one_person_moves_no_measurement_by_more_than_its_sensitivity(monkeypatch):
-    """The second run is given the first one's answers, so both ask the same questions."""
-    answers, gaps = {}, {}
-
-    def replay(name, counts, bound, measure):
-        if name not in answers:
-            answers[name] = counts, measure()
-        else:
-            gaps[name] = np.abs(counts - answers[name][0]).sum() / bound
-        return answers[name][1]
-
-    def laplace(self, name, exact, epsilon, *, sensitivity=1, original=Curator.laplace):
-        return replay(
-            name,
-            exact,
-            sensitivity,
-            lambda: original(self, name, exact, epsilon, sensitivity=sensitivity),
-        )
-
-    def domain(curator, name, exact, epsilon, original=measuring.noise_domain, **known):
-        counts = exact.at(np.arange(known["size"]))
-        return replay(
-            name,
-            counts,
-            known["sensitivity"],
-            lambda: original(curator, name, exact, epsilon, **known),
-        )
-
-    monkeypatch.setattr(Curator, "laplace", laplace)
-    monkeypatch.setattr(measuring, "noise_domain", domain)
-    histograms(VISITS, CONFIG, epsilon=1, seed=1)
-    histograms(pd.concat([VISITS, VISITS[:900].assign(patient="new")]), CONFIG, epsilon=1, seed=1)
-    assert gaps.keys() == answers.keys()
-    assert len(gaps) == 15
-    assert set(gaps.values()) == {1}
 
 
 def test_a_unique_value_is_not_published():

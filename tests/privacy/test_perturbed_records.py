@@ -1,4 +1,4 @@
-"""What `record` promises: of the cells, of the central steps, and of the order."""
+"""What `record` promises of the cells, the ledger and the order. The audit replays the rest."""
 
 import math
 
@@ -14,10 +14,8 @@ from dpbeam.algorithms.perturbing.settings import Perturbing
 from dpbeam.descriptors.header import Header
 from dpbeam.local import perturbation
 from dpbeam.privacy.conversion import epsilon_of
-from dpbeam.privacy.curator import Curator
 from dpbeam.privacy.randomizers import RowStreams
 from dpbeam.privacy.randomness import Key
-from dpbeam.privacy.thresholding import Threshold
 from tests.made_up import people
 
 COPIES = 300_000
@@ -117,67 +115,6 @@ def test_no_digit_of_a_number_survives():
     ]
     assert outputs[0].equals(outputs[1])
     assert sorted(np.floor(outputs[0]["x"]) + 0.5) == sorted(middles)
-
-
-def replay(monkeypatch, frame, forced=None):
-    """Each central call's exact input. With `forced`, an earlier run's answers are given back."""
-    calls, gaussian, apply = {}, Curator.gaussian, Threshold.apply
-
-    def spy(self, name, exact, rho, **options):
-        answer = gaussian(self, name, exact, rho, **options)
-        calls[name, ""] = pd.Series(exact.ravel()), forced[name, ""][1] if forced else answer
-        return calls[name, ""][1]
-
-    def threshold(self, key, group, values, counts):
-        kept, noisy = apply(self, key, group, values, counts)
-        place, label = {t: i for i, t in enumerate(values.to_pylist())}, (self.step.name, group)
-        answer = forced[label][1] if forced else (values.take(kept).to_pylist(), noisy)
-        calls[label] = pd.Series((counts - self.floor + 1).clip(0), list(place)), answer
-        return np.array([place[text] for text in answer[0]], int), answer[1]
-
-    def listed(self, key, group, exact, count_listed=Threshold.count_listed):
-        label = self.step.name, f"listed {group}"
-        answer = forced[label][1] if forced else count_listed(self, key, group, exact)
-        calls[label] = pd.Series(exact.copy()), answer
-        return answer
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Curator, "gaussian", spy)
-        patch.setattr(Threshold, "count_listed", listed)
-        patch.setattr(Threshold, "apply", threshold)
-        return dpbeam.perturb(frame, label="member", epsilon=40, seed=3), calls
-
-
-def test_replacing_a_row_moves_nothing_past_the_ledgers_sensitivity(monkeypatch):
-    table = people(3_000).to_pandas().astype(object)
-    table.iloc[0] = [18, "clerk", 1.5, "2011-02-01", False]
-    first, calls = replay(monkeypatch, table)
-    reached = set()
-    for row in (
-        [79, "none", 900.25, None, True],
-        ["1e300", "spy", "-0.000001", "1555-01-01", "perhaps"],
-        [None] * 5,
-    ):
-        neighbour = table.copy()
-        neighbour.iloc[0] = row
-        second, replayed = replay(monkeypatch, neighbour, calls)
-        assert list(calls) == list(replayed) and first.ledger == second.ledger
-        for step in (step for step in first.ledger.steps if step.rho):
-            gaps = [
-                exact.sub(replayed[label][0], fill_value=0)
-                for label, (exact, _) in calls.items()
-                if label[0] == step.name
-            ]
-            moved = np.linalg.norm(np.concatenate(gaps)) / step.sensitivity
-            assert moved <= 1 + 1e-9, step.name
-            assert step.rho == pytest.approx((step.sensitivity / step.scale) ** 2 / 2)
-            if moved > 0.99:
-                reached.add(step.stage)
-        # Given the central answers, no other row of the output changes.
-        assert (first.data.astype(str).fillna("") != second.data.astype(str).fillna(""))[
-            ["job", "member"]
-        ].any(axis=1).sum() <= 1
-    assert reached == {"initialization", "statistics"}
 
 
 def test_the_ledger_adds_up():

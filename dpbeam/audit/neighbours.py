@@ -1,0 +1,171 @@
+"""Tables that differ from a made-up one by one person, chosen to be as telling as can be."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from dpbeam.audit.anonymity import FLOOD_ROWS
+from dpbeam.audit.jobs import Job
+from dpbeam.audit.tables import MadeUp
+from dpbeam.descriptors import storage
+from dpbeam.descriptors.cells import Cells
+from dpbeam.descriptors.schema import MOMENTS, NUMBERS
+
+MARK = "Qzx canary"
+ORDINARY, CANARY, GIANT = "an ordinary row", "a row unlike all others", "a person with 100,000 rows"
+_GIANT_ROWS, _PERSON_ROWS, _NEW_VALUES = 100_000, 70, 40
+_SAME = "="
+_MESS = ("the only blank", "the only blank", "nan", "a new spelling", "a value just outside")
+_MESSY_SHARE = 0.3
+
+
+class _Odd(NamedTuple):
+    """Texts to choose from, for each kind of column."""
+
+    numbers: tuple[str | None, ...] = (_SAME,)
+    moments: tuple[str | None, ...] = (_SAME,)
+    words: tuple[str | None, ...] = (_SAME,)
+
+
+_ODD = {
+    ORDINARY: _Odd(),
+    CANARY: _Odd(("987654321",), ("2199-12-31",), (MARK,)),
+    "an extreme outlier": _Odd(("1e300", "1.7e308"), ("9999-12-31", "2261-12-31 23:59:59")),
+    "an outlier below": _Odd(("-1e300", "-0.000001", "5e-324"), ("1555-01-01", "0001-01-01")),
+    "a value just outside": _Odd(("41.99", "901"), ("2031-01-01 00:00:00.5", "2021-01-02")),
+    "a new category": _Odd(words=(MARK, "Unknown (rare)", "=1+1", "\N{GREEK SMALL LETTER PI}")),
+    "a value that anyone could guess": _Odd(("7", "999", "-9"), ("NA",), ("Yes", "N", "7", "NA")),
+    "the only blank": _Odd((None,), (None,), (None,)),
+    "the only text in a number column": _Odd(("old", "12 kg"), ("soon",)),
+    "the only decimal": _Odd(("17.123456789", "0.5", "3.001")),
+    "nan": _Odd(("nan", "NaN"), ("NaT",), ("nan",)),
+    "infinity": _Odd(("inf", "-inf", "1e999"), ("inf",), ("inf",)),
+    "a new spelling": _Odd(
+        ("1.234,5 €", "(1,000)", "007", "12%"),
+        ("3/4/21 9:00", "13 March 2020", "2020-03-04T05:06:07.123456+05:30", "11:30 pm"),
+        ("1.5", "2020-03-04"),
+    ),
+    "a very long cell": _Odd(("9" * 400,), ("x" * 2_000,), ("x" * 2_000,)),
+}
+
+
+class Neighbour(NamedTuple):
+    name: str
+    make: Callable[[], pa.Table]
+
+
+def _cell(text: str | None, usual: pa.Array, field: pa.Field) -> pa.Array:
+    """`text` in the column's stored type or, if that cannot hold it, the usual cell."""
+    if text == _SAME or (text is None and not field.nullable):
+        return usual
+    if text is None:
+        return pa.nulls(1, field.type)
+    texts = pa.array([text])
+    cell = storage.from_text(texts, field.type) if storage.is_supported(field.type) else usual
+    number = Cells(texts).quantity(".")
+    if cell.null_count and storage.kind_of(field.type) in NUMBERS and np.isfinite(number[0]):
+        cell = storage.from_numbers(number, field.type)
+    return usual if cell.null_count else storage.as_stored(cell, field.type)
+
+
+class _Maker:
+    def __init__(self, job: Job, made: MadeUp, table: pa.Table, seed: int) -> None:
+        self._job, self._made, self._table, self._seed = job, made, table, seed
+        self._usual = made.table.slice(0, 1)
+
+    def _with(self, rows: pa.Table, name: str, cells: pa.Array) -> pa.Table:
+        place = rows.schema.get_field_index(name)
+        return rows.set_column(place, rows.field(place), cells)
+
+    def _text_in(self, row: pa.Table, name: str, text: str | None) -> pa.Table:
+        return self._with(row, name, _cell(text, row[name].combine_chunks(), row.field(name)))
+
+    def row(self, odd: _Odd, rng: np.random.Generator, everywhere: bool = False) -> pa.Table:
+        """Unless `everywhere`, it keeps a time and a great weight, so as not to be dropped."""
+        job, row = self._job, self._usual
+        weight, time = job.column("weight"), job.column("time_column")
+        for name, type in self._made.types.items():
+            texts = (
+                odd.numbers if type in NUMBERS else odd.moments if type in MOMENTS else odd.words
+            )
+            if name == weight and not everywhere:
+                texts = ("1e15",)
+            if name != job.person and (name != time or everywhere):
+                row = self._text_in(row, name, texts[rng.integers(len(texts))])
+        return row
+
+    def _unlike(self, row: pa.Table) -> int:
+        """The place of the row that shares the fewest cells with `row`."""
+        (own,), others = row.to_pylist(), self._table.slice(0, 200).to_pylist()
+        return int(np.argmin([sum(own[n] == cell for n, cell in o.items()) for o in others]))
+
+    def joined(self, rows: pa.Table, share: float, replacing: bool = False) -> pa.Table:
+        """The table with these rows as one new person, after `share` of its own."""
+        table, person, newcomer = self._table, self._job.person, self._made.newcomer
+        if person and newcomer is not None:
+            if len(rows) == 1:
+                rows = rows.take(np.zeros(_PERSON_ROWS, int))
+            if storage.is_text(newcomer.type):  # spaces round an id do not make it another's
+                padded = pa.array([text := newcomer[0].as_py(), f" {text} "])
+                newcomer = storage.as_stored(padded, newcomer.type)
+            rows = self._with(rows, person, newcomer.take(np.arange(len(rows)) % len(newcomer)))
+        place = self._unlike(rows) if replacing else int(share * len(table))
+        parts = table.slice(0, place), rows, table.slice(place + replacing)
+        return pa.concat_tables(parts).combine_chunks()
+
+    def odd(self, name: str, replacing: bool, everywhere: bool = False) -> pa.Table:
+        rng = np.random.default_rng([self._seed, list(_ODD).index(name)])
+        share = 0.5 if name == CANARY else rng.choice([0, rng.random(), 1])
+        return self.joined(self.row(_ODD[name], rng, everywhere), share, replacing)
+
+    def giant(self, varied: bool) -> pa.Table:
+        rng, table = np.random.default_rng(self._seed), self._made.table
+        rows = FLOOD_ROWS if self._job.settings.get("mode") == "classic" else _GIANT_ROWS
+        picks = rng.integers(len(table) if varied else 1, size=rows)
+        return self.joined(table.take(picks), rng.random())
+
+    def all_new(self) -> pa.Table:
+        rng = np.random.default_rng(self._seed)
+        odd = (_Odd((f"{1_000 + n}.5",), words=(f"{MARK} {n}",)) for n in range(_NEW_VALUES))
+        return self.joined(pa.concat_tables(self.row(own, rng) for own in odd), rng.random())
+
+    def shuffled(self) -> pa.Table:
+        return self._table.take(np.random.default_rng(self._seed).permutation(len(self._table)))
+
+
+def neighbours_of(
+    job: Job, made: MadeUp, table: pa.Table, seed: int, *, adding: bool = False
+) -> dict[str, Neighbour]:
+    """`table` is the made-up one, or its first rows. With `adding`, no row is replaced."""
+    maker, replacing = _Maker(job, made, table, seed), job.replaces and not adding
+    makers: dict[str, Callable[[], pa.Table]] = {
+        name: functools.partial(maker.odd, name, replacing) for name in _ODD
+    }
+    if job.column("weight") or job.column("time_column"):
+        for name in ("an outlier below", "the only blank", "infinity"):
+            title = f"{name}, as the weight or the time too"
+            makers[title] = functools.partial(maker.odd, name, replacing, everywhere=True)
+    if job.person:
+        makers[GIANT] = functools.partial(maker.giant, varied=False)
+        makers[f"{GIANT}, all over the table"] = functools.partial(maker.giant, varied=True)
+        makers["a person whose values are all new"] = maker.all_new
+    if not job.replaces:
+        makers["the same rows in another order"] = maker.shuffled
+    return {name: Neighbour(name, make) for name, make in makers.items()}
+
+
+def messy(job: Job, made: MadeUp, seed: int) -> pa.Table:
+    """The made-up table with so many blanks and misfits that a job learns of them."""
+    rng, table = np.random.default_rng(seed), made.table
+    maker = _Maker(job, made, table, seed)
+    odd = [maker.row(_ODD[name], rng, everywhere=True) for name in _MESS]
+    both, rows = pa.concat_tables([table, *odd]), np.arange(len(table))
+    columns = []
+    for name in table.column_names:
+        spoilt = rng.random(len(rows)) < _MESSY_SHARE * (name != job.person)
+        picks = np.where(spoilt, len(rows) + rng.integers(len(odd), size=len(rows)), rows)
+        columns.append(both[name].take(picks))
+    return pa.table(columns, schema=table.schema)

@@ -1,0 +1,32 @@
+"""`dpbeam audit --quick`, with a test for each job."""
+
+import pytest
+import typer
+
+from dpbeam.audit.catalogue import CASES, audit_case
+from dpbeam.audit.checks import Effort
+from dpbeam.audit.jobs import COMMANDS
+from dpbeam.audit.leaks import LEAKS
+from dpbeam.cli.app import app
+
+QUICK = {name: case for name, case in CASES.items() if case.quick}
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_the_guarantee_holds_and_each_planted_leak_is_caught(name, parse, tmp_path):
+    results = list(audit_case(QUICK[name], parse, tmp_path, Effort(False, 0), seed=0))
+    assert [str(finding) for result in results for finding in result.findings] == []
+    caught = [r.summary for r in results if r.title == "Planted leak" and ": caught" in r.summary]
+    assert len(caught) == len(QUICK[name].leaks)
+    assert any(result.title.startswith("Replay") for result in results)
+
+
+def test_every_leak_is_planted_in_some_job():
+    assert {leak for case in QUICK.values() for leak in case.leaks} == set(LEAKS)
+    assert len(LEAKS) >= 10
+
+
+def test_every_command_that_spends_a_budget_is_audited():
+    commands = typer.main.get_command(app).commands
+    spending = {n for n, c in commands.items() if any(p.name == "budget_file" for p in c.params)}
+    assert spending == set(COMMANDS) <= {name.partition(":")[0] for name in QUICK}
