@@ -56,7 +56,7 @@ def simulate(table: str, runs: int) -> Outcome:
         grant = Grant("compression", 1 / (2 * sigma**2))
         compression, _ = compress_domain(descriptor, exact, grant, Key.draw(seed))
         measured = compression.measurements
-        graph = independent_model(list(compression.domain.values()), measured)
+        graph = independent_model(compression.axes, measured)
         fit = Fit(compression, graph, tuple(measured))
         found = distribution_of(fit, attribute, len(counts) * binned, MAX_LISTED)
         for code, _, interval in found.ordered + found.listed:

@@ -6,6 +6,7 @@ import time
 import numpy as np
 
 from dpbeam.algorithms import estimation
+from dpbeam.algorithms.domain import Domain
 from dpbeam.algorithms.junction_tree import JunctionTree
 from dpbeam.algorithms.marginals import MarginalTable, Measurement
 
@@ -22,16 +23,15 @@ def problem(size: int) -> tuple[list[Measurement], JunctionTree]:
     measurements = [
         Measurement(c, table.view(noisy, i), SIGMA) for i, c in enumerate(table.cliques)
     ]
-    return measurements, JunctionTree(sizes, pairs)
+    return measurements, JunctionTree(Domain(sizes), pairs)
 
 
 def main() -> None:
     print("cells | estimator | seconds | loss for each measured cell")
     for size in (8, 14, 20):
         measurements, tree = problem(size)
-        start = estimation.independent_model(tree.sizes, measurements[:WIDTH])
-        for measurement in measurements[WIDTH:]:
-            start = estimation.nudged(start, tree, measurement)
+        start = estimation.independent_model(tree.domain, measurements[:WIDTH])
+        start = estimation.nudged(start, tree, measurements[WIDTH:])
         for estimator in ("numpy", "mbi"):
             began = time.perf_counter()
             model = estimation.final_fit(start, measurements, estimator)

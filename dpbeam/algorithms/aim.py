@@ -1,113 +1,205 @@
 """AIM: McKenna, Mullins, Sheldon and Miklau 2022, arXiv 2201.12677.
 
-Each round picks the marginal that the model gets most wrong, measures it and refits. The
-workload is all 3-way marginals, under which a candidate's weight is its number of attributes,
-times its weight in the user's focus.
+Each round picks marginals that the model gets wrong, measures them and refits. The paper picks one
+a round and measures all alike. Here a few rounds pick many, and measure them only roughly. The
+rest of the budget then goes to those same marginals, in the shares that leave the least noise.
 
-The paper plans 16 rounds an attribute, expects the fit to keep all the noise, and anneals by 4.
-Fewer, gentler rounds gave less error on three of four public tables.
+Shares in proportion to cost = (weight × cells)^(2/3) do that, and leave a total L1 noise that grows
+as (Σ cost)^(3/2). So a candidate has a price in noise, and is worth picking if its error is more.
 """
 
+import functools
 import itertools
+import math
+from typing import NamedTuple
 
 import numpy as np
 
+from dpbeam.algorithms.banding import affordable_bands
 from dpbeam.algorithms.estimation import descend, nudged
-from dpbeam.algorithms.graphical_model import GraphicalModel
+from dpbeam.algorithms.junction_tree import JunctionTree
 from dpbeam.algorithms.measuring import MEAN_ABSOLUTE_NORMAL, Workbench
-from dpbeam.algorithms.screening import is_small
 
-_ROUNDS_AN_ATTRIBUTE = 6
-_MEASURING_SHARE = 0.9
-_SMALL_ROUNDS_AN_ATTRIBUTE, _SMALL_MEASURING_SHARE = 0.5, 0.7
-_ROUND_ITERATIONS = 30
-_ANNEALING = 2
-_NOISE_KEPT, _NOISE_THAT_STALLS = 0.7, 0.5
-"""Of a measurement's noise: how much the fit keeps, and the least that the model must move by."""
-_ATTRIBUTES_A_PICK = 10
-"""A wide table picks several marginals between refits: one for this many attributes."""
-_SCORING_WORK = 40_000_000
+_ROUNDS, _ROUND_ITERATIONS = 6, 15
+_MOST_PICKS, _FEWEST_PICKS = 3.0, 1.5
+"""In all rounds, for each attribute."""
+_LEAST_SELECTION_SHARE, _MOST_SELECTION_SHARE = 0.04, 0.25
+_TELLING_ERROR = 0.1
+"""A pick should be able to tell an L1 error of this share of the rows from none."""
+_ROUGH_SHARE = 0.4
+_PRICE = 1.0
+_ONE_WAY_WEIGHT = 3
+"""An attribute's own counts show in all its marginals."""
+_SCORING_WORK = 1_000_000_000
 """Sampled rows times candidates, in one round."""
-_SCORING_ROWS = (20_000, 200_000)
+_SCORING_ROWS = (20_000, 100_000)
 
 
-def _scores(bench: Workbench, sigmas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Weight × (the model's error - the error that measuring would leave).
+def _noisy_cells(expected: np.ndarray, sigma: np.ndarray | float) -> np.ndarray:
+    """How much noise each cell keeps. A fit has no negative counts, so empty ones keep little."""
+    return np.minimum(expected / sigma + 0.1, 1)
 
-    Exact: keep it private.
-    """
-    table, model = bench.table, bench.model
-    rows = int(np.clip(_SCORING_WORK // len(table.cliques), *_SCORING_ROWS))
-    expected = table.count(model.sample(rows, rng)) * (model.total / rows)
-    # A sample has errors of its own, which must not pass for the model's.
-    variances = expected * (model.total / rows)
-    for index, clique in enumerate(table.cliques):
-        if clique in model.potentials:
-            table.view(expected, index)[...] = model.marginal(clique)
-            table.view(variances, index)[...] = 0
-    variances += np.repeat((_NOISE_KEPT * sigmas) ** 2, table.cells)
-    floor = MEAN_ABSOLUTE_NORMAL * table.sum_each(np.sqrt(variances, out=variances))
-    return (
-        bench.orders
-        * bench.weights
-        * (bench.exact_errors(expected) - np.rint(floor).astype(np.int64))
-    )
+
+def _topping_up(costs: np.ndarray, spent: np.ndarray, rho: float) -> np.ndarray:
+    """Shares of `rho` that bring what was `spent` nearest to the proportions of `costs`."""
+    ranked = np.argsort(spent / costs)
+    level = ((rho + np.cumsum(spent[ranked])) / np.cumsum(costs[ranked])).min()
+    return (level * costs - spent).clip(0)
+
+
+class _Schedule(NamedTuple):
+    rounds: int
+    picks: int
+    """In a round."""
+    rho: float
+    """Of a pick."""
+
+    @classmethod
+    def of(cls, bench: Workbench, attributes: int) -> "_Schedule":
+        """With few rows, many picks would each be at random. Make fewer, and pay more for them."""
+        budget, people = bench.curator.remaining, bench.model.total / bench.curator.grant.rows
+        sharp = (math.log(len(bench.orders)) / (_TELLING_ERROR * people)) ** 2 / 2
+        wanted = np.clip(
+            _MOST_SELECTION_SHARE * budget / sharp,
+            _FEWEST_PICKS * attributes,
+            _MOST_PICKS * attributes,
+        )
+        rounds = min(_ROUNDS, attributes)
+        picks = max(round(wanted / _ROUNDS), 1)
+        share = np.clip(
+            rounds * picks * sharp / budget, _LEAST_SELECTION_SHARE, _MOST_SELECTION_SHARE
+        )
+        return cls(rounds, picks, share * budget / (rounds * picks))
+
+
+class _Search:
+    def __init__(self, bench: Workbench) -> None:
+        self.bench, domain, cliques = bench, bench.domain, bench.table.cliques
+        self._budget = bench.curator.remaining
+        self._sigma = bench.sigma_for(self._budget)
+        self._place = {clique: index for index, clique in enumerate(cliques)}
+        self._covered = np.zeros(len(cliques), bool)
+        self._spent: dict[int, float] = {}
+        """On each pick that no other covers."""
+        self._costs = np.ones(len(cliques))
+        # A pair is padded with an attribute that is not there.
+        self._ends = np.array([(*domain.attributes(c), -1, -1)[:3] for c in cliques])
+
+        varying = np.unique(self._ends[bench.orders > 1, :2])
+        self.attributes = len(varying)
+        bands = affordable_bands(bench.model.total, self._sigma * math.sqrt(2 * self.attributes))
+        sizes = np.minimum(np.array(domain.sizes)[varying], bands)
+        self._foreseen = _MOST_PICKS * self.attributes * np.mean(sizes ** (2 / 3)) ** 2
+
+    @property
+    def _total_cost(self) -> float:
+        return max(self._costs[list(self._spent)].sum(), self._foreseen)
+
+    def _sigmas(self) -> np.ndarray:
+        """About the noise that each candidate would end with."""
+        costs = (self.bench.weights * self.bench.table.cells) ** (2 / 3)
+        return self._sigma * np.sqrt(self._total_cost / costs)
+
+    def appraise(self, rng: np.random.Generator) -> np.ndarray:
+        """Weight × the model's error, less the price. Exact: keep it private."""
+        bench = self.bench
+        table, candidates, total = bench.table, bench.candidates, bench.model.total
+        rows = int(np.clip(min(0.6 * total, _SCORING_WORK / len(table.cliques)), *_SCORING_ROWS))
+        expected = candidates.completed(candidates.count(bench.model.sample(rows, rng)))
+        expected = expected * (total / rows)
+        cells = table.sum_each(_noisy_cells(expected, np.repeat(self._sigmas(), table.cells)))
+        self._costs = (bench.weights * cells) ** (2 / 3)
+        prices = _PRICE * self._sigma * math.sqrt(self._total_cost) * self._costs
+        # Both the sample and the table have errors of chance, which must not pass for the model's.
+        chance = table.sum_each(np.sqrt(expected)) * math.sqrt(1 + total / rows)
+        floors = MEAN_ABSOLUTE_NORMAL * np.hypot(prices, bench.weights * chance)
+        return bench.weights * bench.exact_errors(expected) - np.rint(floors).astype(np.int64)
+
+    def _cover(self, index: int) -> None:
+        domain, clique = self.bench.domain, self.bench.table.cliques[index]
+        for choice in itertools.product(*({None, a, domain.coarsest[a]} for a in clique)):
+            inner = self._place.get(tuple(axis for axis in choice if axis is not None))
+            if inner is not None:
+                self._covered[inner] = True
+                self._spent.pop(inner, None)
+
+    def pick(
+        self, name: str, scores: np.ndarray, schedule: _Schedule, room: float
+    ) -> tuple[list[int], JunctionTree]:
+        """Marginals that form a forest: one that closed a loop might repeat what the others tell.
+
+        A score of 0 stands for stopping.
+        """
+        bench, cliques = self.bench, self.bench.table.cliques
+        tree, chosen = bench.model.tree, []
+        fitted = functools.cache(lambda index: bench.model.tree.has_room(cliques[index], room))
+        groups = np.append(np.arange(bench.domain.width), -1)
+        for number in range(1, schedule.picks + 1):
+            a, b, c = groups[self._ends].T
+            apart = (a != b) & (a != c) & (b != c)
+            (offered,) = np.nonzero(apart & ~self._covered)
+
+            def allowed(
+                place: int, offered: np.ndarray = offered, tree: JunctionTree = tree
+            ) -> bool:
+                if place == len(offered):
+                    return True
+                return fitted(offered[place]) and tree.has_room(cliques[offered[place]], room)
+
+            place = bench.curator.select(
+                f"{name}.{number}",
+                np.append(scores[offered], 0),
+                schedule.rho,
+                sensitivity=int(bench.weights.max()),
+                allowed=allowed,
+            )
+            if place == len(offered):
+                break
+            index = int(offered[place])
+            chosen.append(index)
+            self._cover(index)
+            tree = tree.extended(cliques[index])
+            joined = groups[list(bench.domain.attributes(cliques[index]))]
+            groups[np.isin(groups, joined)] = joined[0]
+        return chosen, tree
+
+    def measure_roughly(self, chosen: list[int], tree: JunctionTree, rounds: int) -> None:
+        bench, costs = self.bench, self._costs[chosen]
+        shares = costs / max(self._total_cost, costs.sum() * rounds / 1.5)
+        rhos = _ROUGH_SHARE * self._budget * shares
+        self._spent |= dict(zip(chosen, rhos.tolist(), strict=True))
+        measured = [bench.measure(index, self._spent[index]) for index in chosen]
+        start = nudged(bench.model, tree, measured)
+        bench.model = descend(start, bench.measurements, _ROUND_ITERATIONS)
+
+    def finish(self) -> None:
+        """Measure the picks again, and each attribute that they do not hold in full."""
+        bench, sigmas, spent = self.bench, self._sigmas(), dict(self._spent)
+        for axis, first in enumerate(bench.measurements[: bench.domain.width]):
+            if bench.domain.sizes[axis] > 1 and not self._covered[axis]:
+                spent[axis] = bench.sigma_for(1.0) ** 2 * float(first.precision.max())
+        cells = [
+            _noisy_cells(bench.model.marginal(bench.table.cliques[i]), sigmas[i]).sum()
+            * bench.weights[i]
+            * (_ONE_WAY_WEIGHT if bench.orders[i] == 1 else 1)
+            for i in spent
+        ]
+        left = bench.curator.remaining * (1 - 1e-9)
+        rhos = _topping_up(np.array(cells) ** (2 / 3), np.array([*spent.values()]), left)
+        for index, rho in zip(spent, rhos.tolist(), strict=True):
+            if rho > left * 1e-4:
+                bench.measure(index, rho)
 
 
 def run_aim(bench: Workbench) -> None:
-    curator, cliques = bench.curator, bench.table.cliques
-    width, rounds, measuring = len(bench.table.sizes), _ROUNDS_AN_ATTRIBUTE * 1.0, _MEASURING_SHARE
-    order = int(bench.orders.max())
-    if is_small(bench.model.total / curator.grant.rows, width, curator.remaining):
-        # Many fine rounds would pick at random. Look for a few strong pairs instead.
-        rounds, measuring, order = _SMALL_ROUNDS_AN_ATTRIBUTE, _SMALL_MEASURING_SHARE, 2
-    budget, eligible = curator.remaining, np.flatnonzero(bench.orders <= order)  # they come first
-    picks = min(max(1, width // _ATTRIBUTES_A_PICK), len(eligible))
-    rho = budget / (rounds * width)
-    # A marginal that matters more is measured more finely, as in `Workbench.measure_once`.
-    boosts = bench.weights ** (2 / 3)
-    boosts /= boosts.mean()
-    bench.model = descend(bench.model, bench.measurements, _ROUND_ITERATIONS)
-    for round_number in itertools.count(1):
-        last = curator.remaining < (1 + boosts.max()) * picks * rho
-        if last:
-            rho, boosts = curator.remaining / picks, np.ones(len(cliques))
-        sigmas = bench.sigma_for(measuring * rho) / np.sqrt(boosts)
-        scores = _scores(
-            bench, sigmas, curator.key.generator(curator.grant.name, "scoring", round_number)
-        )
-        spent = 1 - (curator.remaining - picks * rho) / budget
-        room = bench.max_cells * max(spent, 0.1)
-
-        start, tree = bench.model, bench.model.tree
-        chosen: list[int] = []
-        for pick in range(1, picks + 1):
-            index = curator.select(
-                f"selection {round_number}.{pick}",
-                scores[: len(eligible)],
-                (1 - measuring) * rho,
-                sensitivity=int((bench.orders * bench.weights)[eligible].max()),
-                allowed=lambda i, tree=tree, room=room, chosen=chosen: (
-                    i not in chosen and tree.has_room(cliques[i], room)
-                ),  # type: ignore[misc]
-            )
-            chosen.append(index)
-            tree = tree.extended(cliques[index])
-            measured = bench.measure(index, measuring * rho * boosts[index])
-            bench.model = nudged(bench.model, tree, measured)
-        if last:
-            return
-        bench.model = descend(bench.model, bench.measurements, _ROUND_ITERATIONS)
-
-        before = GraphicalModel(tree, start.potentials, start.total)
-        moved = sum(
-            np.abs(bench.model.marginal(cliques[i]) - before.marginal(cliques[i])).sum()
-            for i in chosen
-        )
-        if (
-            moved
-            <= _NOISE_THAT_STALLS
-            * MEAN_ABSOLUTE_NORMAL
-            * (sigmas * bench.table.cells)[chosen].sum()
-        ):
-            rho *= _ANNEALING
+    if bench.orders.max() == 1:
+        return bench.measure_once([], bench.model.tree)
+    search, curator = _Search(bench), bench.curator
+    schedule = _Schedule.of(bench, search.attributes)
+    for number in range(1, schedule.rounds + 1):
+        scores = search.appraise(curator.key.generator(curator.grant.name, "scoring", number))
+        room = bench.max_cells * number / schedule.rounds
+        chosen, tree = search.pick(f"selection {number}", scores, schedule, room)
+        if chosen:
+            search.measure_roughly(chosen, tree, schedule.rounds)
+    return search.finish()

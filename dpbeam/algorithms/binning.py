@@ -8,7 +8,7 @@ from dpbeam.algorithms.quantiles import Pieces, Range
 from dpbeam.algorithms.survey import DEFAULT_BINS
 from dpbeam.descriptors.scale import Lattice, Scale
 
-_MIN_BINS, _MAX_LISTED = 4, 128
+_MIN_BINS, MAX_LISTED = 4, 128
 _SLICES_A_BIN = 4
 
 
@@ -18,7 +18,7 @@ def affordable_bins(rows: float, sigma: float, listed_values: int | None) -> int
     A column that is just a short list of values, such as area codes, may keep each apart.
     """
     affordable = int(math.sqrt(max(rows, 0) / sigma))
-    if listed_values and listed_values <= min(max(affordable, DEFAULT_BINS), _MAX_LISTED):
+    if listed_values and listed_values <= min(max(affordable, DEFAULT_BINS), MAX_LISTED):
         return listed_values
     return min(max(affordable, _MIN_BINS), DEFAULT_BINS)
 
@@ -59,16 +59,15 @@ def _slice(pieces: Pieces, heaviest: float, lattice: Lattice) -> Pieces:
     return _sorted(parts)
 
 
-def _group(pieces: Pieces, bins: int) -> list[int]:
-    """The first piece of each bin. A value as heavy as a whole bin gets one to itself."""
-    weights = pieces.weights
+def even_runs(weights: np.ndarray, single: np.ndarray, bins: int) -> list[int]:
+    """The first piece of each bin. A `single` value as heavy as a whole bin gets one to itself."""
     if len(weights) <= bins:
         return list(range(len(weights)))
     # A column that is 95% zeros should not spend 31 bins on the rest.
     lightest = weights.sum() / (4 * bins)
     target = weights.sum() / bins
     while True:
-        spike = (pieces.lows == pieces.highs) & (weights >= target)
+        spike = single & (weights >= target)
         lower = max(weights[~spike].sum() / max(bins - spike.sum(), 1), lightest)
         if lower >= target:
             break
@@ -101,9 +100,10 @@ def make_scale(pieces: Pieces, within: Range, bins: int) -> Scale:
         )
         pieces = Pieces(np.minimum(low, high), high, np.array([1_000.0]))
     pieces = _slice(pieces, pieces.weights.sum() / (bins * _SLICES_A_BIN), lattice)
+    starts = even_runs(pieces.weights, pieces.lows == pieces.highs, bins)
     return Scale(
         lattice=lattice,
-        edges=tuple(pieces.lows[_group(pieces, bins)].tolist()),
+        edges=tuple(pieces.lows[starts].tolist()),
         pieces=tuple(
             zip(
                 pieces.lows.tolist(),

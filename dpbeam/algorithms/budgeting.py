@@ -7,12 +7,15 @@ import math
 import numbers
 from dataclasses import dataclass, replace
 
-from dpbeam.algorithms.fitting import MECHANISMS
+import numpy as np
+
 from dpbeam.algorithms.focus import Focus, Marginals
 from dpbeam.algorithms.initialization import budget_needs
+from dpbeam.algorithms.one_ways import MOST_SHARE
 from dpbeam.algorithms.people import Gathering, check_cap
+from dpbeam.algorithms.rare_values import may_be_searched
 from dpbeam.algorithms.screening import Screening, least_rows
-from dpbeam.algorithms.survey import questions_for
+from dpbeam.algorithms.survey import Question, questions_for
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.schema import Schema
@@ -20,7 +23,7 @@ from dpbeam.descriptors.weighting import Weighting
 from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import Accountant, Allotment
 
-_CENSUS_SHARE, _RULES_SHARE = 0.03, 0.005
+_CENSUS_SHARE, _RULES_SHARE, _SEARCH_SHARE = 0.03, 0.005, 0.22
 _FIRST_ROWS_PART = 0.8
 """With people, the search for values goes on in a later stage."""
 
@@ -99,9 +102,13 @@ class Subject:
         weight = [self.weighting.field.name] if self.weighting else []
         return (self.gathering or self).header.names + weight
 
+    @property
+    def _questions(self) -> tuple[Question, ...]:
+        return questions_for(self.header, self.schema)
+
     def screening(self, budget: dict[str, Allotment], *, force: bool) -> Screening:
         terms, model = budget["initialization"].accountant.terms, budget.get("model")
-        questions = [q for q in questions_for(self.header, self.schema) if q.spec.type != "id"]
+        questions = [q for q in self._questions if q.spec.type != "id"]
         undeclared = sum(q.needs_values and not q.bounded for q in questions)
         least = 0 if force or not questions else least_rows(terms, len(questions), undeclared)
         return Screening(
@@ -127,11 +134,14 @@ class Subject:
             shares = {"people": (_CENSUS_SHARE, 0), "initialization": (share, 0.5)}
             shares["traits"] = (traits, 0.5)
         elif mechanism:
-            # A large table hands most of what screening adds on to the model.
-            unscreened, _ = budget_needs(self.header, self.schema)
-            one_way = (1 - unscreened) * MECHANISMS[mechanism].one_way_share
-            shares = {"initialization": (share, 1), "compression": (one_way, 0)}
-            shares["model"] = (1 - share - one_way, 0)
+            # These are the most that each stage may take. It hands on what it does not need.
+            search = _SEARCH_SHARE * math.sqrt(
+                np.mean([may_be_searched(q) for q in self._questions])
+            )
+            shares = {"initialization": (share, 0.5 if search else 1)}
+            shares |= {"search": (search, 0.5)} if search else {}
+            shares["compression"] = ((1 - share - search) * MOST_SHARE, 0)
+            shares["model"] = ((1 - share - search) * (1 - MOST_SHARE), 0)
         else:
             shares = {"initialization": (1, 1)}
         if mechanism and self.schema.only(self.header).rules:

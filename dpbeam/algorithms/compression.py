@@ -6,104 +6,27 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from dpbeam.algorithms.banding import affordable_bands, positions_of
+from dpbeam.algorithms.domain import Domain
 from dpbeam.algorithms.fates import REPLACED, fate_of
 from dpbeam.algorithms.marginals import MarginalTable, Measurement
-from dpbeam.algorithms.simplex import onto_simplex
-from dpbeam.algorithms.verdicts import about
+from dpbeam.algorithms.merging import PRESENT_SIGMAS, Merge, merge_codes
+from dpbeam.algorithms.one_ways import count_one_ways
+from dpbeam.algorithms.screening import Screening
+from dpbeam.algorithms.verdicts import about, on_lost
 from dpbeam.descriptors.column import Attribute
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.draft import Draft
-from dpbeam.descriptors.drawing import Chooser
 from dpbeam.descriptors.weighting import CODE_NAME, STEPS
 from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import Grant
-from dpbeam.privacy.curator import Curator
-from dpbeam.privacy.ledger import Receipt, joined
+from dpbeam.privacy.curator import Curator, Noisy
+from dpbeam.privacy.ledger import Receipt
 from dpbeam.privacy.randomness import Key
 
-RARE_SIGMAS = 3.0
-_PRESENT_SIGMAS = 4.0
-"""A blank or `Unknown` that no row has must almost never reach the output."""
 _SMALL_SIGMAS = 15
 _NOTABLE_SHARE = 0.001
-_SCREENING_SHARE = 0.03
-
-
-@dataclass(frozen=True)
-class Merge:
-    """One attribute's compressed codes."""
-
-    mapping: np.ndarray
-    """The compressed code of each original code."""
-    members: tuple[np.ndarray, ...]
-    """The original codes that each compressed code comes back as."""
-    weights: np.ndarray
-    """A noisy count for each original code."""
-    counts: np.ndarray
-    sigmas: np.ndarray
-
-    @functools.cached_property
-    def _options(self) -> tuple[np.ndarray, Chooser]:
-        codes = np.concatenate(self.members)
-        return codes, Chooser(self.weights[codes], np.array([len(m) for m in self.members]))
-
-    def expand(self, compressed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        codes, chooser = self._options
-        return codes[chooser.choose(compressed, rng)]
-
-    def spread(self, counts: np.ndarray, axis: int) -> np.ndarray:
-        """What `expand` does on average, to a table whose `axis` runs over compressed codes."""
-        counts = np.moveaxis(counts, axis, -1)
-        spread = np.zeros((*counts.shape[:-1], len(self.mapping)))
-        for compressed, codes in enumerate(self.members):
-            weights = self.weights[codes] if self.weights[codes].sum() > 0 else np.ones(len(codes))
-            spread[..., codes] += counts[..., compressed, None] * (weights / weights.sum())
-        return np.moveaxis(spread, -1, axis)
-
-
-def _merge(attribute: Attribute, noisy: np.ndarray, sigma: float) -> Merge:
-    counts, terms = noisy.astype(float), np.ones(attribute.size)
-    present = noisy > _PRESENT_SIGMAS * sigma
-    live = np.ones(attribute.size, bool)
-    for code in attribute.doubtful:
-        live[code] = present[code]
-    for code, target in attribute.replaced.items():
-        live[code] = False
-        if present[code] and target is not None:
-            counts[target] += counts[code]
-            terms[target] += 1
-    moved = {c: p for c, p in attribute.parents.items() if counts[c] < RARE_SIGMAS * sigma}
-    for code, parent in moved.items():
-        live[code], live[parent] = False, True
-        counts[parent] += counts[code]
-        terms[parent] += 1
-    if not live.any():
-        able = [code for code in range(attribute.size) if code not in attribute.replaced]
-        live[max(able or [0], key=lambda code: noisy[code])] = True
-
-    rare = live & (counts < RARE_SIGMAS * sigma)
-    groups = [np.array([code]) for code in np.flatnonzero(live & ~rare)]
-    weights = np.where(live, counts, 0)
-    if rare.any():
-        run = np.where(np.arange(attribute.size) < attribute.ordered, np.cumsum(~rare), -1)
-        groups += [np.flatnonzero(rare & (run == number)) for number in np.unique(run[rare])]
-        weights[rare] = onto_simplex(counts[rare], max(counts[rare].sum(), 1e-3))
-    members = list(groups)
-    for code, target in attribute.replaced.items():
-        if present[code] and target is None and not live[code]:
-            groups.append(np.array([code]))
-            able = [c for c in np.flatnonzero(live).tolist() if c not in attribute.absent]
-            members.append(np.array(able) if able else np.flatnonzero(live))
-
-    totals = np.array([counts[group].sum() for group in groups])
-    mapping = np.full(attribute.size, totals.argmax(), np.int32)  # the few rows of absent codes
-    for compressed, group in enumerate(groups):
-        mapping[group] = compressed
-    for code, target in (attribute.replaced | moved).items():
-        if target is not None:
-            mapping[code] = mapping[target]
-    sigmas = sigma * np.sqrt([terms[group].sum() for group in groups])
-    return Merge(mapping, tuple(members), weights, totals, sigmas)
+_SCREENING_SHARE = 0.004
 
 
 def columns_of(codes: pa.RecordBatch, domain: dict[str, int]) -> list[np.ndarray]:
@@ -139,6 +62,15 @@ class Compression:
     def domain(self) -> dict[str, int]:
         return {name: len(merge.members) for name, merge in self.merges.items()}
 
+    @functools.cached_property
+    def axes(self) -> Domain:
+        return Domain(list(self.domain.values()), [merge.bands for merge in self.merges.values()])
+
+    @property
+    def names_of_axes(self) -> list[str]:
+        names = list(self.merges)
+        return [names[attribute] for attribute in self.axes.sources]
+
     @property
     def measurements(self) -> list[Measurement]:
         return [Measurement((i,), m.counts, m.sigmas) for i, m in enumerate(self.merges.values())]
@@ -157,6 +89,12 @@ class Compression:
         return Draft({c.name: c for c in descriptor.columns}, codes, {}, len(columns[0]))
 
 
+def grant_for(descriptor: DatasetDescriptor, grant: Grant) -> Grant:
+    """With what the stage before handed over, and for rows that count as much as their weight."""
+    grant = grant.plus(descriptor.screening.spare if descriptor.screening else None)
+    return grant.over(STEPS) if descriptor.weighting else grant
+
+
 def one_way_table(descriptor: DatasetDescriptor) -> MarginalTable:
     sizes = list(descriptor.domain.values())
     if not sizes:
@@ -164,51 +102,59 @@ def one_way_table(descriptor: DatasetDescriptor) -> MarginalTable:
     return MarginalTable(sizes, [(axis,) for axis in range(len(sizes))])
 
 
-def _screened(
-    descriptor: DatasetDescriptor, table: MarginalTable, exact: np.ndarray, grant: Grant, key: Key
-) -> tuple[DatasetDescriptor, Grant, list[Receipt]]:
-    """In a whole job: count the rows if no stage has yet, and take a small table's loan."""
-    screening, noisy_rows, receipts = descriptor.screening, descriptor.rows, []
-    if not screening:
-        return descriptor, grant, []
-    if noisy_rows is None:
-        curator, rho = Curator(grant, key), _SCREENING_SHARE * grant.rho
-        noisy_rows = int(curator.gaussian("row count", table.sum_each(exact)[:1], rho).values[0])
-        screening.check(noisy_rows, rho)
-        grant = curator.hand_over(grant.name, curator.remaining * (1 - 1e-9))
-        receipts.append(curator.receipt(order=2))
-    loan = screening.loan(noisy_rows, len(table.cliques))
-    descriptor = replace(descriptor, screening=replace(screening, spare=screening.spare - loan))
-    return descriptor, replace(grant, rho=grant.rho + loan * (1 - 1e-9)), receipts
+def _screen(screening: Screening, rows: np.ndarray, curator: Curator) -> None:
+    rho = _SCREENING_SHARE * (curator.remaining + screening.model_rho)
+    screening.check(int(curator.gaussian("row count", rows, rho).values[0]), rho)
+
+
+def _warn_of_misfits(attribute: Attribute, noisy: Noisy, per_row: float, curator: Curator) -> None:
+    least = max(PRESENT_SIGMAS * noisy.sigma, _NOTABLE_SHARE * noisy.values.sum())
+    for code, note in attribute.notes.items():
+        if noisy.values[code] > least:
+            cells = about(noisy.values[code] / per_row)
+            curator.warn(f"About {cells} cells of {attribute.name!r} {note}.")
 
 
 def compress_domain(
     descriptor: DatasetDescriptor, exact: np.ndarray, grant: Grant, key: Key
 ) -> tuple[Compression, Receipt]:
     """`exact` holds the counts of `one_way_table(descriptor)`."""
-    table = one_way_table(descriptor)
-    descriptor, grant, counted = _screened(descriptor, table, exact, grant, key)
-    curator = Curator(grant.over(STEPS) if descriptor.weighting else grant, key)
-    noisy = curator.gaussian("1-way marginals", exact, curator.remaining, cells=len(table.cliques))
-    rows = float(np.median(table.sum_each(noisy.values)))
+    table, screening = one_way_table(descriptor), descriptor.screening
+    curator = Curator(grant_for(descriptor, grant), key)
+    if screening and descriptor.rows is None:
+        _screen(screening, table.sum_each(exact)[:1], curator)
+    model_rho = screening.model_rho if screening else 0.0
+    counts = count_one_ways(descriptor.attributes, table, exact, curator, model_rho)
+
+    rows = float(np.median([noisy.values.sum() for noisy in counts]))
+    sigma = float(np.mean([noisy.sigma**-2 for noisy in counts]) ** -0.5)
     per_row = max(rows, 1) / max(descriptor.rows or 0, 1) if descriptor.weighting else 1
-    merges, fates = {}, {}
-    for index, attribute in enumerate(descriptor.attributes):
-        counts = table.view(noisy.values, index)
-        merge = merges[attribute.name] = _merge(attribute, counts, noisy.sigma)
-        fates[attribute.name] = fate_of(attribute, counts, noisy.sigma, rows, merge.mapping)
-        for code, note in attribute.notes.items():
-            if counts[code] > max(_PRESENT_SIGMAS * noisy.sigma, _NOTABLE_SHARE * counts.sum()):
-                cells = about(counts[code] / per_row)
-                curator.warn(f"About {cells} cells of {attribute.name!r} {note}.")
-    if descriptor.rows is None and rows < _SMALL_SIGMAS * noisy.sigma:
+    bands, merges, fates = affordable_bands(rows, sigma), {}, {}
+    owned = [
+        (column, attribute) for column in descriptor.columns for attribute in column.attributes
+    ]
+    for (column, attribute), noisy in zip(owned, counts, strict=True):
+        merge = merge_codes(
+            attribute, positions_of(column, attribute), noisy.values, noisy.sigma, bands
+        )
+        merges[attribute.name] = merge
+        fates[attribute.name] = fate_of(attribute, noisy.values, noisy.sigma, rows, merge.mapping)
+        _warn_of_misfits(attribute, noisy, per_row, curator)
+    if descriptor.rows is None and rows < _SMALL_SIGMAS * sigma:
         curator.warn(
             f"The table is too small for this budget: it has roughly {about(rows)} rows, and each "
-            f"count is off by about {about(noisy.sigma)}. Keep fewer columns, or raise epsilon."
+            f"count is off by about {about(sigma)}. Keep fewer columns, or raise epsilon."
         )
+
+    if screening:
+        searched = (column for column in descriptor.columns if column.name in screening.searched)
+        found = {a.name: own.values for a, own in zip(descriptor.attributes, counts, strict=True)}
+        for text in on_lost(searched, found):
+            curator.warn(text)
+        descriptor = replace(descriptor, screening=screening.after(curator))
     by_size = dict(sorted(merges.items(), key=lambda item: len(item[1].members)))
     told = ((name, fates.get(name, REPLACED)) for name in descriptor.names if "\x1f" not in name)
-    receipt = replace(joined([*counted, curator.receipt(order=2)]), columns=tuple(told))
+    receipt = replace(curator.receipt(order=2), columns=tuple(told))
     if descriptor.key_tag != key.tag:
         public = () if descriptor.origin else ("the descriptor",)
         receipt = replace(receipt, inherited=descriptor.origin, assumed_public=public)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dpbeam.algorithms.domain import Domain
 from dpbeam.algorithms.graphical_model import GraphicalModel, Propagator
 from dpbeam.algorithms.junction_tree import JunctionTree
 from dpbeam.algorithms.marginals import Clique, MarginalTable, Measurement, estimate_total
@@ -17,6 +18,9 @@ ESTIMATORS = ("auto", "mbi", "numpy")
 MBI_MIN_CELLS = 4_000_000
 """`auto` gives mbi the models of this many cells or more. See benchmarks/estimators.py."""
 FINAL_ITERATIONS = 500
+_FINAL_WORK, _FEWEST_ITERATIONS = 60_000_000, 250
+"""Cells times iterations."""
+_DAMPING, _MOST_NUDGES = 2, 40
 
 
 def combine_repeats(measurements: Sequence[Measurement]) -> list[Measurement]:
@@ -32,25 +36,31 @@ def combine_repeats(measurements: Sequence[Measurement]) -> list[Measurement]:
     return combined
 
 
-def independent_model(sizes: Sequence[int], one_ways: Sequence[Measurement]) -> GraphicalModel:
+def independent_model(domain: Domain, one_ways: Sequence[Measurement]) -> GraphicalModel:
     """A first guess, from each attribute's own counts."""
     potentials = {m.clique: np.log(np.maximum(m.values, m.sigma / 4)) for m in one_ways}
-    return GraphicalModel(JunctionTree(sizes), potentials, max(estimate_total(one_ways), 1.0))
+    return GraphicalModel(JunctionTree(domain), potentials, max(estimate_total(one_ways), 1.0))
 
 
-def nudged(model: GraphicalModel, tree: JunctionTree, measurement: Measurement) -> GraphicalModel:
-    """A warm start for a new clique: one damped step of proportional fitting.
+def nudged(
+    model: GraphicalModel, tree: JunctionTree, measurements: Sequence[Measurement]
+) -> GraphicalModel:
+    """A warm start for new cliques: one damped step of proportional fitting for each.
 
     Mirror descent moves a cell in proportion to its size, so small cells would take long to arrive.
     """
     model = GraphicalModel(tree, model.potentials, model.total)
-    if measurement.clique in model.potentials:
-        return model
-    damping = 2 * measurement.sigma
-    ratio = (measurement.values.clip(0) + damping) / (model.marginal(measurement.clique) + damping)
-    return GraphicalModel(
-        tree, {**model.potentials, measurement.clique: np.log(ratio)}, model.total
-    )
+    new = [m for m in measurements if m.clique not in model.potentials]
+    together = 1 + len(new) // _MOST_NUDGES
+    for first in range(0, len(new), together):
+        potentials = dict(model.potentials)
+        for m in new[first : first + together]:
+            wanted, held = m.values.clip(0), model.marginal(m.clique)
+            potentials[m.clique] = np.log(
+                (wanted + _DAMPING * m.sigma) / (held + _DAMPING * m.sigma)
+            )
+        model = GraphicalModel(tree, potentials, model.total)
+    return model
 
 
 def descend(
@@ -59,7 +69,7 @@ def descend(
     """Mirror descent with Nesterov momentum, which restarts whenever the loss rises."""
     total = max(estimate_total(measurements), 1.0)
     measurements = combine_repeats(measurements)
-    table = MarginalTable(start.tree.sizes, [m.clique for m in measurements])
+    table = MarginalTable(start.domain.sizes, [m.clique for m in measurements])
     propagator = Propagator(start.tree, table)
     target = np.concatenate([m.values.ravel() for m in measurements]) / total
     precision = np.concatenate([m.precision.ravel() for m in measurements])
@@ -98,4 +108,5 @@ def final_fit(
 
         total = max(estimate_total(measurements), 1.0)
         return mbi_bridge.descend(start, combine_repeats(measurements), total, 2 * FINAL_ITERATIONS)
-    return descend(start, measurements, FINAL_ITERATIONS)
+    iterations = np.clip(_FINAL_WORK // start.tree.cells, _FEWEST_ITERATIONS, FINAL_ITERATIONS)
+    return descend(start, measurements, int(iterations))

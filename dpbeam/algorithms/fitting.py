@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from dpbeam.algorithms.aim import run_aim
-from dpbeam.algorithms.compression import Compression
+from dpbeam.algorithms.candidates import Candidates
+from dpbeam.algorithms.compression import Compression, grant_for
 from dpbeam.algorithms.estimation import ESTIMATORS, final_fit
 from dpbeam.algorithms.fit import Fit
 from dpbeam.algorithms.focus import Focus
-from dpbeam.algorithms.marginals import MarginalTable, candidate_cliques
 from dpbeam.algorithms.measuring import Workbench
 from dpbeam.algorithms.mst import run_mst
 from dpbeam.algorithms.swift import run_swift
 from dpbeam.descriptors.weighting import STEPS
-from dpbeam.errors import UserError
+from dpbeam.errors import UserError, check_choice
 from dpbeam.privacy.accountant import Grant
 from dpbeam.privacy.curator import Curator
 from dpbeam.privacy.ledger import Receipt, check_one_key
@@ -28,15 +28,13 @@ _BASE_CELLS, _CELLS_AN_ATTRIBUTE = 150_000, 2_500
 class _Mechanism(NamedTuple):
     run: Callable[[Workbench], None]
     max_order: int
-    one_way_share: float
-    """Of the budget that initialisation leaves, how much the compression stage gets."""
 
 
 MECHANISMS = {
-    "aim": _Mechanism(run_aim, 3, 0.12),
-    "mst": _Mechanism(run_mst, 2, 0.2),
-    "swift": _Mechanism(run_swift, 2, 0.15),
-    "independent": _Mechanism(lambda bench: bench.measure_once([], bench.model.tree), 1, 0.7),
+    "aim": _Mechanism(run_aim, 3),
+    "mst": _Mechanism(run_mst, 2),
+    "swift": _Mechanism(run_swift, 2),
+    "independent": _Mechanism(lambda bench: bench.measure_once([], bench.model.tree), 1),
 }
 
 
@@ -49,19 +47,16 @@ class Fitting:
 
     def __post_init__(self) -> None:
         for name, choices in (("mechanism", tuple(MECHANISMS)), ("estimator", ESTIMATORS)):
-            if getattr(self, name) not in choices:
-                raise UserError(
-                    f"There is no {name} {getattr(self, name)!r}. Choose from {', '.join(choices)}."
-                )
+            check_choice(name, getattr(self, name), choices)
         if self.max_model_cells is not None and not self.max_model_cells > 0:
             raise UserError("max_model_cells must be above 0. Leave it out for the default.")
 
-    def candidates(self, compression: Compression) -> MarginalTable:
-        sizes, order = list(compression.domain.values()), MECHANISMS[self.mechanism].max_order
+    def candidates(self, compression: Compression) -> Candidates:
+        order = MECHANISMS[self.mechanism].max_order
         wanted = self.focus.cliques(list(compression.domain), compression.descriptor.rules, order)
         names = list(compression.domain)
         alone = [names.index(a.name) for a in compression.descriptor.attributes if a.alone]
-        return MarginalTable(sizes, candidate_cliques(sizes, order, wanted, alone))
+        return Candidates(compression.axes, order, wanted, alone)
 
     def fit(
         self,
@@ -77,16 +72,15 @@ class Fitting:
         """
         check_one_key([compression.key_tag, key.tag])
         descriptor = compression.descriptor
-        if descriptor.screening:
-            grant = replace(grant, rho=grant.rho + descriptor.screening.spare)
-        curator = Curator(grant.over(STEPS) if descriptor.weighting else grant, key)
+        curator = Curator(grant_for(descriptor, grant), key)
         names = list(compression.domain)
         max_cells = self.max_model_cells or _BASE_CELLS + _CELLS_AN_ATTRIBUTE * len(names)
-        table = self.candidates(compression)
+        candidates = self.candidates(compression)
+        offered = [candidates.domain.attributes(clique) for clique in candidates.offered.cliques]
         bench = Workbench(
             names,
-            table,
-            self.focus.weights(names, compression.descriptor.rules, table.cliques),
+            candidates,
+            self.focus.weights(names, descriptor.rules, offered),
             exact,
             compression.measurements,
             curator,

@@ -7,12 +7,16 @@ from typing import NamedTuple
 
 from dpbeam.algorithms import guesses
 from dpbeam.algorithms.budgeting import Subject
-from dpbeam.algorithms.compression import RARE_SIGMAS
 from dpbeam.algorithms.initialization import Initialization
+from dpbeam.algorithms.merging import RARE_SIGMAS
+from dpbeam.algorithms.rare_values import NEGLIGIBLE_SHARE, WEIGHT, threshold_for
 from dpbeam.algorithms.survey import Question
 from dpbeam.algorithms.tally import VALUES
 from dpbeam.descriptors.schema import MOMENTS, NUMBERS, ColumnSpec
 
+_USUAL_ONE_WAY_SHARE = 0.25
+_DILUTION = 1.1
+"""In the second search, some rows share their weight among several values."""
 _ERROR_IN_SIGMAS = {"aim": 0.6, "mst": 0.7, "swift": 0.65, "independent": 0.67}
 """The mean error of a count, against the noise on the first counts. Later ones refine those."""
 
@@ -52,15 +56,18 @@ def forecast(subject: Subject, mechanism: str, epsilon: float, delta: float, row
     screening = subject.screening(budget, force=False)
     plan = Initialization.plan(subject.header, subject.schema, budget["initialization"], screening)
     attributes = sum(1 + (q.spec.type == "datetime") for q in plan.questions if q.spec.type != "id")
-    sigma = math.sqrt(
-        max(attributes, 1) / (2 * (budget["compression"].rho + screening.loan(rows, attributes)))
-    )
+    pot = budget["compression"].rho + budget["model"].rho
+    sigma = math.sqrt(max(attributes, 1) / (2 * _USUAL_ONE_WAY_SHARE * pot))
     apart = max(round(RARE_SIGMAS * sigma), 1)
     found = guessed = apart
     if threshold := plan.thresholds().get(VALUES):
         asking = sum(question.needs_values for question in plan.questions)
         noise = guesses.best_sigma(threshold.sigma, rows, -(-asking // 2), plan.rho("guesses"))
         found, guessed = threshold.threshold, round(guesses.alarm_levels(asking)[1] * noise + 1)
+        if "search" in budget and found > NEGLIGIBLE_SHARE * rows:
+            second = threshold_for(budget["search"].claim(), -(-asking // 2), len(plan.questions))
+            found = min(found, round(_DILUTION * second.threshold / WEIGHT))
+            guessed = min(guessed, found)
     sizes = {"unknown": (found, guessed), "replaced": (None, None)}
     columns = (
         ColumnForecast(q.field.name, _known(q), *sizes.get(_known(q), (apart, None)))

@@ -1,72 +1,52 @@
 """A Markov random field: exact marginals by message passing, and rows by rounding."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from dpbeam.algorithms.domain import Projection
 from dpbeam.algorithms.junction_tree import JunctionTree
-from dpbeam.algorithms.marginals import Clique, MarginalTable, cells_of, shape_of
-from dpbeam.descriptors.drawing import Chooser
+from dpbeam.algorithms.marginals import Clique, MarginalTable, shape_of
+from dpbeam.descriptors.drawing import Chooser, balanced_tickets
 
 _TILTING_ROUNDS = 2
 _LOG_FLOOR = -230.0  # keeps a product of messages clear of underflow
-
-
-def _dropped(outer: Clique, inner: Clique) -> tuple[int, ...]:
-    return tuple(place for place, axis in enumerate(outer) if axis not in inner)
-
-
-def _spread(outer: Clique, inner: Clique, sizes: Sequence[int]) -> tuple[int, ...]:
-    return tuple(sizes[axis] if axis in inner else 1 for axis in outer)
-
-
-def sum_out(table: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
-    """Leading axes first: each sum then runs along long, contiguous rows."""
-    for done, axis in enumerate(axes):
-        table = np.add.reduce(table, axis - done)
-    return table
+_MAX_BALANCED_ROWS = 150_000
+"""More rows than this have little error from sampling, and are not worth a second sort."""
 
 
 class Propagator:
     """Turns log-potentials on `table.cliques` into marginals on them, both as one vector."""
 
     def __init__(self, tree: JunctionTree, table: MarginalTable) -> None:
-        self._tree, self._table = tree, table
-        sizes, cliques = tree.sizes, table.cliques
-        self._shapes = [shape_of(node, sizes) for node in tree.nodes]
-        # A clique is fed through the smallest one that contains it, which is cheaper than a node.
-        holders = [*tree.nodes, *cliques]
-        by_axis: dict[int, list[int]] = {}
-        for index in sorted(range(len(cliques)), key=lambda i: table.cells[i]):
-            for axis in cliques[index]:
-                by_axis.setdefault(axis, []).append(index)
+        self._tree = tree
+        domain, cliques, nodes = tree.domain, table.cliques, tree.nodes
+        self._shapes = [shape_of(node, domain.sizes) for node in nodes]
+        # A clique is fed through the smallest one that covers it, which is cheaper than a node.
+        holders = [*nodes, *cliques]
+        ranked = sorted(range(len(cliques)), key=lambda i: (table.cells[i], len(cliques[i])))
+        larger: dict[int, list[int]] = {}
         self._feeds = []
-        for index in sorted(range(len(cliques)), key=lambda i: len(cliques[i])):
-            clique = cliques[index]
-            wider = (
-                len(tree.nodes) + i for i in by_axis[clique[0]] if set(cliques[i]) > set(clique)
-            )
-            host = next(wider, tree.node_holding(clique))
+        for index in reversed(ranked):
+            clique, attributes = cliques[index], domain.attributes(cliques[index])
+            rivals = reversed(larger.get(attributes[0], ()))
+            host = next((h for h in rivals if domain.covers(holders[h], clique)), None)
+            host = tree.node_holding(clique) if host is None else host
             assert host is not None
-            where = _spread(holders[host], clique, sizes), _dropped(holders[host], clique)
-            self._feeds.append((len(tree.nodes) + index, host, *where))
+            place = len(nodes) + index
+            self._feeds.append((place, host, Projection(domain, holders[host], clique)))
+            for attribute in attributes:
+                larger.setdefault(attribute, []).append(place)
         self._edges = [
             (
                 node,
                 parent,
-                (
-                    _dropped(tree.nodes[node], separator),
-                    _spread(tree.nodes[node], separator, sizes),
-                ),
-                (
-                    _dropped(tree.nodes[parent], separator),
-                    _spread(tree.nodes[parent], separator, sizes),
-                ),
+                Projection(domain, nodes[node], shared),
+                Projection(domain, nodes[parent], shared),
             )
-            for node, (parent, separator) in enumerate(
-                zip(tree.parents, tree.separators, strict=True)
-            )
+            for node, (parent, shared) in enumerate(zip(tree.parents, tree.separators, strict=True))
             if parent is not None
         ]
         self._work = np.zeros(table.length)
@@ -77,28 +57,37 @@ class Propagator:
         self._work[:] = potentials
         beliefs = [np.zeros(shape) for shape in self._shapes]
         tables = beliefs + self._views
-        for source, host, spread, _ in self._feeds:
-            tables[host] += tables[source].reshape(spread)
+        for source, host, projection in reversed(self._feeds):
+            tables[host] += projection.spread(tables[source])
         for belief in beliefs:
             belief -= belief.max()
             np.exp(np.maximum(belief, _LOG_FLOOR, out=belief), out=belief)
         upward = {}
-        for node, parent, (axes, _), (_, spread) in reversed(self._edges):
-            upward[node] = sum_out(beliefs[node], axes).clip(1e-300)
-            beliefs[parent] *= (upward[node] / upward[node].max()).reshape(spread)
+        for node, parent, of_node, of_parent in reversed(self._edges):
+            upward[node] = np.maximum(of_node.total(beliefs[node]), 1e-300)
+            beliefs[parent] *= of_parent.spread(upward[node] / upward[node].max())
         for belief, above in zip(beliefs, self._tree.parents, strict=True):
             if above is None:
                 belief /= belief.sum()
-        for node, parent, (_, spread), (axes, _) in self._edges:
-            beliefs[node] *= (sum_out(beliefs[parent], axes) / upward[node]).reshape(spread)
+        for node, parent, of_node, of_parent in self._edges:
+            beliefs[node] *= of_node.spread(of_parent.total(beliefs[parent]) / upward[node])
         return beliefs
 
     def marginals(self, potentials: np.ndarray) -> np.ndarray:
         """Each clique's distribution."""
         tables = self.beliefs(potentials) + self._views
-        for target, host, _, axes in reversed(self._feeds):
-            tables[target][...] = sum_out(tables[host], axes)
+        for target, host, projection in self._feeds:
+            tables[target][...] = projection.total(tables[host])
         return self._work.copy()
+
+
+class _Step(NamedTuple):
+    """Draws a node's cell, for rows that have the codes of its separator."""
+
+    given: Clique
+    chooser: Chooser
+    codes: dict[int, np.ndarray]
+    """For each axis that this settles, the code of each of the chooser's options."""
 
 
 class GraphicalModel:
@@ -108,13 +97,14 @@ class GraphicalModel:
         self, tree: JunctionTree, potentials: Mapping[Clique, np.ndarray], total: float
     ) -> None:
         self.tree, self.potentials, self.total = tree, dict(potentials), total
+        self.domain = tree.domain
 
     def __reduce__(self) -> tuple:
         return GraphicalModel, (self.tree, self.potentials, self.total)
 
     @functools.cached_property
     def _beliefs(self) -> list[np.ndarray]:
-        table = MarginalTable(self.tree.sizes, list(self.potentials))
+        table = MarginalTable(self.domain.sizes, list(self.potentials))
         vector = np.concatenate([potential.ravel() for potential in self.potentials.values()])
         return Propagator(self.tree, table).beliefs(vector)
 
@@ -123,13 +113,14 @@ class GraphicalModel:
         node = self.tree.node_holding(clique)
         if node is None:
             raise ValueError(f"no node of the junction tree holds {clique}")
-        return sum_out(self._beliefs[node], _dropped(self.tree.nodes[node], clique)) * self.total
+        projection = Projection(self.domain, self.tree.nodes[node], clique)
+        return projection.total(self._beliefs[node]) * self.total
 
     def tilted(self, counts: Mapping[int, np.ndarray]) -> "GraphicalModel":
         """The nearest model whose 1-way marginals are in proportion to `counts`, or nearly."""
         model = self
         for axis in [*counts] * (_TILTING_ROUNDS if len(counts) > 1 else 1):
-            wanted = np.zeros(self.tree.sizes[axis])
+            wanted = np.zeros(self.domain.sizes[axis])
             wanted[: len(counts[axis])] = counts[axis] / counts[axis].sum()
             ratios = np.log(wanted.clip(1e-12) / model.marginal((axis,)).clip(1e-30))
             potentials = {**model.potentials, (axis,): model.potentials[axis,] + ratios}
@@ -137,34 +128,39 @@ class GraphicalModel:
         return model
 
     @functools.cached_property
-    def _steps(self) -> list[tuple[Clique, Clique, Chooser]]:
-        """For each node: the attributes already drawn, the new ones, and their conditional."""
-        steps, sizes = [], self.tree.sizes
-        for node, given, belief in zip(
-            self.tree.nodes, self.tree.separators, self._beliefs, strict=True
-        ):
-            new = tuple(axis for axis in node if axis not in given)
-            weights = belief.transpose([node.index(axis) for axis in given + new]).ravel()
-            steps.append(
-                (
-                    given,
-                    new,
-                    Chooser(weights, np.full(cells_of(given, sizes), cells_of(new, sizes))),
-                )
-            )
+    def _steps(self) -> list[_Step]:
+        steps, domain, tree = [], self.domain, self.tree
+        for node, given, belief in zip(tree.nodes, tree.separators, self._beliefs, strict=True):
+            numbers = np.arange(domain.cells(given)).reshape(shape_of(given, domain.sizes))
+            spread = Projection(domain, node, given).spread(numbers)
+            groups = np.broadcast_to(spread, belief.shape).ravel()
+            cells = np.argsort(groups, kind="stable")
+            codes = dict(zip(node, np.unravel_index(cells, belief.shape), strict=True))
+            new = {axis: codes[axis].astype(np.int32) for axis in node if axis not in given}
+            for axis in [*new]:
+                if (view := domain.coarsest[axis]) not in (axis, *given):
+                    new[view] = domain.band_of[view].take(new[axis]).astype(np.int32)
+            if new:
+                steps.append(_Step(given, Chooser(belief.take(cells), np.bincount(groups)), new))
         return steps
+
+    @functools.cached_property
+    def _most_varied(self) -> list[int]:
+        """Sampling error in a marginal grows as Σ√count, so these attributes need balance most."""
+        return sorted(range(self.domain.width), key=lambda a: -np.sqrt(self.marginal((a,))).sum())
 
     def sample(self, rows: int, rng: np.random.Generator) -> list[np.ndarray]:
         """One array of codes for each attribute. The rows come in random order."""
-        sizes = self.tree.sizes
+        sizes = self.domain.sizes
         columns: dict[int, np.ndarray] = {}
-        for given, new, chooser in self._steps:
-            groups = np.zeros(rows, np.int64)
+        for given, chooser, codes in self._steps:
+            groups, tickets = np.zeros(rows, np.int64), None
             for axis in given:
                 groups *= sizes[axis]
                 groups += columns[axis]
-            cells = (chooser.choose(groups, rng) - groups * cells_of(new, sizes)).astype(np.int32)
-            for axis in reversed(new[1:]):
-                cells, columns[axis] = np.divmod(cells, np.int32(sizes[axis]))
-            columns[new[0]] = cells
-        return [columns[axis] for axis in range(len(sizes))]
+            if columns and rows <= _MAX_BALANCED_ROWS:
+                drawn = (a for a in self._most_varied if a in columns and a not in given)
+                tickets = balanced_tickets([groups, *(columns[axis] for axis in drawn)], rng)
+            options = chooser.choose(groups, rng, tickets)
+            columns |= {axis: own.take(options) for axis, own in codes.items()}
+        return [columns[axis] for axis in range(self.domain.width)]

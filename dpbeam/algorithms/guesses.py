@@ -26,8 +26,14 @@ _ANSWERS = (
     "very poor|poor|fair|good|very good|excellent",
     "very dissatisfied|dissatisfied|neutral|satisfied|very satisfied",
 )
+_CALENDAR = (
+    "january|february|march|april|may|june|july|august|september|october|november|december",
+    "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec",
+    "monday|tuesday|wednesday|thursday|friday|saturday|sunday",
+    "mon|tue|wed|thu|fri|sat|sun",
+)
 _CASES = (str.lower, str.upper, str.capitalize, str.title)
-_WORDS = [[case(word) for word in answers.split("|")] for answers in _ANSWERS for case in _CASES]
+_WORDS = [list(map(case, kin.split("|"))) for kin in (*_ANSWERS, *_CALENDAR) for case in _CASES]
 _RUNS = [
     [str(number) for number in range(-9, 121)],
     [f"{number}.0" for number in range(-1, 21)],
@@ -96,8 +102,8 @@ class Guesses:
             (likely & ~found & self._near(found)).any(axis=1) | ~found.any(axis=1)
         )
 
-    def count_again(self, exact: np.ndarray, rows: int, rho: float, curator: Curator) -> float:
-        """Spend up to `rho`, and return what is left of it."""
+    def count_again(self, exact: np.ndarray, rows: int, rho: float, curator: Curator) -> None:
+        """Spend up to `rho`."""
         for number, share in ((2, _SECOND_ROUND_SHARE), (3, 1.0)):
             chosen = np.flatnonzero(self._in_doubt(rows, last=share == 1))
             cost = min(
@@ -110,7 +116,6 @@ class Guesses:
             old, new = self.sigmas[chosen] ** -2.0, again.sigma**-2
             self.counts[chosen] = (self.counts[chosen] * old + again.values * new) / (old + new)
             self.sigmas[chosen], rho = (old + new) ** -0.5, rho - cost
-        return rho
 
 
 def best_sigma(sigma: float, rows: int, columns: int, rho: float) -> float:

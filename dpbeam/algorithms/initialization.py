@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpbeam.algorithms import binning, guesses, verdicts
-from dpbeam.algorithms.scales import with_scales
+from dpbeam.algorithms import guesses, verdicts
+from dpbeam.algorithms.rare_values import NEGLIGIBLE_SHARE, worth_searching
+from dpbeam.algorithms.scales import Planner, with_scales
 from dpbeam.algorithms.screening import Screening
 from dpbeam.algorithms.survey import ExactProfile, Question, questions_for
 from dpbeam.algorithms.tally import IDS, SHAPES, VALUES, ExactSelection
@@ -25,8 +26,10 @@ from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.thresholding import Threshold
 
 # The share of a whole synthesis that each step gets when every column needs it.
-_SHARES = {"rows": 0.004, "shapes": 0.04, "values": 0.13, "distinct": 0.008, "quantiles": 0.08}
-_SHARES |= {"guesses": 0.2, "ids": 0.004}
+_SHARES = {"rows": 0.004, "shapes": 0.04, "values": 0.22, "distinct": 0.008, "quantiles": 0.08}
+_SHARES |= {"guesses": 0.12, "ids": 0.004, "reserve": 0.08}
+_MARGINALS_SHARE = 0.6
+"""About what the model gets. It measures some two marginals a column."""
 
 Selections = Mapping[tuple[int, int], ExactSelection]
 
@@ -42,6 +45,7 @@ def _weights(questions: tuple[Question, ...], screened: bool, weighted: bool) ->
         "distinct": values,
         "quantiles": part(q.readings for q in questions),
         "guesses": values * screened,
+        "reserve": part(q.readings for q in questions) * screened,
         "ids": float(screened and any(q.spec.type == "id" for q in questions)),
     }
     needed["rows"] = float(weighted or any(needed.values()))
@@ -96,6 +100,11 @@ class Initialization:
     def reads_data(self) -> bool:
         return any(self._weights.values())
 
+    @property
+    def feeds_model(self) -> bool:
+        """Whether a model of rows follows, in the same job."""
+        return bool(self.screening and self.screening.model_rho)
+
     def rho(self, step: str) -> float:
         weights = self._weights
         return self.grant.rho * (1 - 1e-9) * weights[step] / sum(weights.values())
@@ -121,11 +130,11 @@ class Initialization:
 
 def _with_guesses(
     plan: Initialization, selections: Selections, rows: int, curator: Curator
-) -> tuple[dict[int, ExactSelection], float]:
-    """Each column's released values, with those of the public list; and the rho not needed."""
+) -> dict[int, ExactSelection]:
+    """Each column's released values, with those of the public list."""
     asking = [index for index, question in enumerate(plan.questions) if question.needs_values]
     if not asking:
-        return {}, 0.0
+        return {}
     parts = [selections.get((index, VALUES), ExactSelection()) for index in asking]
     exact = np.zeros((len(asking), len(guesses.TEXTS)), np.int64)
     for counts, part in zip(exact, parts, strict=True):
@@ -136,34 +145,50 @@ def _with_guesses(
         threshold.count_listed(curator.key, str(i), c) for i, c in zip(asking, exact, strict=True)
     ]
     guessed = guesses.Guesses(Noisy(np.array(noisy), threshold.sigma))
-    spare = guessed.count_again(exact, rows, plan.rho("guesses"), curator)
+    guessed.count_again(exact, rows, plan.rho("guesses"), curator)
     values = {}
     for row, found in enumerate(map(np.flatnonzero, guessed.found())):
         texts, counts = (guesses.TEXTS[place] for place in found), guessed.counts[row, found]
         more = tuple(texts), tuple(map(round, counts.tolist())), tuple(exact[row, found].tolist())
         values[asking[row]] = ExactSelection.merge([parts[row], ExactSelection(*more)])
-    return values, spare
+    return values
 
 
-def _warn_of_values(
+def _review_values(
     plan: Initialization,
     columns: list[Column],
     evidence: list[Evidence],
     selections: Selections,
     rows: int,
     curator: Curator,
-) -> None:
+) -> frozenset[str]:
+    """Warn of ids and of lost values, and name the columns that are worth a second search."""
+
     def distinct(name: str, step: str, what: int, asking: list[int]) -> Noisy:
         exact = np.array([selections.get((i, what), ExactSelection()).distinct for i in asking])
         return curator.gaussian(name, exact, plan.rho(step), cells=len(exact))
 
     texts: list[str] = []
+    searched = set()
     if asking := [i for i, question in enumerate(plan.questions) if question.needs_values]:
         noisy = distinct("distinct values", "distinct", VALUES, asking)
-        threshold = None if plan.terms.person_id else plan.thresholds()[VALUES].threshold
+        threshold = plan.thresholds()[VALUES].threshold
+        may_search = plan.feeds_model and threshold > NEGLIGIBLE_SHARE * rows
         for i, count in zip(asking, noisy.values.tolist(), strict=True):
+            column, least = columns[i], count - 2 * noisy.sigma
+            if may_search and worth_searching(plan.questions[i], column, least, rows):
+                searched.add(column.name)
+            by_row = not plan.terms.person_id
+            is_last = by_row and column.name not in searched
             texts += verdicts.on_values(
-                columns[i], evidence[i], count, noisy.sigma, rows, threshold
+                column,
+                evidence[i],
+                count,
+                noisy.sigma,
+                rows,
+                threshold,
+                by_row=by_row,
+                is_last=is_last,
             )
     if asking := [i for i, question in enumerate(plan.questions) if question.counts_ids]:
         noisy = distinct("repeated ids", "ids", IDS, asking)
@@ -171,6 +196,7 @@ def _warn_of_values(
             texts += verdicts.on_repeats(columns[i].name, count, noisy.sigma, rows)
     for text in texts:
         curator.warn(text)
+    return frozenset(searched)
 
 
 def _receipt(plan: Initialization, curator: Curator) -> Receipt:
@@ -200,8 +226,7 @@ def learn_descriptor(
     thresholds = plan.thresholds()
     for threshold in thresholds.values():
         curator.charge(threshold.step)
-    values, spare = _with_guesses(plan, selections, noisy_rows, curator)
-    spare = curator.hand_over("spare", spare).rho if screening and screening.model_rho else 0
+    values = _with_guesses(plan, selections, noisy_rows, curator)
 
     evidence = []
     for index, question in enumerate(plan.questions):
@@ -210,14 +235,18 @@ def learn_descriptor(
         evidence.append(Evidence(question, shapes, texts, plan.header.separator, curator.warn))
     month_first = sum(item.month_first_lead() for item in evidence) > 0
     columns: list[Column] = [item.column(month_first) for item in evidence]
-    _warn_of_values(plan, columns, evidence, selections, noisy_rows, curator)
-
-    def bins_for(listed: int | None) -> int:
-        # The model gets some 60% of the budget, and measures about two marginals a column.
-        sigma = math.sqrt(len(columns) / (0.6 * plan.terms.rho))
-        return binning.affordable_bins(noisy_rows, sigma, listed)
-
-    columns = with_scales(plan.questions, columns, profiles, values, curator, bins_for)
+    most = curator.remaining - plan.rho("distinct") - plan.rho("ids") if plan.reads_data else 0
+    planner = Planner(
+        rows=noisy_rows,
+        sigma_of_values=thresholds[VALUES].sigma if VALUES in thresholds else 0.0,
+        sigma_of_marginals=math.sqrt(len(columns) / (_MARGINALS_SHARE * plan.terms.rho))
+        if plan.terms.rho
+        else math.inf,
+        least_rho=plan.rho("quantiles") / 2 if plan.feeds_model and plan.reads_data else most,
+        most_rho=most,
+    )
+    columns = with_scales(plan.questions, columns, profiles, values, curator, planner)
+    searched = _review_values(plan, columns, evidence, selections, noisy_rows, curator)
     unit = "people" if plan.terms.person_id else "rows"
     for text in verdicts.on_table(columns, noisy_rows, thresholds.get(VALUES), unit):
         curator.warn(text)
@@ -231,7 +260,6 @@ def learn_descriptor(
         key.tag,
         rules,
         {n: (s.min, s.max) for n, s in ruled.items() if (s.min, s.max) != (None, None)},
-        screening
-        and dataclasses.replace(screening, spare=(spare + curator.remaining) * (1 - 1e-9)),
+        screening and dataclasses.replace(screening.after(curator), searched=searched),
     )
     return descriptor, _receipt(plan, curator)

@@ -1,19 +1,14 @@
-"""Counting marginals: which ones to count, and the counts."""
+"""Marginals: exact counts of them, and noisy measurements."""
 
-import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 Clique = tuple[int, ...]
-"""Positions of attributes, ascending."""
+"""Axes, in the order of their attributes."""
 
-_MAX_PAIR_CELLS, _MAX_TRIPLE_CELLS = 250_000, 40_000
-_MAX_CELLS = 24_000_000
-_MAX_PAIRS, _MAX_TRIPLES = 25_000, 1_000
-_MAX_WIDTH_FOR_TRIPLES = 40
 _CHUNK_ROWS = 1 << 16
 
 
@@ -42,28 +37,6 @@ def estimate_total(measurements: Sequence[Measurement]) -> float:
     """The row count that the measurements imply, each weighted by its precision."""
     weights = [1 / (1 / m.precision).sum() for m in measurements]
     return float(np.average([m.values.sum() for m in measurements], weights=weights))
-
-
-def candidate_cliques(
-    sizes: Sequence[int], max_order: int, wanted: Sequence[Clique] = (), alone: Collection[int] = ()
-) -> list[Clique]:
-    """Every marginal up to `max_order` or, where that is too many, `wanted` and the smallest."""
-    varying = [axis for axis, size in enumerate(sizes) if size > 1 and axis not in alone]
-    chosen: list[Clique] = [(axis,) for axis in range(len(sizes))]
-    room = _MAX_CELLS
-    limits = [(2, _MAX_PAIR_CELLS, _MAX_PAIRS), (3, _MAX_TRIPLE_CELLS, _MAX_TRIPLES)]
-    for order, max_cells, max_count in limits[: max_order - 1]:
-        first = {c for c in wanted if len(c) == order and set(c) <= set(varying)}
-        too_wide = order == 3 and len(varying) > _MAX_WIDTH_FOR_TRIPLES
-        cliques = first if too_wide else itertools.combinations(varying, order)
-        sized = sorted((c not in first, cells_of(c, sizes), c) for c in cliques)
-        kept = []
-        for plain, cells, clique in sized[:max_count]:
-            if cells <= min(max_cells if plain else _MAX_PAIR_CELLS, room):
-                kept.append(clique)
-                room -= cells
-        chosen += sorted(kept)
-    return chosen
 
 
 class MarginalTable:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from dpbeam.algorithms.candidates import Candidates
 from dpbeam.algorithms.estimation import independent_model, nudged
 from dpbeam.algorithms.junction_tree import JunctionTree
-from dpbeam.algorithms.marginals import MarginalTable, Measurement
+from dpbeam.algorithms.marginals import Measurement
 from dpbeam.privacy.curator import Curator
 
 MEAN_ABSOLUTE_NORMAL = math.sqrt(2 / math.pi)
@@ -22,7 +23,7 @@ class Workbench:
     def __init__(
         self,
         names: Sequence[str],
-        table: MarginalTable,
+        candidates: Candidates,
         weights: np.ndarray,
         exact: np.ndarray,
         one_ways: Sequence[Measurement],
@@ -30,13 +31,14 @@ class Workbench:
         max_cells: int,
         progress: Callable[[float], None],
     ) -> None:
-        self._names, self._exact, self._progress = names, exact, progress
-        self.table, self.curator, self.max_cells = table, curator, max_cells
+        self._names, self._exact, self._progress = names, candidates.completed(exact), progress
+        self.candidates, self.curator, self.max_cells = candidates, curator, max_cells
+        self.domain, self.table = candidates.domain, candidates.offered
         self.weights = weights
-        """How much each candidate matters: a whole number from 1."""
+        """How much each marginal of `table` matters: a whole number from 1."""
         self.measurements = list(one_ways)
-        self.model = independent_model(table.sizes, one_ways)
-        self.orders = np.array([len(clique) for clique in table.cliques])
+        self.model = independent_model(self.domain, one_ways)
+        self.orders = np.array([len(clique) for clique in self.table.cliques])
 
     def sigma_for(self, rho: float) -> float:
         return self.curator.grant.rows * math.sqrt(1 / (2 * rho))
@@ -53,7 +55,7 @@ class Workbench:
     def exact_independence_errors(self) -> np.ndarray:
         """`exact_errors` against the product of the model's 1-way marginals."""
         total = self.model.total
-        shares = [self.model.marginal((axis,)) / total for axis in range(len(self._names))]
+        shares = [self.model.marginal((axis,)) / total for axis in range(len(self.domain.sizes))]
         expected = np.empty(self.table.length)
         for index, clique in enumerate(self.table.cliques):
             product = np.array(total)
@@ -62,10 +64,14 @@ class Workbench:
             self.table.view(expected, index)[...] = product
         return self.exact_errors(expected)
 
+    def _title(self, axis: int) -> str:
+        name = repr(self._names[self.domain.sources[axis]].replace("\x1f", " "))
+        return name + " in bands" * (axis >= self.domain.width)
+
     def measure(self, index: int, rho: float) -> Measurement:
         clique = self.table.cliques[index]
-        names = " × ".join(repr(self._names[axis].replace("\x1f", " ")) for axis in clique)
-        name = f"marginal {len(self.measurements) - len(self._names) + 1}: {names}"
+        number = len(self.measurements) - self.domain.width + 1
+        name = f"marginal {number}: {' × '.join(map(self._title, clique))}"
         noisy = self.curator.gaussian(name, self.table.view(self._exact, index), rho)
         self.measurements.append(Measurement(clique, noisy.values.astype(float), noisy.sigma))
         self._progress(rho / self.curator.grant.rho)
@@ -79,5 +85,5 @@ class Workbench:
         chosen = chosen or np.flatnonzero(self.orders == 1).tolist()
         weights = (self.weights * self.table.cells)[list(chosen)] ** (2 / 3)
         shares = self.curator.remaining * weights / weights.sum()
-        for index, rho in zip(chosen, shares, strict=True):
-            self.model = nudged(self.model, tree, self.measure(index, rho))
+        measured = [self.measure(index, rho) for index, rho in zip(chosen, shares, strict=True)]
+        self.model = nudged(self.model, tree, measured)

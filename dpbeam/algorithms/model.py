@@ -172,7 +172,10 @@ class Model:
             raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
     def to_mbi(self) -> Any:
-        """The model of rows as an `mbi.MarkovRandomField`, over the compressed codes."""
+        """The model of rows as an `mbi.MarkovRandomField`, over the compressed codes.
+
+        A column that was measured in bands has a second attribute, `NAME in bands`, tied to it.
+        """
         from dpbeam.algorithms import mbi_bridge
 
         fit = self._fit

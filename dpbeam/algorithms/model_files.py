@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpbeam.algorithms.compression import Compression, Merge
+from dpbeam.algorithms.compression import Compression
 from dpbeam.algorithms.fit import Fit
 from dpbeam.algorithms.graphical_model import GraphicalModel
 from dpbeam.algorithms.habits import Habit
 from dpbeam.algorithms.junction_tree import JunctionTree
 from dpbeam.algorithms.marginals import Measurement, shape_of
+from dpbeam.algorithms.merging import Merge
 from dpbeam.algorithms.population import Population
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.documents import read_document
@@ -61,6 +62,7 @@ def _fit_to_dict(fit: Fit) -> dict[str, Any]:
                 "name": name,
                 "mapping": merge.mapping.tolist(),
                 "members": [codes.tolist() for codes in merge.members],
+                "bands": merge.bands,
                 **{part: _packed(getattr(merge, part)) for part in ("weights", "counts", "sigmas")},
             }
             for name, merge in fit.compression.merges.items()
@@ -75,6 +77,12 @@ def _fit_to_dict(fit: Fit) -> dict[str, Any]:
     }
 
 
+def _bands(starts: list[int], codes: int) -> tuple[int, ...]:
+    if starts and starts != sorted({0, *starts} & {*range(codes)}):
+        raise ValueError("an attribute's bands are out of order")
+    return tuple(map(int, starts))
+
+
 def _fit_from_dict(fields: dict[str, Any]) -> Fit:
     descriptor, merges = DatasetDescriptor.from_json(json.dumps(fields["descriptor"])), {}
     for entry in fields["attributes"]:
@@ -83,10 +91,15 @@ def _fit_from_dict(fields: dict[str, Any]) -> Fit:
             np.arange(len(members), dtype=np.int32)[entry["mapping"]].reshape(size),
             tuple(np.arange(size)[codes] for codes in members),
             _unpacked(entry["weights"], (size,)),
-            *(_unpacked(entry[part], (len(members),)) for part in ("counts", "sigmas")),
+            _unpacked(entry["counts"], (len(members),)),
+            _unpacked(entry["sigmas"], (len(members),)),
+            _bands(entry["bands"], len(members)),
         )
-    sizes = [len(merge.members) for merge in merges.values()]
-    tree = JunctionTree(sizes, map(tuple, fields["tree"]["cliques"]), fields["tree"]["order"])
+    compression = Compression(descriptor, merges, "")
+    sizes = compression.axes.sizes
+    tree = JunctionTree(
+        compression.axes, map(tuple, fields["tree"]["cliques"]), fields["tree"]["order"]
+    )
     potentials = {
         tuple(entry["clique"]): _unpacked(entry["logs"], shape_of(entry["clique"], sizes))
         for entry in fields["potentials"]
@@ -103,7 +116,7 @@ def _fit_from_dict(fields: dict[str, Any]) -> Fit:
         for entry in fields["measurements"]
     )
     graph = GraphicalModel(tree, potentials, float(fields["total"]))
-    return Fit(Compression(descriptor, merges, ""), graph, tuple(measurements))
+    return Fit(compression, graph, tuple(measurements))
 
 
 def _population_to_dict(population: Population) -> dict[str, Any]:

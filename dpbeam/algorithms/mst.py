@@ -24,7 +24,7 @@ def run_mst(bench: Workbench) -> None:
     weights = bench.weights[pairs]
     scores *= weights
 
-    component = np.arange(len(table.sizes))
+    component = np.arange(bench.domain.width)
     chosen: list[int] = []
     while (open_pairs := np.flatnonzero(component[ends[:, 0]] != component[ends[:, 1]])).size:
         name = f"selection {len(chosen) + 1}"
@@ -39,4 +39,4 @@ def run_mst(bench: Workbench) -> None:
         first, second = component[ends[pick]]
         component[component == second] = first
         chosen.append(int(pairs[pick]))
-    bench.measure_once(chosen, JunctionTree(table.sizes, [table.cliques[i] for i in chosen]))
+    bench.measure_once(chosen, JunctionTree(bench.domain, [table.cliques[i] for i in chosen]))

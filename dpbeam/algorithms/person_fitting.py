@@ -16,9 +16,9 @@ import pyarrow as pa
 from dpbeam.algorithms import verdicts
 from dpbeam.algorithms.census import Census
 from dpbeam.algorithms.compression import Compression, columns_of, compress_domain, one_way_table
+from dpbeam.algorithms.domain import sum_out
 from dpbeam.algorithms.fit import Fit
-from dpbeam.algorithms.fitting import MECHANISMS, Fitting
-from dpbeam.algorithms.graphical_model import sum_out
+from dpbeam.algorithms.fitting import Fitting
 from dpbeam.algorithms.habits import PairCounter, learn_habits
 from dpbeam.algorithms.marginals import MarginalTable
 from dpbeam.algorithms.model import Model
@@ -36,6 +36,7 @@ from dpbeam.privacy.randomness import Key
 
 PERSONS, ROWS = "persons", "rows"
 _HABITS_SHARE = 0.07
+_ONE_WAY_SHARES = {"aim": 0.2, "mst": 0.2, "swift": 0.2, "independent": 0.7}
 _PERSONS_SHARE = (0.1, 0.9)
 """From one constant column of many, to all of them."""
 _CLASSES = (2, 8)
@@ -113,7 +114,7 @@ class Portrait:
             receipts.append(receipt if name == ROWS else dataclasses.replace(receipt, warnings=()))
         rows = compressions[ROWS]
         counted = {name: merge.weights for name, merge in rows.merges.items()}
-        lost = verdicts.on_people(rows.descriptor.columns, counted)
+        lost = verdicts.on_lost(rows.descriptor.columns, counted)
         return Study(self, compressions, fitting), joined(receipts, warnings=lost)
 
 
@@ -131,7 +132,7 @@ def portray(
     own = sum(len(c.attributes) for c in descriptor.columns if c.name in constant)
     least, most = _PERSONS_SHARE
     of_persons = own and least + (most - least) * (own / len(descriptor.attributes)) ** 1.5
-    one_way, left = MECHANISMS[mechanism].one_way_share, curator.remaining * (1 - 1e-9)
+    one_way, left = _ONE_WAY_SHARES[mechanism], curator.remaining * (1 - 1e-9)
     grants = {"habits": curator.hand_over("habits", left * (1 - of_persons) * _HABITS_SHARE)}
     shares = {PERSONS: of_persons, ROWS: (1 - of_persons) * (1 - _HABITS_SHARE)}
     for table, share in shares.items():
@@ -151,7 +152,7 @@ def portray(
 
 def _links(fit: Fit, facts: list[str]) -> tuple[str, ...]:
     """The facts that some measured marginal ties to a changing column, the strongest first."""
-    names, strengths = list(fit.compression.merges), dict.fromkeys(facts, 0.0)
+    names, strengths = fit.compression.names_of_axes, dict.fromkeys(facts, 0.0)
     for clique in fit.graph.potentials:
         own = [place for place, axis in enumerate(clique) if names[axis] in facts]
         for place in own if len(own) < len(clique) else ():

@@ -25,6 +25,7 @@ _USUAL_MAGNITUDES = (2.0**-20, 2.0**50)
 _FALSE_ALARM = 5e-4
 """The chance, in one round, of taking some far-off empty range for a full one."""
 _LIKELY_SIGMAS, _SURE_SIGMAS = 1.5, 3.5
+_RUN_WIDTHS = (1, 2, 4, 8)
 _SLACK = 0.05
 """A likely range is counted again. If it is never sure, it may widen the bounds by this at most."""
 _CHILD_SIGMAS = 3.0
@@ -88,16 +89,38 @@ def _alarm_level(cells: int) -> float:
     return -NormalDist().inv_cdf(_FALSE_ALARM / max(cells, 1))
 
 
-def _full_octaves(sizes: np.ndarray, noisy: Noisy, anchors: np.ndarray) -> np.ndarray:
-    """Those that stand out, and each run of likely ones that touches those or a known value."""
+def _full_runs(sizes: np.ndarray, noisy: Noisy, anchors: np.ndarray) -> list[tuple[int, int]]:
+    """Runs of octaves that stand out, and likely ones that touch those or a known value.
+
+    Rows spread too thinly to show in one octave may still show in several together.
+    """
     small, large = _USUAL_MAGNITUDES
-    usual = (sizes == 0) | ((np.abs(sizes) >= small) & (np.abs(sizes) <= large))
-    sigmas = noisy.values / noisy.sigma
-    sure = sigmas > np.where(usual, _alarm_level(usual.sum()), _alarm_level(100 * len(sizes)))
-    sure |= np.isin(sizes, np.sign(anchors) * np.ldexp(0.5, np.frexp(anchors)[1]))
-    likely = sigmas > _LIKELY_SIGMAS
-    run = np.cumsum(~(likely | sure))
-    return likely & np.isin(run, run[sure])
+    usual = (np.abs(sizes) >= small) & (np.abs(sizes) <= large)
+    sigmas, alarm = noisy.values / noisy.sigma, _alarm_level(2 * usual.sum() + 1)
+    taken = sigmas > np.where(usual | (sizes == 0), alarm, _alarm_level(100 * len(sizes)))
+    known = np.isin(sizes, np.sign(anchors) * np.ldexp(0.5, np.frexp(anchors)[1]))
+    runs = [(start, start + 1) for start in np.flatnonzero(taken).tolist()]
+    offers = []
+    for width in _RUN_WIDTHS:
+        window = np.ones(width)
+        heights = np.convolve(sigmas, window, "valid") / math.sqrt(width)
+        if width > 1:
+            heights[np.convolve(usual, window, "valid") < width] = 0
+            for start in np.flatnonzero(heights > alarm):
+                known[start + sigmas[start : start + width].argmax()] = True
+        likely = np.flatnonzero(heights > _LIKELY_SIGMAS)
+        offers += [
+            (start, start + width) for start in likely[np.argsort(-heights[likely])].tolist()
+        ]
+    known |= taken
+    # The narrowest come first, so that an empty octave does not pass on its neighbour's rows.
+    while True:
+        near = set(np.flatnonzero(np.convolve(known, np.ones(3), "same")).tolist())
+        touching = (run for run in offers if run[0] in near or run[1] - 1 in near)
+        if not (run := next((own for own in touching if not taken[slice(*own)].any()), None)):
+            return runs
+        runs.append(run)
+        taken[slice(*run)] = known[slice(*run)] = True
 
 
 def _cut(side: _Side, leaves: list[_Leaf], sigma: float, zoom: bool) -> Iterator[np.ndarray]:
@@ -141,9 +164,16 @@ def _refine(leaf: _Leaf, parts: np.ndarray, counts: np.ndarray, variance: float)
 
 
 def _pieces(side: _Side, leaves: list[_Leaf]) -> Iterator[tuple[float, float, float, float]]:
-    bits = np.array([leaf[:2] for leaf in leaves], np.int64).reshape(-1, 2)
-    for low, high, leaf in zip(*side.ends(*bits.T), leaves, strict=True):
-        yield low, high, leaf.weight, leaf.sigmas
+    """A leaf of several octaves shares its rows evenly among them."""
+    owners, bits = [], []
+    for leaf in leaves:
+        starts = range(leaf.start, leaf.stop, _OCTAVE)
+        owners += [(leaf.weight / len(starts), leaf.sigmas)] * len(starts)
+        bits += [(start, min(start + _OCTAVE, leaf.stop)) for start in starts]
+    lows, highs = side.ends(*np.array(bits, np.int64).reshape(-1, 2).T)
+    for low, high, owner in zip(lows, highs, owners, strict=True):
+        if low <= high:
+            yield low, high, *owner
 
 
 def locate_rows(
@@ -164,11 +194,17 @@ def locate_rows(
         [histogram.count(True, *below.T)[::-1], [histogram.zeros], histogram.count(False, *above.T)]
     )
     noisy = curator.gaussian(f"{name}, round 1", exact, rho * _ROUND_SHARES[0])
-    full = _full_octaves(signs * grid.magnitude(octaves[:, 0]), noisy, anchors)
+    runs = _full_runs(signs * grid.magnitude(octaves[:, 0]), noisy, anchors)
     below_zero, zero, above_zero = (
         sorted(
-            _Leaf(int(octaves[i, 0]), int(octaves[i, 1]), float(noisy.values[i]), noisy.sigma**2)
-            for i in np.flatnonzero(full & (signs == sign))
+            _Leaf(
+                int(octaves[start:stop].min()),
+                int(octaves[start:stop].max()),
+                float(noisy.values[start:stop].sum()),
+                (stop - start) * noisy.sigma**2,
+            )
+            for start, stop in runs
+            if signs[start] == sign
         )
         for sign in (-1, 0, 1)
     )

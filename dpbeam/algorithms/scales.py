@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow as pa
 from dpbeam.algorithms import binning
 from dpbeam.algorithms.grid import ExactHistogram
 from dpbeam.algorithms.quantiles import Pieces, Range, locate_rows
+from dpbeam.algorithms.smoothing import smoothed
 from dpbeam.algorithms.survey import DEFAULT_BINS, ExactProfile, Question, histogram_of
 from dpbeam.algorithms.tally import ExactSelection
 from dpbeam.descriptors.binned_columns import BinnedColumn, MomentColumn, NumberColumn
@@ -21,6 +22,8 @@ from dpbeam.descriptors.date_text import order_of
 from dpbeam.descriptors.scale import Scale
 from dpbeam.privacy.curator import Curator
 
+_ROWS_A_SIGMA = 800
+"""Quantiles take what they may, until one count of all rows would be this precise."""
 _UNLISTED_SHARE = 0.15
 _UNLISTED_SIGMAS = 3.5
 _LAST_HOUR = math.nextafter(24, 0)
@@ -32,6 +35,24 @@ _MEASURES = re.compile(
     re.IGNORECASE,
 )
 """The distances of a few routes look just like codes. Only the name tells them apart."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Planner:
+    """What the budget and a noisy count of the rows allow."""
+
+    rows: int
+    sigma_of_values: float
+    sigma_of_marginals: float
+    least_rho: float
+    most_rho: float
+
+    def rho(self, scales: int) -> float:
+        wanted = scales * (_ROWS_A_SIGMA / max(self.rows, 1)) ** 2 / 2
+        return min(max(wanted, self.least_rho), self.most_rho)
+
+    def bins(self, listed_values: int | None) -> int:
+        return binning.affordable_bins(self.rows, self.sigma_of_marginals, listed_values)
 
 
 @dataclass
@@ -114,12 +135,10 @@ def _is_list(quantity: _Quantity, unlisted: float, sigma: float) -> bool:
     return bool(covered) or _looks_coded(quantity, unlisted)
 
 
-def _locate_unlisted(quantities: list[_Quantity], curator: Curator) -> None:
+def _locate_unlisted(quantities: list[_Quantity], curator: Curator, budget: float) -> None:
     """Find the rows that no released value accounts for, in the columns that have any."""
-    if not quantities:
-        return
     totals = np.array([quantity.unlisted.total for quantity in quantities])
-    rho = curator.remaining * _UNLISTED_SHARE
+    rho = budget * _UNLISTED_SHARE
     noisy = curator.gaussian("rows with uncommon values", totals, rho, cells=len(totals))
     wanting = []
     for quantity, total in zip(quantities, noisy.values.tolist(), strict=True):
@@ -132,19 +151,21 @@ def _locate_unlisted(quantities: list[_Quantity], curator: Curator) -> None:
             )
         if (seen and not quantity.is_list) or not len(quantity.values):
             wanting.append(quantity)
-    for done, quantity in enumerate(wanting):
-        rho = curator.remaining / (len(wanting) - done)
+    for quantity in wanting:
+        rho = budget * (1 - _UNLISTED_SHARE) / len(wanting)
         name = f"quantiles of {quantity.name}"
         quantity.ranges = locate_rows(
             quantity.unlisted, quantity.within, quantity.values, curator, name, rho
         )
 
 
-def _scale(quantity: _Quantity, bins: int | None, bins_for: Callable[[int | None], int]) -> Scale:
-    within = quantity.within
-    pieces = binning.with_values(quantity.ranges, quantity.values, quantity.counts, within.lattice)
+def _scale(quantity: _Quantity, bins: int | None, planner: Planner) -> Scale:
+    within, counts = quantity.within, quantity.counts
+    if not quantity.is_list:
+        counts = smoothed(counts, planner.sigma_of_values, in_order=True).clip(counts / 2)
+    pieces = binning.with_values(quantity.ranges, quantity.values, counts, within.lattice)
     is_list = quantity.ranges.weights.sum() <= 0.02 * quantity.counts.sum()
-    bins = bins or bins_for(len(pieces.lows) if is_list else None)
+    bins = bins or planner.bins(len(pieces.lows) if is_list else None)
     return binning.make_scale(pieces, within, bins)
 
 
@@ -165,12 +186,8 @@ def with_scales(
     profiles: Mapping[int, ExactProfile],
     selections: Mapping[int, ExactSelection],
     curator: Curator,
-    bins_for: Callable[[int | None], int],
+    planner: Planner,
 ) -> list[Column]:
-    """It may spend all that `curator` has left.
-
-    `bins_for` is told a list's length, if it is one.
-    """
     columns, quantities = list(columns), {}
     for index, (question, column) in enumerate(zip(questions, columns, strict=True)):
         if not isinstance(column, BinnedColumn):
@@ -182,10 +199,11 @@ def with_scales(
         exact = profiles.get(index, {}), selections.get(index, ExactSelection())
         for part in ("scale", "clock") if timed else ("scale",):
             quantities[index, part] = _quantity(question, column, part, *exact)
-    _locate_unlisted(list(quantities.values()), curator)
+    if quantities:
+        _locate_unlisted(list(quantities.values()), curator, planner.rho(len(quantities)))
     for (index, part), quantity in quantities.items():
         question = questions[index]
-        changes: dict = {part: _scale(quantity, question.spec.bins, bins_for)}
+        changes: dict = {part: _scale(quantity, question.spec.bins, planner)}
         if quantity.is_list and isinstance(columns[index], NumberColumn) and not question.bounded:
             changes |= {"listed": True, "unknown": question.unknown_label}
         columns[index] = dataclasses.replace(columns[index], **changes)

@@ -1,23 +1,18 @@
 """Stops a run that cannot give anything useful, after one cheap noisy count."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dpbeam.algorithms.verdicts import about
 from dpbeam.descriptors.weighting import Weighting
 from dpbeam.errors import UserError
-from dpbeam.privacy.accountant import Terms
+from dpbeam.privacy.accountant import Grant, Terms
 from dpbeam.privacy.conversion import epsilon_of
+from dpbeam.privacy.curator import Curator
 
 _TYPICAL_SHARE = 0.1
 _DECLARED_SIGMAS, _UNDECLARED_SIGMAS = 3.0, 5.6
 """Below so many rows, even a value with half of them cannot be counted, or cannot be found."""
-_SMALL_SIGMAS, _LOAN_SHARE = 180, 0.5
-
-
-def is_small(rows: float, columns: int, rho: float) -> bool:
-    """Whether `rho` can buy little more than each column's own counts."""
-    return rows < _SMALL_SIGMAS * math.sqrt(columns / (2 * rho))
 
 
 def least_rows(terms: Terms, columns: int, undeclared: int) -> int:
@@ -33,18 +28,18 @@ class Screening:
     least_rows: int
     """0 never stops."""
     weighting: Weighting | None = None
-    spare: float = 0.0
-    """The rho that learning the columns did not need. It goes to the model, less any loan."""
     model_rho: float = 0.0
-    """0 if no model of rows follows."""
+    """The model's own allotment. 0 if no model of rows follows."""
+    spare: Grant | None = None
+    """What the last stage did not need. It is the next one's."""
+    searched: frozenset[str] = frozenset()
+    """The columns whose values get a second search."""
 
-    def loan(self, rows: int, columns: int) -> float:
-        """The rho that a small table's 1-way counts take from the model.
-
-        They decide which values are pooled, and the shares within each pool for good.
-        """
-        small = self.model_rho and is_small(rows, columns, self.model_rho)
-        return _LOAN_SHARE * self.model_rho if small else 0.0
+    def after(self, curator: Curator) -> "Screening":
+        """For the next stage, with all that `curator` has left."""
+        if not self.model_rho:
+            return self
+        return replace(self, spare=curator.hand_over("spare", curator.remaining * (1 - 1e-9)))
 
     def check(self, noisy_rows: int, rho: float) -> None:
         """`rho` bought `noisy_rows`. Nothing else leaves a job that stops here."""

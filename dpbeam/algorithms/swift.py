@@ -25,7 +25,7 @@ def _worth_measuring(errors: np.ndarray, cells: np.ndarray, sigma: float) -> np.
 def run_swift(bench: Workbench) -> None:
     table, curator = bench.table, bench.curator
     pairs = np.flatnonzero(bench.orders == 2)
-    tree = JunctionTree(table.sizes)
+    tree = JunctionTree(bench.domain)
     if not pairs.size:
         return bench.measure_once([], tree)
     errors = np.zeros(len(table.cliques))
@@ -37,13 +37,13 @@ def run_swift(bench: Workbench) -> None:
     ).values
 
     noise = (
-        MEAN_ABSOLUTE_NORMAL * bench.sigma_for(curator.remaining / len(table.sizes)) * table.cells
+        MEAN_ABSOLUTE_NORMAL * bench.sigma_for(curator.remaining / bench.domain.width) * table.cells
     )
     gains = bench.weights * (errors - noise)
     ranked = pairs[np.argsort(-gains[pairs], kind="stable")]
     covered: list[int] = []
     for index in ranked[gains[ranked] > 0].tolist():
-        if len(covered) < _PAIRS_AN_ATTRIBUTE * len(table.sizes) and tree.has_room(
+        if len(covered) < _PAIRS_AN_ATTRIBUTE * bench.domain.width and tree.has_room(
             table.cliques[index], bench.max_cells
         ):
             tree = tree.extended(table.cliques[index])
@@ -57,5 +57,5 @@ def run_swift(bench: Workbench) -> None:
         )
     ]
     cliques = [table.cliques[index] for index in chosen]
-    trees = JunctionTree(table.sizes, cliques), JunctionTree(table.sizes, cliques, tree.order)
+    trees = JunctionTree(bench.domain, cliques), JunctionTree(bench.domain, cliques, tree.order)
     return bench.measure_once(chosen, min(trees, key=lambda tree: tree.cells))

@@ -11,13 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dpbeam.algorithms.hashing import firsts, ranks_in_runs
 from dpbeam.algorithms.people import TELLING_ROWS, People
-from dpbeam.algorithms.survey import MAX_VALUE_BYTES, Question
-from dpbeam.algorithms.tally import MAX_VALUES, VALUES, ExactSelection, make_tally
-from dpbeam.algorithms.type_inference import UNKNOWN, label_beside
+from dpbeam.algorithms.rare_values import WEIGHT, lacking, with_values
+from dpbeam.algorithms.survey import Question
+from dpbeam.algorithms.tally import VALUES, ExactSelection, make_tally
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.category_column import CategoryColumn
 from dpbeam.descriptors.dataset import DatasetDescriptor
@@ -27,7 +26,7 @@ from dpbeam.privacy.accountant import Grant
 from dpbeam.privacy.curator import Curator
 from dpbeam.privacy.thresholding import Threshold
 
-_WEIGHT, _VALUES_A_PERSON = 64, 16
+_VALUES_A_PERSON = 16
 _CHANGES_SHARE = 0.03
 _VALUES_SHARE = (0.04, 0.2)
 """From one column of many, to all of them."""
@@ -37,24 +36,14 @@ _STRAY_SHARE, _STRAY_SIGMAS, _MOST_STRAYS = 0.02, 2.5, 0.25
 def _backing(column: CategoryColumn, people: People) -> tuple[pa.Array, np.ndarray]:
     """The texts that `column` lacks, and the weight that people give to each."""
     texts, places = storage.distinct_cells(people.rows[column.name], trim=column.stored is None)
-    lengths = pc.binary_length(texts).fill_null(MAX_VALUE_BYTES + 1).to_numpy()
-    lacking = (column.encode(texts)[0] == column.other) & (lengths <= MAX_VALUE_BYTES)
     distinct = texts.fill_null("").dictionary_encode()
-    rows = np.flatnonzero(lacking[places])
+    rows = np.flatnonzero(lacking(column, texts)[places])
     owners, values = people.owners[rows], distinct.indices.to_numpy()[places[rows]]
     chosen = np.sort(np.unique(owners * len(texts) + values, return_index=True)[1])
     chosen = chosen[ranks_in_runs(firsts(owners[chosen])) < _VALUES_A_PERSON]
-    weights = (_WEIGHT / np.sqrt(np.bincount(owners[chosen])[owners[chosen]])).astype(np.int64)
+    weights = (WEIGHT / np.sqrt(np.bincount(owners[chosen])[owners[chosen]])).astype(np.int64)
     totals = np.bincount(values[chosen], weights, len(distinct.dictionary))
     return distinct.dictionary, totals.astype(np.int64)
-
-
-def _with_values(column: CategoryColumn, found: tuple[str, ...]) -> CategoryColumn:
-    if column.ignore_case:  # the commonest spelling of each stands for the rest
-        found = tuple({value.lower(): value for value in reversed(found)}.values())
-    values = (*column.values, *sorted(found[: MAX_VALUES - len(column.values)]))
-    unknown = label_beside(values) if column.unknown == UNKNOWN else column.unknown
-    return dataclasses.replace(column, values=values, unknown=unknown)
 
 
 @dataclass(frozen=True)
@@ -103,7 +92,7 @@ class Traits:
             rho=self._rho("values"),
             delta=self.grant.delta,
             groups=len(self._open),
-            weight=_WEIGHT,
+            weight=WEIGHT,
             values=_VALUES_A_PERSON,
         )
         return {VALUES: threshold}
@@ -131,7 +120,7 @@ class Traits:
         columns = list(self.descriptor.columns)
         for place, column in self._open.items():
             found = selections.get((place, VALUES), ExactSelection()).texts
-            columns[place] = _with_values(column, found)
+            columns[place] = with_values(column, found)
 
         constant = {name for name in self.descriptor.names if self.schema.spec(name).constant}
         if self._unsure:

@@ -43,9 +43,12 @@ def on_values(
     distinct: int,
     sigma: float,
     rows: int,
-    threshold: int | None,
+    threshold: int,
+    *,
+    by_row: bool,
+    is_last: bool,
 ) -> Iterator[str]:
-    """`threshold` is None if a later stage will look for more values."""
+    """`is_last` says that no later stage will look for more values."""
     filled = evidence.rows("text", "code", "number", "moment") or rows - evidence.rows("blank")
     is_category = isinstance(column, CategoryColumn)
     could_be_id = is_category or (isinstance(column, NumberColumn) and column.is_integer)
@@ -54,14 +57,15 @@ def on_values(
             f"Column {column.name!r} looks like an identifier: nearly every value is unique, so "
             "none of them was kept. Leave it out with --exclude, or declare it as type: id."
         )
-    elif threshold is None:
-        return
     elif (
         could_be_id
+        and by_row
         and is_named_like_an_id(column.name)
         and max(4 * sigma, 100) < distinct < 0.9 * filled - 4 * sigma
     ):
         yield _repeats(column.name)
+    elif not is_last:
+        return
     elif is_category and evidence.values and filled > 0:
         lost = filled - sum(evidence.values.values())
         if lost > max(0.1 * filled, 3 * threshold):
@@ -77,16 +81,15 @@ def on_values(
         )
 
 
-def on_people(columns: Iterable[Column], counts: Mapping[str, np.ndarray]) -> Iterator[str]:
-    """From each attribute's noisy counts of rows."""
+def on_lost(columns: Iterable[Column], counts: Mapping[str, np.ndarray]) -> Iterator[str]:
+    """After a second search, from each attribute's noisy counts of rows."""
     for column in columns:
         if isinstance(column, CategoryColumn) and not column.is_free_text:
             lost = counts[column.name][column.other] / max(counts[column.name].sum(), 1)
             if lost > 0.1:
                 yield (
-                    f"In column {column.name!r}, about {lost:.0%} of cells hold values that too "
-                    "few "
-                    "people use. Declare its values in a schema to keep them, or leave it out."
+                    f"In column {column.name!r}, about {lost:.0%} of cells hold values too rare "
+                    "to keep. Declare its values in a schema, or leave it out."
                 )
 
 

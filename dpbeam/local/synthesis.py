@@ -15,6 +15,7 @@ from dpbeam.algorithms.initialization import Initialization, learn_descriptor
 from dpbeam.algorithms.marginals import ExactCounter
 from dpbeam.algorithms.model import Model, released
 from dpbeam.algorithms.person_fitting import Portrait, Study, portray
+from dpbeam.algorithms.rare_values import Search
 from dpbeam.algorithms.rule_checking import Breaches
 from dpbeam.algorithms.sampling import check_rows, draw_table
 from dpbeam.algorithms.survey import ExactSurveys
@@ -49,6 +50,15 @@ def initialize(
     return learn_descriptor(plan, surveys.rows, dict(surveys.profiles()), selections, key)
 
 
+def _search(
+    search: Search, batches: list[pa.RecordBatch], key: Key
+) -> tuple[DatasetDescriptor, Receipt]:
+    tallies = TallyMerger()
+    for batch in batches:
+        tallies.add(search.count(batch))
+    return search.learn(select_from(tallies.total(), search.thresholds(), key), key)
+
+
 def _breaches(
     descriptor: DatasetDescriptor,
     batches: list[pa.RecordBatch],
@@ -73,6 +83,10 @@ def _fit_rows(
     key: Key,
 ) -> tuple[Model, list[Receipt]]:
     descriptor, learning = initialize(plan, batches, key)
+    receipts = [learning]
+    if "search" in budget:
+        descriptor, searching = _search(Search(descriptor, budget["search"].claim()), batches, key)
+        receipts.append(searching)
     counter = ExactCounter(one_way_table(descriptor))
     codes = [descriptor.encode(batch) for batch in batches]
     for batch in codes:
@@ -84,12 +98,8 @@ def _fit_rows(
     for batch in codes:
         counter.add(compression.compress(batch), weights_of(batch))
     fit, measuring = fitting.fit(compression, counter.counts(), budget["model"].claim(), key)
-    return Model(fit), [
-        learning,
-        merging,
-        measuring,
-        *_breaches(descriptor, batches, 1, budget, key),
-    ]
+    broken = _breaches(descriptor, batches, 1, budget, key)
+    return Model(fit), [*receipts, merging, measuring, *broken]
 
 
 def _fit_people(

@@ -68,6 +68,10 @@ class Grant:
     def over(self, rows: int) -> "Grant":
         return replace(self, rows=rows)
 
+    def plus(self, spare: "Grant | None") -> "Grant":
+        """With what an earlier stage gave up, through `Curator.hand_over`."""
+        return replace(self, rho=self.rho + spare.rho) if spare else self
+
 
 class Allotment:
     """A part of an accountant's budget, good for one stage."""

@@ -147,12 +147,18 @@ def dependencies(fit: Fit) -> Content:
             )
     if not precisions:
         return tag("p", "No columns were measured together, so the model holds them independent.")
-    tied = {pair for clique in precisions for pair in itertools.combinations(clique, 2)}
-    strengths = {pair: _strength(fit, pair) for pair in sorted(tied)}
+    domain = fit.graph.domain
+    strengths: dict[tuple[int, int], float] = {}
+    for a, b in sorted(
+        {pair for clique in precisions for pair in itertools.combinations(clique, 2)}
+    ):
+        ends = domain.sources[a], domain.sources[b]
+        strengths[ends] = max(strengths.get(ends, 0), _strength(fit, (a, b)))
+    titles = [*names, *(f"{names[a]} (in bands)" for a in domain.sources[domain.width :])]
     ranked = sorted(precisions, key=lambda clique: -precisions[clique])
     lines = [
         [
-            joined((name(names[axis]) for axis in clique), " × "),
+            joined((name(titles[axis]) for axis in clique), " × "),
             f"{fit.graph.marginal(clique).size:,}",
             f"±{precisions[clique] ** -0.5:,.1f}",
         ]

@@ -18,6 +18,7 @@ _STAGES = {
     _UNUSED: "not used, though the guarantee counts it",
     "people": "counting people and their rows",
     "initialization": "learning the columns' types, ranges and values",
+    "search": "looking again, for rarer values",
     "compression": "counting each column's values",
     "model": "measuring how the columns go together",
     "traits": "finding more values, and the columns that never change",

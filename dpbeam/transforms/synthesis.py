@@ -23,6 +23,7 @@ from dpbeam.transforms.contributions import Gathered, gather
 from dpbeam.transforms.initialization import LearnDescriptor
 from dpbeam.transforms.modelling import CompressDomain, EncodeColumns, FitModel
 from dpbeam.transforms.person_modelling import FitPeople, LearnTraits
+from dpbeam.transforms.rare_values import SearchValues
 from dpbeam.transforms.remembering import remembered
 from dpbeam.transforms.rules import CountBreaches
 from dpbeam.transforms.sampling import SampleRows
@@ -56,7 +57,10 @@ def learn_columns(
     if not subject.gathering:
         learn._screening = screening
         descriptor, receipt = table | learn
-        return Learnt(descriptor, [receipt])
+        if "search" not in budget:
+            return Learnt(descriptor, [receipt])
+        found = table | SearchValues(budget["search"], descriptor, buckets_for(facts))
+        return Learnt(found.descriptor, [receipt, found.receipt])
     people = gather(table, subject.gathering, budget["people"], facts, screening)
     descriptor, receipt = people.first_rows | learn
     portrayed = people.shelved | LearnTraits(

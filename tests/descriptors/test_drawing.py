@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dpbeam.descriptors.drawing import Chooser
+from dpbeam.descriptors.drawing import Chooser, balanced_tickets
 
 
 @pytest.mark.parametrize("rows", [7, 5_000])
@@ -29,3 +29,16 @@ def test_two_draws_for_the_same_rows_are_independent():
     first, second = (chooser.choose(np.zeros(20_000, int), rng) for _ in range(2))
     assert (first == second).mean() == pytest.approx(0.1, abs=0.015)
     assert abs(np.corrcoef(first, np.arange(20_000))[0, 1]) < 0.05
+
+
+def test_balanced_tickets_spread_each_value_evenly_yet_two_draws_are_independent():
+    rng = np.random.default_rng(0)
+    chooser, groups, other = (
+        Chooser(np.ones(8), np.array([8])),
+        np.zeros(20_000, int),
+        rng.integers(50, size=20_000),
+    )
+    first, second = (chooser.choose(groups, rng, balanced_tickets([other], rng)) for _ in range(2))
+    counts = np.bincount(other * 8 + first).reshape(50, 8)
+    assert np.abs(counts - counts.mean(axis=1, keepdims=True)).max() <= 3  # by chance, about 20
+    assert np.abs(np.bincount(first * 8 + second) - 20_000 / 64).max() < 90

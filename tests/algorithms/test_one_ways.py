@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from dpbeam.algorithms.marginals import MarginalTable
+from dpbeam.algorithms.one_ways import count_one_ways
+from dpbeam.descriptors.column import Attribute
+from dpbeam.privacy.accountant import Grant
+from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.randomness import Key
+
+COMMON, RARE = np.full(4, 500_000), np.full(20_000, 100)
+
+
+def counted(*exact, model_rho=0.001):
+    attributes = [Attribute(name=str(i), size=len(counts)) for i, counts in enumerate(exact)]
+    table = MarginalTable([a.size for a in attributes], [(i,) for i in range(len(exact))])
+    curator = Curator(Grant("g", 0.001), Key.draw(0))
+    return count_one_ways(attributes, table, np.concatenate(exact), curator, model_rho), curator
+
+
+def test_the_second_round_goes_to_rare_codes_and_the_stated_noise_is_the_real_one():
+    (common, rare), _ = counted(COMMON, RARE)
+    assert rare.sigma < common.sigma / 2
+    assert (rare.values - RARE).std() == pytest.approx(rare.sigma, rel=0.04)
+
+
+def test_with_no_rare_codes_the_model_is_left_the_rest():
+    _, curator = counted(COMMON, COMMON)
+    assert curator.remaining == pytest.approx(0.001 - 0.12 * 0.002, rel=1e-3)
+
+
+def test_a_stage_on_its_own_spends_all_that_it_has():
+    _, curator = counted(COMMON, COMMON, model_rho=0)
+    assert curator.remaining < 1e-7
