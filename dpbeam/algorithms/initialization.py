@@ -242,7 +242,7 @@ def learn_descriptor(
         sigma_of_marginals=math.sqrt(len(columns) / (_MARGINALS_SHARE * plan.terms.rho))
         if plan.terms.rho
         else math.inf,
-        least_rho=plan.rho("quantiles") / 2 if plan.feeds_model and plan.reads_data else most,
+        least_rho=plan.rho("quantiles") if plan.feeds_model and plan.reads_data else most,
         most_rho=most,
     )
     columns = with_scales(plan.questions, columns, profiles, values, curator, planner)

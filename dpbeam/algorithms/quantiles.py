@@ -164,10 +164,12 @@ def _refine(leaf: _Leaf, parts: np.ndarray, counts: np.ndarray, variance: float)
 
 
 def _pieces(side: _Side, leaves: list[_Leaf]) -> Iterator[tuple[float, float, float, float]]:
-    """A leaf of several octaves shares its rows evenly among them."""
+    """A leaf of several octaves shares its rows evenly among them, if it is sure to have any."""
     owners, bits = [], []
     for leaf in leaves:
         starts = range(leaf.start, leaf.stop, _OCTAVE)
+        if len(starts) > 1 and leaf.sigmas <= _SURE_SIGMAS:
+            continue
         owners += [(leaf.weight / len(starts), leaf.sigmas)] * len(starts)
         bits += [(start, min(start + _OCTAVE, leaf.stop)) for start in starts]
     lows, highs = side.ends(*np.array(bits, np.int64).reshape(-1, 2).T)

@@ -27,7 +27,7 @@ _ROWS_A_SIGMA = 800
 _UNLISTED_SHARE = 0.15
 _UNLISTED_SIGMAS = 3.5
 _LAST_HOUR = math.nextafter(24, 0)
-_NEARLY_ALL = 0.95
+_NEARLY_ALL = 0.9
 _CODE_SPACING, _CODES_SHARE = 20, 0.1
 _MEASURES = re.compile(
     "amount|balance|cost|distance|duration|fare|fee|gain|height|income|length|loss|mile|minute|pay"

@@ -32,7 +32,7 @@ def cells(counts):
 
 
 def test_a_guessable_value_is_found_with_fewer_rows_than_any_other():
-    rare = {"Disagree": 150, "Hm, I differ": 150}
+    rare = {"Disagree": 130, "Hm, I differ": 130}
     frame = pd.DataFrame({f"q{n}": cells({"Agree": 2_700, **rare}) for n in range(10)})
     result = synthesize(frame, epsilon=1.5)
     found = [value for column in result.model.descriptor.columns for value in column.values]
@@ -51,7 +51,8 @@ def test_noise_alone_finds_nothing_but_would_at_a_wrong_scale():
 def test_a_large_table_hands_the_budget_for_guesses_on_to_the_model():
     frame = pd.DataFrame({"a": cells({"yes": 40_000, "no": 40_000})})
     shares = synthesize(frame).ledger.shares()
-    assert shares["initialization"] < 0.2
+    assert shares["initialization"] < 0.3
+    assert shares["model"] > 0.6
     assert sum(shares.values()) == pytest.approx(1, abs=1e-3)
 
 
@@ -178,7 +179,7 @@ def test_weights_shape_the_output_under_their_cap():
     assert (list(data), len(data)) == (["town"], pytest.approx(8_000, abs=150))
     assert (data["town"] == "yes").mean() == pytest.approx(0.75, abs=0.02)
     assert ledger.parameters["noisy_weight_of_a_row"] == pytest.approx(30, rel=0.05)
-    assert {step.sensitivity for step in ledger.steps if step.stage != "initialization"} == {1_024}
+    assert {step.sensitivity for step in ledger.steps if step.stage not in ("initialization", "search")} == {1_024}
     with pytest.raises(dpbeam.UserError, match="public cap"):
         synthesize(frame, weight="w")
 
