@@ -131,7 +131,9 @@ def portray(
     descriptor, constant = traits.learn(changes, selections, curator)
     own = sum(len(c.attributes) for c in descriptor.columns if c.name in constant)
     least, most = _PERSONS_SHARE
-    of_persons = own and least + (most - least) * (own / len(descriptor.attributes)) ** 1.5
+    # This fills a cache. Left to the first person, a pickled model would show that there was one.
+    width = len(descriptor.attributes)
+    of_persons = own and least + (most - least) * (own / width) ** 1.5
     one_way, left = _ONE_WAY_SHARES[mechanism], curator.remaining * (1 - 1e-9)
     grants = {"habits": curator.hand_over("habits", left * (1 - of_persons) * _HABITS_SHARE)}
     shares = {PERSONS: of_persons, ROWS: (1 - of_persons) * (1 - _HABITS_SHARE)}

@@ -208,7 +208,8 @@ def test_nan_inf_and_1e308_leave_the_rest_undisturbed(rng, each, stored):
     else:
         out = np.array([float(cell) for cell in one(values)])
     ordinary = out[np.abs(out) < 1e300]
-    assert (ordinary.mean(), ordinary.std()) == pytest.approx((50, 5), abs=0.4)
+    assert np.quantile(ordinary, [0.025, 0.5, 0.975]) == pytest.approx([40.2, 50, 59.8], abs=0.7)
+    assert 0 < ordinary.min() < ordinary.max() < 256
     assert [np.isnan(out).sum(), np.isposinf(out).sum(), (out == 1e308).sum()] == pytest.approx(
         [each] * 3, abs=8
     )
