@@ -23,7 +23,7 @@ from dpbeam.descriptors.weighting import Weighting
 from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import Accountant, Allotment
 
-_CENSUS_SHARE, _RULES_SHARE, _SEARCH_SHARE = 0.03, 0.005, 0.22
+_CENSUS_SHARE, _RULES_SHARE, _SEARCH_SHARE = 0.03, 0.005, 0.24
 _FIRST_ROWS_PART = 0.8
 """With people, the search for values goes on in a later stage."""
 

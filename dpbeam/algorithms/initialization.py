@@ -27,7 +27,7 @@ from dpbeam.privacy.thresholding import Threshold
 
 # The share of a whole synthesis that each step gets when every column needs it.
 _SHARES = {"rows": 0.004, "shapes": 0.04, "values": 0.22, "distinct": 0.008, "quantiles": 0.08}
-_SHARES |= {"guesses": 0.12, "ids": 0.004, "reserve": 0.08}
+_SHARES |= {"guesses": 0.08, "ids": 0.004, "reserve": 0.05}
 _MARGINALS_SHARE = 0.6
 """About what the model gets. It measures some two marginals a column."""
 
