@@ -18,7 +18,7 @@ ESTIMATORS = ("auto", "mbi", "numpy")
 MBI_MIN_CELLS = 4_000_000
 """`auto` gives mbi the models of this many cells or more. See benchmarks/estimators.py."""
 FINAL_ITERATIONS = 500
-_FINAL_WORK, _FEWEST_ITERATIONS = 60_000_000, 250
+_FINAL_WORK, _FEWEST_ITERATIONS = 45_000_000, 250
 """Cells times iterations."""
 _DAMPING, _MOST_NUDGES = 2, 40
 

@@ -17,11 +17,17 @@ _MAX_BALANCED_ROWS = 150_000
 """More rows than this have little error from sampling, and are not worth a second sort."""
 
 
+def _multiply(factors: list[np.ndarray], out: np.ndarray) -> None:
+    """The smallest first, so that few of the products are as large as `out`."""
+    *rest, last = sorted(factors, key=lambda factor: factor.size) or [np.ones(())]
+    np.multiply(functools.reduce(np.multiply, rest) if rest else 1.0, last, out=out)
+
+
 class Propagator:
     """Turns log-potentials on `table.cliques` into marginals on them, both as one vector."""
 
     def __init__(self, tree: JunctionTree, table: MarginalTable) -> None:
-        self._tree = tree
+        self._tree, self._table = tree, table
         domain, cliques, nodes = tree.domain, table.cliques, tree.nodes
         self._shapes = [shape_of(node, domain.sizes) for node in nodes]
         # A clique is fed through the smallest one that covers it, which is cheaper than a node.
@@ -52,22 +58,32 @@ class Propagator:
         self._work = np.zeros(table.length)
         self._views = [table.view(self._work, index) for index in range(len(cliques))]
 
+    def _factors(self, potentials: np.ndarray) -> list[list[np.ndarray]]:
+        """Each node's. They have far fewer cells than it does, so they take the exponential."""
+        work, table, nodes = self._work, self._table, len(self._shapes)
+        work[:] = potentials
+        for source, host, projection in reversed(self._feeds):
+            if host >= nodes:
+                self._views[host - nodes] += projection.spread(self._views[source - nodes])
+        work -= np.repeat(np.maximum.reduceat(work, table.starts), table.cells)
+        np.exp(np.maximum(work, _LOG_FLOOR, out=work), out=work)
+        factors: list[list[np.ndarray]] = [[] for _ in range(nodes)]
+        for source, host, projection in self._feeds:
+            if host < nodes:
+                factors[host].append(projection.spread(self._views[source - nodes]))
+        return factors
+
     def beliefs(self, potentials: np.ndarray) -> list[np.ndarray]:
         """Each node's distribution."""
-        self._work[:] = potentials
-        beliefs = [np.zeros(shape) for shape in self._shapes]
-        tables = beliefs + self._views
-        for source, host, projection in reversed(self._feeds):
-            tables[host] += projection.spread(tables[source])
-        for belief in beliefs:
-            belief -= belief.max()
-            np.exp(np.maximum(belief, _LOG_FLOOR, out=belief), out=belief)
-        upward = {}
+        factors, upward = self._factors(potentials), {}
+        beliefs = [np.empty(shape) for shape in self._shapes]
         for node, parent, of_node, of_parent in reversed(self._edges):
+            _multiply(factors[node], beliefs[node])
             upward[node] = np.maximum(of_node.total(beliefs[node]), 1e-300)
-            beliefs[parent] *= of_parent.spread(upward[node] / upward[node].max())
-        for belief, above in zip(beliefs, self._tree.parents, strict=True):
+            factors[parent].append(of_parent.spread(upward[node] / upward[node].max()))
+        for own, belief, above in zip(factors, beliefs, self._tree.parents, strict=True):
             if above is None:
+                _multiply(own, belief)
                 belief /= belief.sum()
         for node, parent, of_node, of_parent in self._edges:
             beliefs[node] *= of_node.spread(of_parent.total(beliefs[parent]) / upward[node])
