@@ -31,11 +31,10 @@ from dpbeam.cli import (
     synthesize,
 )
 from dpbeam.cli.options import WITH_BEAM_OPTIONS, option
+from dpbeam.cli.tuning import tune_process
 from dpbeam.errors import JobFailed, UserError
 
 _REPORT_CHARACTERS = 1_500
-_OBJECTS_A_COLLECTION = 50_000
-"""At Python's 700, the collector keeps going over all that the imports have made."""
 
 app = typer.Typer(
     help="Release sensitive tables safely, with differential privacy.",
@@ -109,7 +108,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    tune_process()
     code = run(sys.argv[1:])
     if code and threading.active_count() > 1:
         # An abandoned thread may be inside Arrow, where an orderly shutdown can wait for ever.

@@ -179,7 +179,9 @@ def test_weights_shape_the_output_under_their_cap():
     assert (list(data), len(data)) == (["town"], pytest.approx(8_000, abs=150))
     assert (data["town"] == "yes").mean() == pytest.approx(0.75, abs=0.02)
     assert ledger.parameters["noisy_weight_of_a_row"] == pytest.approx(30, rel=0.05)
-    assert {step.sensitivity for step in ledger.steps if step.stage not in ("initialization", "search")} == {1_024}
+    assert {
+        step.sensitivity for step in ledger.steps if step.stage not in ("initialization", "search")
+    } == {1_024}
     with pytest.raises(dpbeam.UserError, match="public cap"):
         synthesize(frame, weight="w")
 
