@@ -12,7 +12,7 @@ from dpbeam.algorithms.merging import RARE_SIGMAS
 from dpbeam.algorithms.rare_values import NEGLIGIBLE_SHARE, WEIGHT, threshold_for
 from dpbeam.algorithms.survey import Question
 from dpbeam.algorithms.tally import VALUES
-from dpbeam.descriptors.schema import MOMENTS, NUMBERS, ColumnSpec
+from dpbeam.descriptors.column_spec import MOMENTS, NUMBERS, ColumnSpec
 
 _USUAL_ONE_WAY_SHARE = 0.25
 _DILUTION = 1.1

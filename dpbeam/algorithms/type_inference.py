@@ -15,10 +15,10 @@ from dpbeam.descriptors.binned_columns import MomentColumn, NumberColumn
 from dpbeam.descriptors.category_column import CategoryColumn
 from dpbeam.descriptors.cells import MICROS_AN_HOUR, Cells, Shape
 from dpbeam.descriptors.column import MISSING_MARKERS, Column, IdColumn
+from dpbeam.descriptors.column_spec import MOMENTS, NUMBERS
 from dpbeam.descriptors.date_text import order_of
 from dpbeam.descriptors.number_text import FREE, NumberSpelling
 from dpbeam.descriptors.scale import Lattice, Scale
-from dpbeam.descriptors.schema import MOMENTS, NUMBERS
 
 T = TypeVar("T")
 UNKNOWN, PLACEHOLDER = "Unknown (rare)", "[text]"
