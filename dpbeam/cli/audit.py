@@ -124,7 +124,7 @@ def audit(
     context: typer.Context,
     job: Annotated[
         list[str] | None,
-        o.argument("[COMMAND INPUT OPTIONS]", "As you would type the job. Default: every job."),
+        o.argument("JOB", "A command with its input and options. Default: every job."),
     ] = None,
     quick: Annotated[bool, o.flag("--quick", "Fewer neighbours, budgets, runs and leaks.")] = False,
     trials: Annotated[
