@@ -22,6 +22,7 @@ from dpbeam.audit.hooks import taping
 from dpbeam.audit.jobs import Job, Runner
 from dpbeam.audit.outcomes import Outcome
 from dpbeam.audit.tape import Call, Limits, StepId, Tape, id_of, title_of
+from dpbeam.descriptors.schema import Origin
 from dpbeam.privacy.ledger import Step
 
 _NORMS = {"discrete_gaussian": 2, "gaussian_thresholding": 2, "exponential": math.inf}
@@ -55,9 +56,11 @@ class Recording:
         if ledger:
             if ledger.epsilon is None or ledger.delta is None:
                 return Claim(math.inf, 0.0, ())
-            earlier = ledger.inherited
-            epsilon = ledger.epsilon - (earlier.epsilon if earlier else 0)
-            return Claim(epsilon, ledger.delta - (earlier.delta if earlier else 0), ledger.steps)
+            earlier = ledger.inherited or Origin(epsilon=0, delta=0)
+            delta, asked = ledger.delta - earlier.delta, self.job.asked(**self.changes)[1]
+            # A small δ does not survive being added to a large one and taken off again.
+            delta = asked if earlier.delta + asked == ledger.delta else delta
+            return Claim(ledger.epsilon - earlier.epsilon, delta, ledger.steps)
         terms = refusal.spent if refusal and refusal.spent else self.job.asked(**self.changes)
         return Claim(*terms, tuple(self.tape.charged.values()))
 

@@ -77,7 +77,8 @@ def _implied(job: Job) -> dict[str, ColumnSpec]:
 
 def _spec(job: Job, field: Field, implied: ColumnSpec | None, usual: ColumnSpec) -> ColumnSpec:
     spec, stored = job.schema.spec(field.name), storage.kind_of(field.stored)
-    if field.name == job.person:
+    is_fixed = field.stored is not None and pa.types.is_fixed_size_binary(field.stored)
+    if field.name == job.person or (is_fixed and not spec.values):  # no word would fit it
         return ColumnSpec(type="id")
     if spec.type == "drop":
         spec = ColumnSpec()
@@ -151,7 +152,7 @@ def make_up(job: Job, people: int, seed: int) -> MadeUp:
         columns[field.name] = cells.take(picks)
         if field.name == job.column("time_column"):
             columns[field.name] = _times(job, field, rows, rng)
-    required = {field.name for field in fields if field.required}
+    required = {f.name for f in fields if f.required and not columns[f.name].null_count}
     layout = pa.schema(pa.field(n, cells.type, n not in required) for n, cells in columns.items())
     return MadeUp(
         pa.table(list(columns.values()), schema=layout),

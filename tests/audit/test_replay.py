@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 import dpbeam
@@ -157,3 +158,17 @@ def test_the_anonymizer_publishes_nothing_but_its_randomised_cells():
     first = recorded(resample, table, "perturb", epsilon=30)
     most = reach(first, {"": with_rows(table[:-1], [{"age": 900, "job": "spy", "member": False}])})
     assert {id_of(step) for step in most} >= set(replay.restated(first)) != set()
+
+
+def test_a_table_is_made_up_for_every_stored_type(audit_of, tmp_path):
+    types = [pa.binary(8), pa.decimal128(6, 2), pa.time32("ms"), pa.uint8(), pa.duration("s")]
+    fields = [pa.field(f"c{place}", type, nullable=False) for place, type in enumerate(types)]
+    stored = pa.schema([*fields, ("nested", pa.list_(pa.int8())), ("none", pa.null())])
+    pyarrow.parquet.write_table(stored.empty_table(), tmp_path / "odd.parquet")
+    (tmp_path / "learnt.yaml").write_text("columns: {}\norigin: {epsilon: 1, delta: 0.001}\n")
+    job = "odd.parquet --exclude nested --epsilon 8 --delta 1e-15 --schema learnt.yaml"
+    audit = audit_of(f"{job} --mechanism independent")
+    assert audit.made.table.schema == pyarrow.parquet.read_schema(tmp_path / "odd.parquet")
+    assert audit.first.claim[:2] == (8, 1e-15)
+    tables = hard(audit, "an outlier below") | hard(audit, "the only blank")
+    assert max(reach(audit.first, tables).values()) == pytest.approx(1)
