@@ -37,6 +37,7 @@ _ODD = {
     "an outlier below": _Odd(("-1e300", "-0.000001", "5e-324"), ("1555-01-01", "0001-01-01")),
     "a value just outside": _Odd(("41.99", "901"), ("2031-01-01 00:00:00.5", "2021-01-02")),
     "a new category": _Odd(words=(MARK, "Unknown (rare)", "=1+1", "\N{GREEK SMALL LETTER PI}")),
+    "a rare value once more": _Odd(words=("rare 5", "rare 6")),
     "a value that anyone could guess": _Odd(("7", "999", "-9"), ("NA",), ("Yes", "N", "7", "NA")),
     "the only blank": _Odd((None,), (None,), (None,)),
     "the only text in a number column": _Odd(("old", "12 kg"), ("soon",)),

@@ -66,6 +66,7 @@ def test_synthesis_with_every_hard_neighbour(audit_of):
     audit = audit_of("synthesize people.csv --epsilon 8 --mechanism mst")
     most = reach(audit.first, hard(audit))
     assert set(most) == set(audit.first.outcome.ledger.steps)
+    assert all(share > 0.5 for step, share in most.items() if step.threshold)
     assert {step.mechanism for step, share in most.items() if share == pytest.approx(1)} == {
         *("discrete_gaussian", "gaussian_thresholding", "exponential")
     }
