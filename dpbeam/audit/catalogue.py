@@ -176,7 +176,8 @@ CASES = {
         "--schema visits.yaml --person-id patient"
     ),
     "perturb: record": Case(
-        f"perturb {_FEW},pay --label member --epsilon 30 --favor important",
+        "perturb people.csv --columns 1-4 --label job --epsilon 30 --favor important "
+        "--learning-share 0.6",
         files=True,
         leaks=("a replaced row priced as an added one", "one draw for all the cells of a row"),
     ),

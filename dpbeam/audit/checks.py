@@ -1,6 +1,7 @@
 """The audit of one job: which checks it gets, on which tables."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from dpbeam.privacy.ledger import Step
 _EPSILONS, _DELTAS = (0.01, 0.1, 1.0, 10.0, 100.0), (1e-5, 1e-9, 1e-15)
 _SWEPT_ROWS, _TRIAL_ROWS, _SMALL_PART = 500, (60, 600), 10
 _QUICK_LEAKS = 3
+_MAY_STOP, _SEEDS_TRIED = ("synthesize", "schema"), 5
 _GROWTH = (1, 4, 16)
 _TELLING = (CANARY, ORDINARY, GIANT)
 
@@ -106,6 +108,13 @@ class Audit:
         yield from replay.check_recording(first)
         yield from self.replays(first, self._neighbours(table, names))
 
+    @functools.cached_property
+    def _stopping_seed(self) -> int:
+        """Noise can lift even an empty table's count past the stop, which would go unchecked."""
+        seeds = range(self._seed, self._seed + _SEEDS_TRIED * (self.job.name in _MAY_STOP))
+        empty = self.made.table[:0]
+        return next((s for s in seeds if self.job.cheapest(empty, seed=s).refusal), self._seed)
+
     # Each of these is a scenario, which a planted leak can name.
 
     def _main(self, plant: Planted) -> Findings:
@@ -118,7 +127,8 @@ class Audit:
     def _stop(self, plant: Planted | None = None, **more: Any) -> Findings:
         """A row can be replaced only if there is one."""
         names = _TELLING if self._effort.thorough else [CANARY]
-        return self._examine(self.made.table[: int(self.job.replaces)], names, plant=plant, **more)
+        table = self.made.table[: int(self.job.replaces)]
+        return self._examine(table, names, plant=plant, seed=self._stopping_seed, **more)
 
     def _keys(self, plant: Planted | None = None) -> Findings:
         runs = (self._record(self.made.table[:0], seed=None, plant=plant) for _ in range(2))
