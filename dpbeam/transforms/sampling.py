@@ -1,7 +1,7 @@
 """Stage 5: sample, uncompress and decode, in parallel shards."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
@@ -16,6 +16,7 @@ from dpbeam.privacy.accountant import Accountant
 from dpbeam.privacy.ledger import check_one_key
 from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.budget import draw_key, key_of
+from dpbeam.transforms.drawn import batches_of
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.wiring import Composite, Reshuffle, apply
 
@@ -51,10 +52,6 @@ class _Draw:
         self._workspace.advance("Drawing rows", 0)
         yield Drawn(shard, key.tag, draw_shard(self._model, shard, key, self._as_text))
         self._workspace.advance("Drawing rows", 1 / shard.of)
-
-
-def _batch(drawn: Drawn) -> Iterator[Any]:
-    yield drawn.batch
 
 
 class SampleRows(Composite):
@@ -97,6 +94,4 @@ class SampleRows(Composite):
                 AsSingleton(key),
             )
         )
-        batches = drawn | "Batches" >> apply(_batch)
-        batches.dpbeam_drawn = drawn  # lets WriteTable keep the order, and check every shard
-        return batches
+        return batches_of(drawn)

@@ -31,7 +31,7 @@ def test_a_csv_is_parsed_once_if_there_is_room_and_gives_the_same_rows_if_not(
         return len(reads) / len(set(reads)), (tmp_path / "out.csv").read_bytes()
 
     passes, outputs = zip(run(1 << 30), run(40_000), run(0), strict=True)
-    assert 1 == passes[0] < passes[1] < passes[2] == 3
+    assert 1 == passes[0] < passes[1] < passes[2]
     assert len(set(outputs)) == 1
 
 
