@@ -16,9 +16,10 @@ from dpbeam.descriptors import storage
 from dpbeam.descriptors.binned_columns import BinnedColumn, MomentColumn
 from dpbeam.descriptors.category_column import CategoryColumn
 from dpbeam.descriptors.column import Column
+from dpbeam.descriptors.column_spec import EPOCH
 from dpbeam.descriptors.dataset import DatasetDescriptor, batch_of_codes
 from dpbeam.descriptors.header import Header
-from dpbeam.descriptors.schema import EPOCH, Schema
+from dpbeam.descriptors.schema import Schema
 
 _VALUES, _BINS, _KINDS_OF_PEOPLE, _BATCH_ROWS = 10, 16, 6, 100_000
 _A_DAY = (datetime.date(2020, 1, 1) - EPOCH).days

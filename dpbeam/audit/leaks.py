@@ -21,7 +21,8 @@ from dpbeam.audit.findings import Fault
 from dpbeam.audit.planting import Ground, Leak, Site
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.cells import Cells
-from dpbeam.descriptors.schema import NUMBERS, ColumnSpec, Schema
+from dpbeam.descriptors.column_spec import NUMBERS, ColumnSpec
+from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError
 from dpbeam.formats.source import Split
 from dpbeam.privacy import conversion, crowds, ledger, replacement, samplers, sparse_counts

@@ -12,7 +12,7 @@ from dpbeam.audit.jobs import Job
 from dpbeam.audit.tables import MadeUp
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.cells import Cells
-from dpbeam.descriptors.schema import MOMENTS, NUMBERS
+from dpbeam.descriptors.column_spec import MOMENTS, NUMBERS
 
 MARK = "Qzx canary"
 ORDINARY, CANARY, GIANT = "an ordinary row", "a row unlike all others", "a person with 100,000 rows"

@@ -14,9 +14,10 @@ from dpbeam.algorithms.made_up import made_up_rows
 from dpbeam.algorithms.survey import Question
 from dpbeam.audit.jobs import Job
 from dpbeam.descriptors import storage
+from dpbeam.descriptors.column_spec import ColumnSpec
 from dpbeam.descriptors.header import Field, Header
 from dpbeam.descriptors.rules import BlankWhen, FixedBy, Never, RealDate
-from dpbeam.descriptors.schema import ColumnSpec, Schema
+from dpbeam.descriptors.schema import Schema
 
 _CATEGORY, _INTEGER = ColumnSpec(type="category"), ColumnSpec(type="integer", min=1, max=900)
 _IN_TURN = (

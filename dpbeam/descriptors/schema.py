@@ -9,10 +9,7 @@ import pyarrow as pa
 
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.column_spec import (
-    EPOCH,
-    MOMENTS,
     NUMBERS,
-    RESOLUTION_NAMES,
     ColumnSpec,
     read_flag,
     read_spec,
@@ -23,7 +20,6 @@ from dpbeam.descriptors.header import Field, Header
 from dpbeam.descriptors.rules import BlankWhen, Derived, Rule, read_rules
 from dpbeam.errors import UserError, did_you_mean
 
-__all__ = ["EPOCH", "MOMENTS", "NUMBERS", "RESOLUTION_NAMES", "ColumnSpec", "Origin", "Schema"]
 VERSION = 1
 
 
