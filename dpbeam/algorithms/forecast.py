@@ -115,4 +115,5 @@ def remedies(
         Remedy(action, names, forecast(changed, mechanism, budget, delta, rows))
         for action, names, changed, budget in changes()
     ]
-    return sorted(found, key=lambda remedy: remedy.forecast.worst)
+    helpful = (remedy for remedy in found if remedy.forecast.worst < now.worst)
+    return sorted(helpful, key=lambda remedy: remedy.forecast.worst)

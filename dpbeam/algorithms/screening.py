@@ -7,7 +7,6 @@ from dpbeam.algorithms.verdicts import about
 from dpbeam.descriptors.weighting import Weighting
 from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import Grant, Terms
-from dpbeam.privacy.conversion import epsilon_of
 from dpbeam.privacy.curator import Curator
 
 _TYPICAL_SHARE = 0.1
@@ -45,8 +44,8 @@ class Screening:
         """`rho` bought `noisy_rows`. Nothing else leaves a job that stops here."""
         if not self.least_rows or noisy_rows >= self.least_rows:
             return
-        delta = self.terms.delta - self.terms.threshold_delta
-        spent, unit = epsilon_of(rho, delta), "people" if self.terms.person_id else "rows"
+        spent, delta = self.terms.cost_of_stopping(rho)
+        unit = "people" if self.terms.person_id else "rows"
         raise UserError(
             f"The table is too small for this budget: a noisy count gives roughly "
             f"{about(noisy_rows)} {unit}, and these settings need {about(self.least_rows)}. "

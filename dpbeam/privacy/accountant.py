@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from dpbeam.descriptors.schema import Origin
 from dpbeam.errors import UserError
-from dpbeam.privacy.conversion import rho_of
+from dpbeam.privacy.conversion import epsilon_of, rho_of
 
 DEFAULT_DELTA = 1e-9
 _EPSILON_RANGE = (1e-3, 1e6)
@@ -14,6 +14,8 @@ _MIN_DELTA = 1e-100
 ONE_ROW = "one row, added or removed"
 # Shares that add up to 1 in decimal may pass it in floats. Grants are shaved to make up for that.
 _SHARE_SLACK = 1e-12
+_STOPPING_SHARE = 1e-6
+"""Of the δ that converts zCDP to ε. A run that can stop early has two endings, whose δ add up."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +41,10 @@ class Terms:
         return Origin(
             epsilon=self.epsilon, delta=self.delta, seeded=self.seeded, person_id=self.person_id
         )
+
+    def cost_of_stopping(self, rho: float) -> tuple[float, float]:
+        """The (ε, δ) of a run that ends after spending `rho`. It stays liable for all its δ."""
+        return epsilon_of(rho, (self.delta - self.threshold_delta) * _STOPPING_SHARE), self.delta
 
     def check_inherited(self, origin: Origin | None) -> None:
         """A cost for one row says nothing of a person, nor the other way round."""
@@ -151,13 +157,14 @@ class Accountant:
         check_budget(epsilon, DEFAULT_DELTA if all_pure and not (thresholding or delta) else delta)
         threshold_delta = thresholding * (delta if all_pure else delta / 2)
         pure_epsilon = float(epsilon * pure_share)
+        converting = (delta - threshold_delta) * (1 - _STOPPING_SHARE)
         self.seed = seed
         self.terms = Terms(
             epsilon=float(epsilon),
             delta=float(threshold_delta if all_pure else delta),
             unit=unit or one_person(person_id),
             person_id=person_id,
-            rho=0.0 if all_pure else rho_of(epsilon - pure_epsilon, delta - threshold_delta),
+            rho=0.0 if all_pure else rho_of(epsilon - pure_epsilon, converting),
             pure_epsilon=pure_epsilon,
             threshold_delta=float(threshold_delta),
             seeded=seed is not None,

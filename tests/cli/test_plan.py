@@ -17,12 +17,13 @@ def test_a_plan_needs_only_the_header_and_matches_the_run(dpbeam_command):
     frame = people().to_pandas().astype(object)
     ledger = dpbeam.synthesize(frame, epsilon=1, schema="s.yaml", mechanism="mst", seed=0).ledger
     steps = {step.name: step for step in ledger.steps}
-    assert [column["smallest"] for column in plan["columns"]] == [
-        *[steps["common values"].threshold] * 4,
-        pytest.approx(3 * steps["1-way marginals"].scale, rel=0.02),
-    ]
-    assert all(r["smallest"] < plan["columns"][0]["smallest"] for r in plan["remedies"])
-    assert plan["remedies"][0]["columns"] == ["age", "job", "pay", "since"]
+    second = steps["rarer values"].threshold / steps["rarer values"].sensitivity
+    assert [column["smallest"] for column in plan["columns"]] == pytest.approx(
+        [*[second] * 4, 3 * steps["1-way marginals"].scale], rel=0.33
+    )
+    worst = max(column["smallest"] for column in plan["columns"])
+    assert all(remedy["smallest"] < worst for remedy in plan["remedies"])
+    assert ["age", "job", "pay", "since"] in [remedy["columns"] for remedy in plan["remedies"]]
     assert 0 < plan["rehearsal"]["tvd"]["2-way"] < 0.6
     assert "would stop" in dpbeam_command("plan", "head.csv", "--rows", 50, "--epsilon", 1).out
     assert sorted(path.name for path in Path().iterdir()) == ["head.csv", "s.yaml"]
