@@ -88,8 +88,8 @@ def on_lost(columns: Iterable[Column], counts: Mapping[str, np.ndarray]) -> Iter
             lost = counts[column.name][column.other] / max(counts[column.name].sum(), 1)
             if lost > 0.1:
                 yield (
-                    f"In column {column.name!r}, about {lost:.0%} of cells hold values too rare "
-                    "to keep. Declare its values in a schema, or leave it out."
+                    f"In column {column.name!r}, about {min(lost, 1):.0%} of cells hold values too "
+                    "rare to keep. Declare its values in a schema, or leave it out."
                 )
 
 

@@ -1,6 +1,6 @@
 """Each column's distribution in a model, and intervals for the real table's counts.
 
-An interval rests on the column's own noisy count alone, whose noise is known exactly. The fitted
+An interval rests on the column's own noisy counts alone, whose noise is known. The fitted
 model is closer to the truth on average, but its error has no such law.
 """
 
@@ -52,9 +52,10 @@ def distribution_of(fit: Fit, attribute: Attribute, ordered: int, room: int) -> 
         if code not in alone:
             return Count(code, float(expected[code]), None)
         noisy, sigma = merge.counts[merge.mapping[code]], merge.sigmas[merge.mapping[code]]
-        # Rounded up to whole rows, a normal's tail bounds that of the discrete Gaussian.
+        # Rounded up to whole rows, a normal's tail bounds that of the discrete Gaussian. A mean of
+        # two counts may fall between rows, so the ends are rounded outward too.
         half = math.ceil(sigmas * sigma)
-        ends = np.clip([noisy - half, noisy + half], 0, None).tolist()
+        ends = np.clip([np.floor(noisy) - half, np.ceil(noisy) + half], 0, None).tolist()
         return Count(code, float(expected[code]), (ends[0], ends[1]))
 
     groups = drawn[:ordered], drawn[ordered:], others[cut:]
