@@ -19,6 +19,7 @@ from dpbeam.algorithms.banding import affordable_bands
 from dpbeam.algorithms.estimation import descend, nudged
 from dpbeam.algorithms.junction_tree import JunctionTree
 from dpbeam.algorithms.measuring import MEAN_ABSOLUTE_NORMAL, Workbench
+from dpbeam.privacy.curator import SHAVE
 
 _ROUNDS, _ROUND_ITERATIONS = 6, 15
 _MOST_PICKS, _FEWEST_PICKS = 3.0, 1.5
@@ -27,7 +28,6 @@ _LEAST_SELECTION_SHARE, _MOST_SELECTION_SHARE = 0.04, 0.25
 _TELLING_ERROR = 0.1
 """A pick should be able to tell an L1 error of this share of the rows from none."""
 _ROUGH_SHARE = 0.4
-_PRICE = 1.0
 _ONE_WAY_WEIGHT = 3
 """An attribute's own counts show in all its marginals."""
 _SCORING_WORK = 1_000_000_000
@@ -72,7 +72,9 @@ class _Schedule(NamedTuple):
         return cls(rounds, picks, share * budget / (rounds * picks))
 
 
-class _Search:
+class _Picker:
+    """What has been picked so far, and what was spent on it."""
+
     def __init__(self, bench: Workbench) -> None:
         self.bench, domain, cliques = bench, bench.domain, bench.table.cliques
         self._budget = bench.curator.remaining
@@ -109,7 +111,7 @@ class _Search:
         expected = expected * (total / rows)
         cells = table.sum_each(_noisy_cells(expected, np.repeat(self._sigmas(), table.cells)))
         self._costs = (bench.weights * cells) ** (2 / 3)
-        prices = _PRICE * self._sigma * math.sqrt(self._total_cost) * self._costs
+        prices = self._sigma * math.sqrt(self._total_cost) * self._costs
         # Both the sample and the table have errors of chance, which must not pass for the model's.
         chance = table.sum_each(np.sqrt(expected)) * math.sqrt(1 + total / rows)
         floors = MEAN_ABSOLUTE_NORMAL * np.hypot(prices, bench.weights * chance)
@@ -184,7 +186,7 @@ class _Search:
             * (_ONE_WAY_WEIGHT if bench.orders[i] == 1 else 1)
             for i in spent
         ]
-        left = bench.curator.remaining * (1 - 1e-9)
+        left = bench.curator.remaining * SHAVE
         rhos = _topping_up(np.array(cells) ** (2 / 3), np.array([*spent.values()]), left)
         for index, rho in zip(spent, rhos.tolist(), strict=True):
             if rho > left * 1e-4:
@@ -194,12 +196,12 @@ class _Search:
 def run_aim(bench: Workbench) -> None:
     if bench.orders.max() == 1:
         return bench.measure_once([], bench.model.tree)
-    search, curator = _Search(bench), bench.curator
-    schedule = _Schedule.of(bench, search.attributes)
+    picker, curator = _Picker(bench), bench.curator
+    schedule = _Schedule.of(bench, picker.attributes)
     for number in range(1, schedule.rounds + 1):
-        scores = search.appraise(curator.key.generator(curator.grant.name, "scoring", number))
+        scores = picker.appraise(curator.key.generator(curator.grant.name, "scoring", number))
         room = bench.max_cells * number / schedule.rounds
-        chosen, tree = search.pick(f"selection {number}", scores, schedule, room)
+        chosen, tree = picker.pick(f"selection {number}", scores, schedule, room)
         if chosen:
-            search.measure_roughly(chosen, tree, schedule.rounds)
-    return search.finish()
+            picker.measure_roughly(chosen, tree, schedule.rounds)
+    return picker.finish()

@@ -20,7 +20,7 @@ from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.schema import Origin, Schema
 from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import Allotment, Grant, Terms
-from dpbeam.privacy.curator import Curator, Noisy
+from dpbeam.privacy.curator import SHAVE, Curator, Noisy
 from dpbeam.privacy.ledger import Receipt
 from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.thresholding import Threshold
@@ -107,7 +107,7 @@ class Initialization:
 
     def rho(self, step: str) -> float:
         weights = self._weights
-        return self.grant.rho * (1 - 1e-9) * weights[step] / sum(weights.values())
+        return self.grant.rho * SHAVE * weights[step] / sum(weights.values())
 
     def thresholds(self) -> dict[int, Threshold]:
         steps = {

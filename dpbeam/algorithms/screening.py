@@ -7,7 +7,7 @@ from dpbeam.algorithms.verdicts import about
 from dpbeam.descriptors.weighting import Weighting
 from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import Grant, Terms
-from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.curator import SHAVE, Curator
 
 _TYPICAL_SHARE = 0.1
 _DECLARED_SIGMAS, _UNDECLARED_SIGMAS = 3.0, 5.6
@@ -38,7 +38,7 @@ class Screening:
         """For the next stage, with all that `curator` has left."""
         if not self.model_rho:
             return self
-        return replace(self, spare=curator.hand_over("spare", curator.remaining * (1 - 1e-9)))
+        return replace(self, spare=curator.hand_over("spare", curator.remaining * SHAVE))
 
     def check(self, noisy_rows: int, rho: float) -> None:
         """`rho` bought `noisy_rows`. Nothing else leaves a job that stops here."""

@@ -240,7 +240,7 @@ def _half_gaussian(site: Site, own: samplers.DiscreteGaussian, source: Any) -> n
 
 @_leak(
     "half the Laplace noise",
-    (samplers, "_laplace"),
+    (samplers, "draw_laplace"),
     shows_as=Fault.NOISE,
     applies=lambda ground: ground.takes(*_LAPLACE),
     in_core=True,

@@ -15,7 +15,8 @@ from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.samplers import DiscreteGaussian, DiscreteLaplace, Softmax
 
 # Noise is set for a hair less than the rho asked for, so rounding cannot overdraw a grant.
-_SHAVE = 1 - 1e-9
+SHAVE = 1 - 1e-9
+"""Keeps a step within its share, whichever way floats round."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Curator:
         2σ² (Canonne, Kamath and Steinke 2020).
         """
         squared = cells * self.grant.rows**2
-        noise = DiscreteGaussian(Fraction(squared) / Fraction(2 * rho * _SHAVE))
+        noise = DiscreteGaussian(Fraction(squared) / Fraction(2 * rho * SHAVE))
         cost = float(squared / (2 * noise.variance))
         self._record(name, "discrete_gaussian", math.sqrt(squared), noise.sigma, cost)
         draws = noise.sample(self.key.lanes(exact.size, self.grant.name, name))
@@ -111,7 +112,7 @@ class Curator:
     ) -> Noisy:
         """Noise every count, in pure ε. One row moves them by at most `sensitivity` in L1."""
         sensitivity *= self.grant.rows
-        noise = DiscreteLaplace(sensitivity / Fraction(epsilon * _SHAVE))
+        noise = DiscreteLaplace(sensitivity / Fraction(epsilon * SHAVE))
         cost = float(sensitivity / noise.scale)
         self._record(name, "discrete_laplace", sensitivity, float(noise.scale), epsilon=cost)
         draws = noise.sample(self.key.lanes(exact.size, self.grant.name, name))
@@ -138,7 +139,7 @@ class Curator:
         be a pure function of public facts.
         """
         sensitivity *= self.grant.rows
-        softmax = Softmax(2 * sensitivity / Fraction(math.sqrt(8 * rho * _SHAVE)))
+        softmax = Softmax(2 * sensitivity / Fraction(math.sqrt(8 * rho * SHAVE)))
         cost = float((2 * sensitivity / softmax.scale) ** 2 / 8)
         self._record(name, "exponential", sensitivity, float(softmax.scale), cost)
         attempts = itertools.count()

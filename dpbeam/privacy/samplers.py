@@ -63,7 +63,7 @@ def bernoulli_exp(
     return outcome
 
 
-def _laplace(source: Lanes, lanes: np.ndarray, scale: Fraction) -> np.ndarray:
+def draw_laplace(source: Lanes, lanes: np.ndarray, scale: Fraction) -> np.ndarray:
     """Algorithm 2."""
     t, s = scale.numerator, scale.denominator
     draws = np.empty(len(lanes), np.int64)
@@ -92,7 +92,7 @@ class DiscreteLaplace:
         self.scale = _round_up(max(scale, _MIN_SCALE**2))
 
     def sample(self, source: Lanes) -> np.ndarray:
-        return _laplace(source, np.arange(len(source)), self.scale)
+        return draw_laplace(source, np.arange(len(source)), self.scale)
 
 
 class DiscreteGaussian:
@@ -112,7 +112,7 @@ class DiscreteGaussian:
         draws = np.empty(len(source), np.int64)
         pending = np.arange(len(source))
         while len(pending):
-            draws[pending] = _laplace(source, pending, Fraction(t))
+            draws[pending] = draw_laplace(source, pending, Fraction(t))
             gaps = np.abs(draws[pending]) * b - a
             if np.abs(gaps).max() >= _SAFE_TO_SQUARE:
                 gaps = gaps.astype(object)

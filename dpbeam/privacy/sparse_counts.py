@@ -9,10 +9,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from dpbeam.privacy.curator import _SHAVE, Curator
+from dpbeam.privacy.curator import SHAVE, Curator
 from dpbeam.privacy.ledger import Step
 from dpbeam.privacy.randomness import Lanes
-from dpbeam.privacy.samplers import DiscreteLaplace, _laplace
+from dpbeam.privacy.samplers import DiscreteLaplace, draw_laplace
 
 _PHANTOMS = 300
 """About how many unlisted cells may reach the threshold by noise alone."""
@@ -52,7 +52,7 @@ def _noise(
     delta: float = 0.0,
 ) -> tuple[Fraction, int]:
     sensitivity *= curator.grant.rows
-    scale = DiscreteLaplace(sensitivity / Fraction(epsilon * _SHAVE)).scale
+    scale = DiscreteLaplace(sensitivity / Fraction(epsilon * SHAVE)).scale
     threshold = threshold_for(float(scale))
     curator.charge(
         Step(
@@ -81,7 +81,7 @@ def _draw(
     source = curator.key.lanes_by_value(labels, curator.grant.name, name)
     draws, pending = np.zeros(len(cells), np.int64), np.arange(len(cells))
     while len(pending):
-        draws[pending] = _laplace(source, pending, scale)
+        draws[pending] = draw_laplace(source, pending, scale)
         pending = pending[refused(draws[pending])] if refused else pending[:0]
     return draws
 
@@ -158,7 +158,7 @@ def noise_domain(
     scale, threshold = _noise(curator, name, epsilon, sensitivity, threshold_for)
     key, stage = curator.key, curator.grant.name
     cells = listed.astype(np.int64)
-    noise = _laplace(key.lanes(len(cells), stage, name), np.arange(len(cells)), scale)
+    noise = draw_laplace(key.lanes(len(cells), stage, name), np.arange(len(cells)), scale)
     if threshold:
         reaching = _reaching(key.lanes(1, stage, name, "gaps"), size, scale, threshold)
         high = reaching[~np.isin(reaching, listed)]

@@ -119,7 +119,7 @@ def test_the_bound_sees_a_real_epsilon_and_passes_the_claim_with_half_the_noise(
     audit = audit_of("privacyhistos: a count", trials=300)
     assert 0.3 < audit.bound().epsilon <= 1
     with wrapping(
-        samplers, "_laplace", lambda draw, source, at, scale: draw(source, at, scale / 2)
+        samplers, "draw_laplace", lambda draw, source, at, scale: draw(source, at, scale / 2)
     ):
         assert 1 < audit.bound().epsilon <= 2
 

@@ -51,7 +51,7 @@ def test_with_no_job_it_audits_the_catalogue_and_exits_1_on_a_real_fault(
     ended = dpbeam_command("audit", "--quick")
     assert ended.code == 0 and all(name in ended.out for name in names)
     with wrapping(
-        samplers, "_laplace", lambda draw, source, at, scale: draw(source, at, scale / 2)
+        samplers, "draw_laplace", lambda draw, source, at, scale: draw(source, at, scale / 2)
     ):
         ended = dpbeam_command("audit", "--quick", "-q")
     assert ended.code == 1

@@ -33,7 +33,7 @@ from dpbeam.descriptors.column import Attribute
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.drawing import Chooser
 from dpbeam.privacy.accountant import Grant
-from dpbeam.privacy.curator import Curator, Noisy
+from dpbeam.privacy.curator import SHAVE, Curator, Noisy
 from dpbeam.privacy.ledger import Receipt
 from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.sparse_counts import ExactCells, noise_domain
@@ -204,7 +204,7 @@ class _Measuring:
 
     def histograms(self, rows: int) -> tuple[Histogram, ...]:
         """`rows` is about how many were sampled."""
-        epsilon = self._curator.grant.epsilon * (1 - 1e-9)
+        epsilon = self._curator.grant.epsilon * SHAVE
         error = self._roots**2 * self._cap / (epsilon * max(rows, 1) * len(self._attributes))
         margins = epsilon * float(np.clip(error / _MARGINS_ERROR, *_MARGINS_SHARE))
         unit = (epsilon - margins) / total_weight([shape.combination for shape in self._shapes])

@@ -17,13 +17,12 @@ from dpbeam.descriptors import storage
 from dpbeam.descriptors.column import AsText
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.privacy import randomizers
-from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.curator import SHAVE, Curator
 from dpbeam.privacy.ledger import Ledger, Receipt, close_ledger
 from dpbeam.privacy.randomizers import RowStreams
 from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.replacement import when_replacing
 
-_SHAVE = 1 - 1e-9
 _STATEMENT = (
     "Replacing all the cells of one row, its label too, makes any outcome at most e^ε times as "
     "likely{slack}. A row's presence is not hidden: each row in gives one row out."
@@ -163,7 +162,7 @@ class RecordCalibration:
             found = counting.measure(counts, rows, curator)
             receipts.append(curator.receipt(order=2))
         levels = found.levels if found else [a.levels(a.declared_codes()) for a in counting.axes]
-        budget, rng = spending.cells.epsilon * _SHAVE, key.generator("clusters")
+        budget, rng = spending.cells.epsilon * SHAVE, key.generator("clusters")
         cells = allocate(levels, counting.label, found, budget, self._settings, rng)
         plan = RecordPlan(self._descriptor, self._label, tuple(cells), rows)
 
