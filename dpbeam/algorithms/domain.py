@@ -50,7 +50,10 @@ class Domain:
 
     def with_bands(self, columns: Sequence[np.ndarray]) -> list[np.ndarray]:
         """From a column of codes for each attribute, one for each axis."""
-        views = (bands.take(columns[self.sources[view]]) for view, bands in self.band_of.items())
+        views = (
+            bands.astype(np.min_scalar_type(bands[-1])).take(columns[self.sources[view]])
+            for view, bands in self.band_of.items()
+        )
         return [*columns, *views]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from dpbeam.algorithms.domain import Domain
 from dpbeam.algorithms.graphical_model import GraphicalModel, Propagator
 from dpbeam.algorithms.junction_tree import JunctionTree
-from dpbeam.algorithms.marginals import Clique, MarginalTable, Measurement, estimate_total
+from dpbeam.algorithms.marginals import Clique, MarginalTable, Measurement, estimate_total, pooled
 
 ESTIMATORS = ("auto", "mbi", "numpy")
 MBI_MIN_CELLS = 4_000_000
@@ -28,12 +28,10 @@ def combine_repeats(measurements: Sequence[Measurement]) -> list[Measurement]:
     by_clique: dict[Clique, list[Measurement]] = {}
     for measurement in measurements:
         by_clique.setdefault(measurement.clique, []).append(measurement)
-    combined = []
-    for clique, repeats in by_clique.items():
-        precision = sum(m.precision for m in repeats)
-        mean = sum(m.values * m.precision for m in repeats) / precision
-        combined.append(Measurement(clique, np.asarray(mean), precision**-0.5))
-    return combined
+    return [
+        Measurement(clique, *pooled(*((m.values, m.sigma) for m in repeats)))
+        for clique, repeats in by_clique.items()
+    ]
 
 
 def independent_model(domain: Domain, one_ways: Sequence[Measurement]) -> GraphicalModel:

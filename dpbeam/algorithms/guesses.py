@@ -9,6 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from dpbeam.algorithms.marginals import pooled
 from dpbeam.descriptors.column import MISSING_MARKERS
 from dpbeam.privacy.curator import Curator, Noisy
 
@@ -113,9 +114,10 @@ class Guesses:
                 continue
             name = f"guessed values, round {number}"
             again = curator.gaussian(name, exact[chosen], cost, cells=len(chosen))
-            old, new = self.sigmas[chosen] ** -2.0, again.sigma**-2
-            self.counts[chosen] = (self.counts[chosen] * old + again.values * new) / (old + new)
-            self.sigmas[chosen], rho = (old + new) ** -0.5, rho - cost
+            self.counts[chosen], self.sigmas[chosen] = pooled(
+                (self.counts[chosen], self.sigmas[chosen]), (again.values, again.sigma)
+            )
+            rho -= cost
 
 
 def best_sigma(sigma: float, rows: int, columns: int, rho: float) -> float:

@@ -1,15 +1,18 @@
 """Marginals: exact counts of them, and noisy measurements."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from dpbeam.algorithms.joint_counts import Joint, cover, room_for
+
 Clique = tuple[int, ...]
 """Axes, in the order of their attributes."""
 
-_CHUNK_ROWS = 1 << 16
+_CHUNK_ROWS, _CHUNK_CODES = 1 << 19, 1 << 25
 
 
 def shape_of(clique: Clique, sizes: Sequence[int]) -> tuple[int, ...]:
@@ -33,10 +36,22 @@ class Measurement:
         return np.broadcast_to(1 / np.square(self.sigma), self.values.shape)
 
 
+def pooled(*estimates: tuple[np.ndarray, float | np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """From several (counts, σ) for the same cells, the mean with the least noise, and its σ."""
+    precision = np.asarray(sum(1 / np.square(sigma) for _, sigma in estimates))
+    mean = sum(values / np.square(sigma) for values, sigma in estimates) / precision
+    return np.asarray(mean), precision**-0.5
+
+
 def estimate_total(measurements: Sequence[Measurement]) -> float:
     """The row count that the measurements imply, each weighted by its precision."""
     weights = [1 / (1 / m.precision).sum() for m in measurements]
     return float(np.average([m.values.sum() for m in measurements], weights=weights))
+
+
+def narrowed(columns: Sequence[np.ndarray], sizes: Sequence[int]) -> list[np.ndarray]:
+    pairs = zip(columns, sizes, strict=False)
+    return [column.astype(np.min_scalar_type(size - 1), copy=False) for column, size in pairs]
 
 
 class MarginalTable:
@@ -47,6 +62,8 @@ class MarginalTable:
         self.cells = np.array([cells_of(clique, sizes) for clique in cliques], np.int64)
         self.starts = np.cumsum(self.cells) - self.cells
         self.length = int(self.cells.sum())
+        self.chunk_rows = min(_CHUNK_ROWS, _CHUNK_CODES // max(len(sizes), 1))
+        self._covers: dict[int, list[Joint]] = {}
 
     def view(self, vector: np.ndarray, index: int) -> np.ndarray:
         flat = vector[self.starts[index] : self.starts[index] + self.cells[index]]
@@ -63,29 +80,21 @@ class MarginalTable:
     ) -> np.ndarray:
         """Add the rows to `into`. Each row adds 1, or its weight, to one cell of each marginal."""
         counts = np.zeros(self.length, np.int64) if into is None else into
-        layout = list(zip(self.cliques, self.starts.tolist(), self.cells.tolist(), strict=True))
-        for first in range(0, len(columns[0]), _CHUNK_ROWS):
-            chunk = [column[first : first + _CHUNK_ROWS].astype(np.intp) for column in columns]
-            index = np.empty_like(chunk[0])
-            each = None if weights is None else weights[first : first + _CHUNK_ROWS].astype(float)
-            prefix: Clique | None = None
-            for clique, start, cells in layout:
-                # Cliques come sorted, so neighbours share the work on their common prefix.
-                if clique[:-1] != prefix:
-                    prefix, scaled_for = clique[:-1], 0
-                    base = np.zeros_like(index)
-                    for axis in prefix:
-                        base *= self.sizes[axis]
-                        base += chunk[axis]
-                last = clique[-1]
-                if self.sizes[last] != scaled_for:
-                    scaled_for = self.sizes[last]
-                    scaled = base * scaled_for
-                np.add(scaled, chunk[last], out=index)
-                counts[start : start + cells] += np.bincount(index, each, cells).astype(
-                    counts.dtype, copy=False
-                )
+        length = len(columns[0])
+        cuts = np.linspace(0, length, max(length // self.chunk_rows, 1) + 1, dtype=int)
+        for rows in itertools.starmap(slice, itertools.pairwise(cuts)):
+            chunk = narrowed([column[rows] for column in columns], self.sizes)
+            each = None if weights is None else weights[rows].astype(float)
+            for joint in self._joints(room_for(len(chunk[0]))):
+                counted = joint.tally(self.sizes, chunk, each).astype(counts.dtype, copy=False)
+                for index in joint.members:
+                    self.view(counts, index)[...] += joint.marginal(counted, self.cliques[index])
         return counts
+
+    def _joints(self, room: int) -> list[Joint]:
+        if room not in self._covers:
+            self._covers[room] = cover(self.sizes, self.cliques, room)
+        return self._covers[room]
 
 
 class ExactCounter:
@@ -101,9 +110,9 @@ class ExactCounter:
     def add(self, columns: Sequence[np.ndarray], weights: np.ndarray | None = None) -> None:
         if weights is not None:
             self._weights.append(weights)
-        self._waiting.append(columns)
+        self._waiting.append(narrowed(columns, self._table.sizes))
         self._rows += len(columns[0])
-        if self._rows >= _CHUNK_ROWS // 2:
+        if self._rows >= self._table.chunk_rows:
             self.counts()
 
     def counts(self) -> np.ndarray:

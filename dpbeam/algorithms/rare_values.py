@@ -24,7 +24,7 @@ from dpbeam.descriptors.column import Column
 from dpbeam.descriptors.column_spec import MOMENTS
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.privacy.accountant import Grant
-from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.curator import SHAVE, Curator
 from dpbeam.privacy.ledger import Receipt
 from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.thresholding import Threshold
@@ -85,7 +85,7 @@ def threshold_for(grant: Grant, searched: int, columns: int) -> Threshold:
     return Threshold(
         grant.name,
         "rarer values",
-        rho=grant.rho * math.sqrt(searched / columns) * (1 - 1e-9),
+        rho=grant.rho * math.sqrt(searched / columns) * SHAVE,
         delta=grant.delta,
         groups=1,
         weight=WEIGHT,
