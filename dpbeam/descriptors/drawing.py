@@ -55,10 +55,10 @@ class Chooser:
         even = 1 / np.repeat(group_sizes, group_sizes)
         shares = np.divide(weights, totals, out=even, where=totals > 0)
         running = np.cumsum(shares)
-        groups = np.repeat(np.arange(len(group_sizes)), group_sizes)
-        within = running - (running - shares)[self._first][groups]
-        # Group g takes up (g, g + 1] exactly, so no rounding lets a weightless option be drawn.
-        self._bounds = groups + within / within[self._last][groups]
+        self._groups = np.repeat(np.arange(len(group_sizes)), group_sizes)
+        within = running - np.append(0, running)[self._first][self._groups]
+        # Each group runs from 0 to 1 exactly, so no rounding lets a weightless option be drawn.
+        self._ends = within / within[self._last][self._groups]
 
     def choose(
         self, groups: np.ndarray, rng: np.random.Generator, tickets: np.ndarray | None = None
@@ -86,19 +86,15 @@ class Chooser:
         keys = tickets >> (group_bits + np.uint64(row_bits)) << np.uint64(row_bits)
         keys |= groups.astype(np.uint64) << (np.uint64(64) - group_bits)
         order = _sorted_rows(keys, row_bits)
-        ranked = (keys >> (np.uint64(64) - group_bits)).view(np.int64)
-
-        starts = np.flatnonzero(np.diff(ranked, prepend=-1))
+        floors = np.arange(len(self._last), dtype=np.uint64) << (np.uint64(64) - group_bits)
+        starts = np.searchsorted(keys, floors)
         sizes = np.diff(starts, append=rows)
-        shifts = rng.uniform(1e-6, 1 - 1e-6, len(starts)) - starts
-        points = ranked + (np.arange(rows) + np.repeat(shifts, sizes)) / np.repeat(sizes, sizes)
-        chosen = np.empty(rows, np.int64)
-        chosen[order] = self._locate(points).clip(self._first[ranked], self._last[ranked])
-        return chosen
+        shifts = np.full(len(sizes), 0.5)
+        shifts[sizes > 0] = rng.uniform(1e-6, 1 - 1e-6, np.count_nonzero(sizes))
 
-    def _locate(self, points: np.ndarray) -> np.ndarray:
-        """Both lists are sorted, so search the longer for the shorter."""
-        if len(points) < 4 * len(self._bounds):
-            return np.searchsorted(self._bounds, points)
-        ends = np.searchsorted(points, self._bounds, side="right")
-        return np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
+        # Row i of a group's n stands at (i + shift) / n. Count those up to each option's end.
+        own = self._groups
+        ends = starts[own] + np.floor(self._ends * sizes[own] + 1 - shifts[own]).astype(np.int64)
+        chosen = np.empty(rows, np.int64)
+        chosen[order] = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
+        return chosen

@@ -3,6 +3,8 @@
 Python looks once at each mask, and NumPy then cuts the digits out of every text that has it.
 """
 
+import functools
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,7 +12,7 @@ import pyarrow.compute as pc
 _ZERO = ord("0")
 _MASK_OF_BYTE = np.arange(256, dtype=np.uint8)
 _MASK_OF_BYTE[_ZERO : _ZERO + 10] = _ZERO
-_LONGEST = 64
+_LONGEST, _FEW = 64, 32
 
 
 def string_buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -22,6 +24,18 @@ def string_buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     offsets = np.frombuffer(offsets, width)[texts.offset : texts.offset + len(texts) + 1]
     data = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
     return (offsets - offsets[0] if offsets[0] else offsets), data
+
+
+def _matching(masks: pa.Array, pattern: str) -> list[tuple[int, str]]:
+    short = pc.less_equal(pc.binary_length(masks), _LONGEST)
+    fits = pc.indices_nonzero(pc.and_(short, pc.match_substring_regex(masks, pattern)))
+    return list(zip(fits.to_pylist(), masks.take(fits).to_pylist(), strict=True))
+
+
+@functools.lru_cache(1_024)
+def _matching_few(masks: tuple[str, ...], pattern: str) -> list[tuple[int, str]]:
+    """Arrow compiles the pattern in every call, and batch after batch has the same masks."""
+    return _matching(pa.array(masks, pa.string()), pattern)
 
 
 class Masked:
@@ -40,9 +54,9 @@ class Masked:
 
     def matching(self, pattern: str) -> list[tuple[int, str]]:
         """The masks that fit `pattern`, so that free text never reaches a Python loop."""
-        short = pc.less_equal(pc.binary_length(self.masks), _LONGEST)
-        fits = pc.indices_nonzero(pc.and_(short, pc.match_substring_regex(self.masks, pattern)))
-        return list(zip(fits.to_pylist(), self.masks.take(fits).to_pylist(), strict=True))
+        if len(self.masks) > _FEW or self.masks.nbytes > _FEW * _LONGEST:
+            return _matching(self.masks, pattern)
+        return list(_matching_few(tuple(self.masks.to_pylist()), pattern))
 
     def rows_by_mask(self) -> list[np.ndarray]:
         sizes = np.bincount(self.mask_of, minlength=len(self.masks))

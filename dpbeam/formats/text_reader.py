@@ -15,9 +15,9 @@ from dpbeam.formats.options import ReadOptions
 from dpbeam.formats.quoting import BadQuote, Lexer, Probe, last_break, record_starts
 
 _HEAD_BYTES = 1 << 20
-_BYTES_A_COLUMN = 400_000
-_BLOCK_BYTES = (4 << 20, 32 << 20)
-_BLOCKS_A_PART, _MAX_PARTS = 2, 20_000
+_BYTES_A_COLUMN = 800_000
+_BLOCK_BYTES = (8 << 20, 32 << 20)
+_MAX_PARTS = 20_000
 _OTHER_FORMATS = {
     b"PAR1": "Parquet",
     b"PK\x03\x04": "a zip archive or xlsx",
@@ -102,7 +102,7 @@ class TextReader(Reader):
 
     def spans_to_probe(self) -> list[Span]:
         size = self.file.info.size
-        step = max(_BLOCKS_A_PART * self.block_bytes, size // _MAX_PARTS)
+        step = max(self.block_bytes, size // _MAX_PARTS)
         if self._compression or self._encoding or size - self.data_start <= step:
             return []
         return [(start, min(start + step, size)) for start in range(self.data_start, size, step)]
@@ -135,8 +135,11 @@ class TextReader(Reader):
         return lines
 
     def _blocks(self, start: int, stop: int | None) -> Iterator[tuple[int, bytes]]:
-        rest = b""
-        source = self.chunks(self.block_bytes, start, stop)
+        rest, size = b"", self.block_bytes
+        if stop is not None and stop - start > size:
+            # Equal blocks: a last one of a few rows would cost each pass as much as a full one.
+            size = -((start - stop) // round((stop - start) / size))
+        source = self.chunks(size, start, stop)
         while True:
             chunk = next(source, None)
             data = rest + (chunk or b"")

@@ -54,7 +54,7 @@ def _search(
     search: Search, batches: list[pa.RecordBatch], key: Key
 ) -> tuple[DatasetDescriptor, Receipt]:
     tallies = TallyMerger()
-    for batch in batches:
+    for batch in batches if search.columns else ():
         tallies.add(search.count(batch))
     return search.learn(select_from(tallies.total(), search.thresholds(), key), key)
 
