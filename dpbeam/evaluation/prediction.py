@@ -35,6 +35,7 @@ def _chances(
 ) -> np.ndarray:
     """For each test row, a chance for each class. `features` says which columns have no order."""
     from sklearn.ensemble import HistGradientBoostingClassifier
+    from threadpoolctl import threadpool_limits
 
     chances, seen = np.zeros((test.rows, 256), np.float32), np.unique(labels)
     if len(seen) == 1:
@@ -48,10 +49,11 @@ def _chances(
         early_stopping=False,
         random_state=0,
     )
-    learner.fit(
-        train.codes[[*features]].T, labels, None if train.weights is None else _weights(train)
-    )
-    chances[:, seen] = learner.predict_proba(test.codes[[*features]].T)
+    weights = None if train.weights is None else _weights(train)
+    # OpenMP's threads spin while they wait: beside another busy process, that is 20 times slower.
+    with threadpool_limits(1, "openmp"):
+        learner.fit(train.codes[[*features]].T, labels, weights)
+        chances[:, seen] = learner.predict_proba(test.codes[[*features]].T)
     return chances
 
 
