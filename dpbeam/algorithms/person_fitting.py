@@ -17,10 +17,12 @@ from dpbeam.algorithms import verdicts
 from dpbeam.algorithms.census import Census
 from dpbeam.algorithms.compression import Compression, columns_of, compress_domain, one_way_table
 from dpbeam.algorithms.domain import sum_out
+from dpbeam.algorithms.estimation import combine_repeats
 from dpbeam.algorithms.fit import Fit
 from dpbeam.algorithms.fitting import Fitting
 from dpbeam.algorithms.habits import PairCounter, learn_habits
 from dpbeam.algorithms.marginals import MarginalTable
+from dpbeam.algorithms.measuring import MEAN_ABSOLUTE_NORMAL
 from dpbeam.algorithms.model import Model
 from dpbeam.algorithms.people import TELLING_ROWS, People
 from dpbeam.algorithms.population import Population, size_attribute
@@ -30,7 +32,7 @@ from dpbeam.algorithms.traits import Traits
 from dpbeam.descriptors.category_column import CategoryColumn
 from dpbeam.descriptors.dataset import DatasetDescriptor, batch_of_codes
 from dpbeam.privacy.accountant import Grant
-from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.curator import SHAVE, Curator
 from dpbeam.privacy.ledger import Receipt, joined
 from dpbeam.privacy.randomness import Key
 
@@ -134,7 +136,7 @@ def portray(
     # This fills a cache. Left to the first person, a pickled model would show that there was one.
     width = len(descriptor.attributes)
     of_persons = own and least + (most - least) * (own / width) ** 1.5
-    one_way, left = _ONE_WAY_SHARES[mechanism], curator.remaining * (1 - 1e-9)
+    one_way, left = _ONE_WAY_SHARES[mechanism], curator.remaining * SHAVE
     grants = {"habits": curator.hand_over("habits", left * (1 - of_persons) * _HABITS_SHARE)}
     shares = {PERSONS: of_persons, ROWS: (1 - of_persons) * (1 - _HABITS_SHARE)}
     for table, share in shares.items():
@@ -153,9 +155,14 @@ def portray(
 
 
 def _links(fit: Fit, facts: list[str]) -> tuple[str, ...]:
-    """The facts that some measured marginal ties to a changing column, the strongest first."""
+    """The facts that some measured marginal ties to a changing column, the strongest first.
+
+    Each link narrows the rows that a person can be handed, which costs those with many rows their
+    habits. So a tie counts only as far as it exceeds the marginal's noise.
+    """
     names, strengths = fit.compression.names_of_axes, dict.fromkeys(facts, 0.0)
-    for clique in fit.graph.potentials:
+    for measured in combine_repeats(fit.measurements):
+        clique = measured.clique
         own = [place for place, axis in enumerate(clique) if names[axis] in facts]
         for place in own if len(own) < len(clique) else ():
             shares = fit.graph.marginal(clique) / fit.graph.total
@@ -163,10 +170,10 @@ def _links(fit: Fit, facts: list[str]) -> tuple[str, ...]:
             rest = tuple(other for other in range(len(clique)) if other not in own)
             of_facts = shares.sum(rest, keepdims=True)
             apart = of_facts / of_facts.sum(place, keepdims=True).clip(1e-300)
-            gap = (
-                np.abs(shares - apart * np.expand_dims(sum_out(shares, (place,)), place)).sum() / 2
-            )
-            strengths[names[clique[place]]] = max(strengths[names[clique[place]]], gap)
+            gap = np.abs(shares - apart * np.expand_dims(sum_out(shares, (place,)), place)).sum()
+            noise = np.minimum(MEAN_ABSOLUTE_NORMAL * measured.sigma / fit.graph.total, shares)
+            tie = math.sqrt(max(gap**2 - noise.sum() ** 2, 0)) / 2
+            strengths[names[clique[place]]] = max(strengths[names[clique[place]]], tie)
     ranked = sorted(facts, key=lambda name: -strengths[name])
     return tuple(name for name in ranked if strengths[name] > _WEAKEST_LINK)
 
