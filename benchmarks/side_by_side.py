@@ -22,12 +22,12 @@ from benchmarks.peers import environments
 from benchmarks.peers.briefing import Briefing
 from benchmarks.peers.environments import PEERS
 from benchmarks.scoring import Yardstick, read_table
-from benchmarks.timing import DPBEAM, attempt, data_folder
+from benchmarks.timing import DPBEAM, attempt, data_folder, measure
 
 DELTA = 1e-9
 EPSILONS = (1.0, 0.1, 10.0)
 PEER_MECHANISMS = {"short-aim": ("dpmm",), "mst": PEERS, "aim": PEERS}
-OUR_MECHANISMS = ("aim", "mst", "swift", "independent")
+OUR_MECHANISMS = ("aim", "mst", "swift", "independent", standings.TOLD)
 
 
 class Table(NamedTuple):
@@ -64,8 +64,14 @@ class Bench:
             job = self._briefing(table).job(scratch, output, cell.mechanism, cell.epsilon, DELTA)
             return [*environments.command(cell.tool), job]
         command = [*DPBEAM, "synthesize", self._data / table.file, "-o", output, "--quiet"]
-        command += ["--epsilon", cell.epsilon, "--delta", DELTA, "--mechanism", cell.mechanism]
-        return command + (["--schema", self._data / table.schema] if table.schema else [])
+        command += ["--epsilon", cell.epsilon, "--delta", DELTA]
+        schema = table.schema and self._data / table.schema
+        if cell.mechanism != standings.TOLD:
+            command += ["--mechanism", cell.mechanism]
+        elif not schema:
+            schema = scratch / "schema.yaml"
+            measure([*DPBEAM, "schema", self._data / table.file, "-o", schema, "--public"])
+        return command + (["--schema", schema] if schema else [])
 
     def _scored(self, cell: Cell, run: Run, output: Path) -> Run:
         table = TABLES[cell.table]
@@ -143,7 +149,7 @@ def main() -> None:
     peers = [(peer, name) for name in options.peer_mechanisms for peer in PEER_MECHANISMS[name]]
     cells = _cells(options.tables, options.epsilons, ours + peers)
 
-    # Every cell of ours gets a first run before any gets a second, so a short session covers all.
+    # Every cell of ours gets a first run before any gets a second, so a short sitting covers all.
     queue = [(cell, n) for n in range(options.runs) for cell in cells if cell.tool == OURS]
     queue += [(cell, 0) for cell in cells if cell.tool != OURS]
     for cell, number in queue:
@@ -158,7 +164,7 @@ def main() -> None:
             run = bench.run(cell, number, min(options.cap, left))
             print(*cell, f"{run.status}, {run.cost.seconds:.1f} s", file=sys.stderr, flush=True)
             if run.status == "time" and left < options.cap:
-                # The session ran out, which says nothing about the tool.
+                # --minutes ran out, which says nothing about the tool.
                 journal.restore(cell, number, last)
 
     if not options.no_report:

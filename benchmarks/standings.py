@@ -8,14 +8,16 @@ from benchmarks.journal import DONE, FAILED, OURS, Cell, Run
 from benchmarks.timing import verdict
 
 CODED, RAW, DECLARED = "coded-adult", "adult", "adult-schema"
+TOLD = "told-aim"
+"""Our default, with the categories and bounds that the peers are given."""
 Results = Mapping[Cell, Sequence[Run]]
 _CODED_ERRORS = {2: 0.034, 3: 0.078}
 _TIMES_FASTER, _COST_OF_NO_SCHEMA = 50, 1.15
 _NOTES = """\
 Errors are mean TVD. Over several runs, each figure is a mean, and ± is the standard deviation.
 Memory is the peak resident size of all processes together.
-† The peer got the row count, and each column's categories or bounds, from the data and free of
-budget. Each number that it drew was moved to the nearest real value before scoring."""
+† The tool got each column's categories or bounds from the data, free of budget. A peer also got
+the row count, and each number that it drew was moved to the nearest real value before scoring."""
 
 
 def _finished(runs: Sequence[Run]) -> list[Run]:
@@ -46,7 +48,8 @@ def _row(cell: Cell, runs: Sequence[Run]) -> str:
         ]
     seconds, cpu, memory = np.mean([run.cost for run in done or runs], axis=0)
     endings = [str(len(done))] * bool(done) + [_ending(run) for run in runs if run.status != DONE]
-    helped = " †" if cell.tool != OURS and cell.table != CODED else ""
+    is_helped = cell.tool != OURS or cell.mechanism == TOLD
+    helped = " †" if is_helped and cell.table != CODED else ""
     parts = [cell.table, f"{cell.epsilon:g}", _name(cell) + helped, ", ".join(endings), *figures]
     return f"| {' | '.join(parts)} | {seconds:.1f} | {cpu:.1f} | {memory:.2f} |"
 
