@@ -99,11 +99,18 @@ class Parts:
         yield f"and {memory:.2f} times the memory; {verdict(memory, 1.3)}"
 
     def workers(self) -> Iterator[str]:
-        alone = self._taxi_job(self._taxi, workers=1)
-        gain = alone.seconds / self._whole.seconds
-        plain = 2 * self._floor.seconds / floor(self._taxi, self._folder, at_once=2).seconds
+        """A ratio of four times is noisy, so each is a median, from runs made in turn."""
+        runs = (
+            functools.partial(self._taxi_job, self._taxi, workers=1),
+            functools.partial(self._taxi_job, self._taxi, workers=2),
+            functools.partial(floor, self._taxi, self._folder),
+            functools.partial(floor, self._taxi, self._folder, at_once=2),
+        )
+        rounds = [[run() for run in runs] for _ in range(3)]
+        alone, both, single, double = (sorted(costs)[1] for costs in zip(*rounds, strict=True))
+        gain, plain = alone.seconds / both.seconds, 2 * single.seconds / double.seconds
         met = "met" if gain / plain >= _SHARE_OF_PLAIN_GAIN else "MISSED"
-        yield f"Taxi on one worker: {_describe(alone)}"
+        yield f"Taxi, medians of 3. One worker: {_describe(alone)}. Two: {_describe(both)}"
         yield f"two workers are {gain:.2f} times as fast, and two pyarrow processes {plain:.2f}"
         yield f"{gain / plain:.2f} of their gain; target {_SHARE_OF_PLAIN_GAIN}: {met}"
 
