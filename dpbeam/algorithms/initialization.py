@@ -27,7 +27,9 @@ from dpbeam.privacy.thresholding import Threshold
 
 # The share of a whole synthesis that each step gets when every column needs it.
 _SHARES = {"rows": 0.004, "shapes": 0.04, "values": 0.22, "distinct": 0.008, "quantiles": 0.08}
-_SHARES |= {"guesses": 0.08, "ids": 0.004, "reserve": 0.05}
+_SHARES |= {"guesses": 0.08, "ids": 0.004}
+_MOST_FOR_QUANTILES = 0.13
+"""A small table's number columns may take this much, however many other columns are declared."""
 _MARGINALS_SHARE = 0.6
 """About what the model gets. It measures some two marginals a column."""
 
@@ -45,11 +47,13 @@ def _weights(questions: tuple[Question, ...], screened: bool, weighted: bool) ->
         "distinct": values,
         "quantiles": part(q.readings for q in questions),
         "guesses": values * screened,
-        "reserve": part(q.readings for q in questions) * screened,
         "ids": float(screened and any(q.spec.type == "id" for q in questions)),
     }
     needed["rows"] = float(weighted or any(needed.values()))
-    return {step: _SHARES[step] * amount for step, amount in needed.items()}
+    weights = {step: _SHARES[step] * amount for step, amount in needed.items()}
+    if screened and weights["quantiles"]:
+        weights["reserve"] = _MOST_FOR_QUANTILES - weights["quantiles"]
+    return weights
 
 
 def budget_needs(

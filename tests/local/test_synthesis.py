@@ -49,6 +49,20 @@ def test_rows_and_further_samples():
     )
 
 
+@pytest.mark.parametrize(("rows", "least", "most"), [(3_000, 0.1, 0.13), (100_000, 0, 0.02)])
+def test_a_number_among_declared_columns_gets_the_budget_that_its_table_needs(rows, least, most):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({name: rng.choice(["x", "y"], rows) for name in "abcdefghi"})
+    columns = {name: {"type": "category", "values": ["x", "y"]} for name in frame}
+    frame["pay"] = rng.lognormal(8, 1, rows)
+    columns["pay"] = {"type": "float", "min": 0, "max": 1e6}
+    steps = dpbeam.synthesize(
+        frame, epsilon=1, schema={"columns": columns}, mechanism="independent", seed=0
+    ).ledger.steps
+    spent = sum(step.rho for step in steps if step.name.startswith("quantiles"))
+    assert least < spent / sum(step.rho for step in steps) < most
+
+
 def test_a_full_schema_is_free_and_its_values_are_the_only_ones():
     schema = {
         "columns": {
