@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # They are large, and kept between runs.
 export DPBEAM_TOOLS ?= $(HOME)/.cache/dpbeam-tools
 
-.PHONY: install demo test lint test-runners bench constraints clean
+.PHONY: install demo test test-audit lint test-runners bench constraints clean
 
 install: $(VENV)/installed
 
@@ -18,7 +18,10 @@ demo: install
 	$(BIN)/dpbeam demo
 
 test: install
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --ignore tests/audit
+
+test-audit: install
+	$(BIN)/pytest -q -n 2 tests/audit
 
 lint: install
 	$(BIN)/ruff check .
