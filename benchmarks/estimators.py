@@ -28,7 +28,7 @@ def problem(size: int) -> tuple[list[Measurement], JunctionTree]:
 
 def main() -> None:
     print("cells | estimator | seconds | loss for each measured cell")
-    for size in (8, 14, 20):
+    for size in (8, 14, 20, 30):
         measurements, tree = problem(size)
         start = estimation.independent_model(tree.domain, measurements[:WIDTH])
         start = estimation.nudged(start, tree, measurements[WIDTH:])

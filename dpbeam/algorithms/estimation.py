@@ -15,8 +15,7 @@ from dpbeam.algorithms.junction_tree import JunctionTree
 from dpbeam.algorithms.marginals import Clique, MarginalTable, Measurement, estimate_total, pooled
 
 ESTIMATORS = ("auto", "mbi", "numpy")
-MBI_MIN_CELLS = 4_000_000
-"""`auto` gives mbi the models of this many cells or more. See benchmarks/estimators.py."""
+"""`auto` is `numpy`: in benchmarks/estimators.py, no model is large enough to repay mbi."""
 FINAL_ITERATIONS = 500
 _FINAL_WORK, _FEWEST_ITERATIONS = 45_000_000, 250
 """Cells times iterations."""
@@ -101,7 +100,7 @@ def descend(
 def final_fit(
     start: GraphicalModel, measurements: Sequence[Measurement], estimator: str
 ) -> GraphicalModel:
-    if estimator == "mbi" or (estimator == "auto" and start.tree.cells >= MBI_MIN_CELLS):
+    if estimator == "mbi":
         from dpbeam.algorithms import mbi_bridge
 
         total = max(estimate_total(measurements), 1.0)
