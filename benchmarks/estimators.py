@@ -1,4 +1,4 @@
-"""The final fit by each estimator, on models of growing size. This sets the rule for `auto`."""
+"""The final fit by each estimator, on models of growing size. This is why `auto` is `numpy`."""
 
 import itertools
 import time
