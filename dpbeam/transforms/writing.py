@@ -41,12 +41,21 @@ def _stage(
 
 
 def _commit(
-    _: bytes, sink: Sink, workspace: Workspace, staged: Iterable[_Staged], ledgers: Iterable[Ledger]
+    _: bytes,
+    sink: Sink,
+    workspace: Workspace,
+    staged: Iterable[_Staged],
+    ledgers: Iterable[Ledger] | None,
 ) -> Iterator[str]:
     workspace.advance("Writing the output", 0)
     # Paths are random, so unnumbered batches keep nothing of the order that they came in.
     ordered = sorted(staged, key=lambda item: (item.shard or (), item.part.path))
-    ledger = next(iter(ledgers), None)
+    ledger = None if ledgers is None else next(iter(ledgers), None)
+    if ledgers is not None and ledger is None:
+        raise UserError(
+            "No ledger reached WriteTable, so nothing was released. "
+            "Pass it the output of BuildLedger, or a job's `ledger`, unfiltered."
+        )
     check_one_key(
         filter(None, [ledger.key_tag if ledger else None, *(item.key_tag for item in ordered)])
     )
@@ -76,7 +85,7 @@ class CommitTable(Composite):
         staged = getattr(batches, "dpbeam_drawn", batches) | "WriteParts" >> apply(
             _stage, sink, Workspace.of(pipeline)
         )
-        ledgers = () if self._ledger is None else AsIter(self._ledger)
+        ledgers = None if self._ledger is None else AsIter(self._ledger)
         return (
             pipeline
             | "Start" >> beam.Impulse()
