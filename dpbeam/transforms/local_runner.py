@@ -5,6 +5,7 @@ modes open gRPC ports on every interface, and rows and the key would cross them.
 """
 
 import contextlib
+import graphlib
 import os
 import shutil
 import tempfile
@@ -61,6 +62,16 @@ class LocalRunner(FnApiRunner):
         self._spill: IO[bytes] | None = None
         self._spilled = 0
         self._notes: dict[str, Any] = {}
+
+    def create_stages(self, pipeline_proto: Any) -> tuple[Any, list[Any]]:
+        """Lists each stage after those that it depends on, which Beam's own sort may fail to do.
+
+        Beam fills a side input from the first stage listed that outputs it. If that stage only
+        reads it back, the side input is empty when it is needed.
+        """
+        context, stages = super().create_stages(pipeline_proto)
+        before = {stage: stage.must_follow.intersection(stages) - {stage} for stage in stages}
+        return context, list(graphlib.TopologicalSorter(before).static_order())
 
     def run_pipeline(self, pipeline: beam.Pipeline, options: PipelineOptions) -> Any:
         # Beam's own method would reset the worker count from the options.

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.pvalue import AsIter, AsSingleton
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.decorators import IOTypeHints
 
@@ -49,9 +50,30 @@ class _Apply(_Stateless):
             yield from self._function(element, *arguments)
 
 
+def _same(element: Any) -> Iterator[Any]:
+    yield element
+
+
+def _set_aside(argument: Any) -> Any:
+    """A side input is taken from a copy that is no step's main input.
+
+    A plain `beam.Pipeline()` may fall back to Beam's in-process runner, which can otherwise leave
+    it empty. `LocalRunner.create_stages` mends the cause, so there the copy is spared.
+    """
+    if not isinstance(argument, AsIter | AsSingleton):
+        return argument
+    source = argument.pvalue
+    if Workspace.of(source.pipeline).token:
+        return argument
+    if not hasattr(source, "dpbeam_aside"):
+        label = f"SetAside{len(source.pipeline.applied_labels)}"
+        source.dpbeam_aside = source | label >> apply(_same)
+    return type(argument)(source.dpbeam_aside)
+
+
 def apply(function: Callable[..., Iterable[Any]], *arguments: Any) -> beam.ParDo:
     """FlatMap, with errors made safe. The arguments may be side inputs."""
-    return beam.ParDo(_Apply(function), *arguments)
+    return beam.ParDo(_Apply(function), *map(_set_aside, arguments))
 
 
 class Composite(beam.PTransform):
@@ -93,7 +115,7 @@ class _Fold(_Stateless):
 
 def fold(start: Callable[..., Folder], *arguments: Any) -> beam.ParDo:
     """Runs one Folder over each bundle. A bundle that is retried starts afresh."""
-    return beam.ParDo(_Fold(start), *arguments)
+    return beam.ParDo(_Fold(start), *map(_set_aside, arguments))
 
 
 def _spread(element: tuple[Any, Any]) -> Iterator[tuple[Any, Any]]:

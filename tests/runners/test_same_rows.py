@@ -88,20 +88,10 @@ def test_a_workers_refusal_reaches_the_user_whole(
 def test_the_example_in_a_plain_pipeline(offline, table, tmp_path, prism_location):
     options = ["--prism_location", prism_location] if prism_location else []
     example = fetch.CHECKOUT / "examples" / "own_pipeline.py"
+    command = [sys.executable, "-c", _WITH_LOGS, example, table, "out.parquet", *options]
     log = tmp_path / "log"
-    with log.open("w") as stream:
-        fetch.run(
-            sys.executable,
-            "-c",
-            _WITH_LOGS,
-            example,
-            table,
-            "out.parquet",
-            *options,
-            cwd=tmp_path,
-            stderr=stream,
-            timeout=300,
-        )
+    with log.open("w") as stream, services.process(command, tmp_path, stderr=stream) as child:
+        assert child.wait(timeout=300) == 0, log.read_text()[-4_000:]
     assert ("Falling back to DirectRunner" in log.read_text()) == (prism_location is None)
     assert (tmp_path / "out.parquet.privacy.json").exists()
 
