@@ -13,6 +13,7 @@ import dpbeam
 from benchmarks.timing import DPBEAM, data_folder, floor, measure, taxi, verdict
 
 EXAMPLE = {
+    "mode": "classic",
     "quasi_identifiers": ["TripDistance", "PickupLocationID"],
     "sensitive": "FareAmount",
     "person_id": "pid",
@@ -29,7 +30,7 @@ GRID = """columns:
 def show_loss(folder: Path, runs: int) -> None:
     trips = pd.read_csv(folder / "castleguard" / "example.csv")
     for settings, original in ORIGINAL:
-        each = [dpbeam.anonymize(trips, **EXAMPLE, **settings, dp=False) for _ in range(runs)]
+        each = [dpbeam.anonymize(trips, **EXAMPLE, **settings, noise=False) for _ in range(runs)]
         losses = [run.measures.information_loss for run in each]
         print(
             f"{settings or 'defaults'}: loss {np.mean(losses):.3f}, at worst {max(losses):.3f}; "
@@ -53,12 +54,12 @@ def show_speed(sizes: list[int]) -> None:
         sources = [interleaved(taxi(folder, rows)) for rows in sizes]
         if hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-        safe = ["--mode", "safe", "--epsilon", 1, "--schema", folder / "grid.yaml"]
+        safe = ["--epsilon", 1, "--schema", folder / "grid.yaml"]
         for rows, source in zip(sizes, sources, strict=True):
             least = floor(source, folder)
             job = ["anonymize", source, "-o", folder / "out.csv", *TAXI]
             for mode, options in (("classic", ["--person-id", "taxi_id"]), ("safe", safe)):
-                cost = measure([*DPBEAM, *job, *options, "--quiet"])
+                cost = measure([*DPBEAM, *job, "--mode", mode, *options, "--quiet"])
                 published = (folder / "out.csv").read_bytes().count(b"\n") - 1
                 print(
                     f"{mode}, {rows:,} rows in, {published:,} out: {rows / cost.seconds:,.0f} "

@@ -53,13 +53,13 @@ class Parameters:
     """Noise has the scale range/phi."""
     big_beta: float = Classic.big_beta
     """The chance of keeping a tuple."""
-    dp: bool = Classic.dp
+    dp: bool = Classic.noise
     """Whether to sample, and to add noise."""
 
 
 def _method_of(params: Parameters) -> Classic:
     fields = dataclasses.asdict(params)
-    return Classic(max_delay=fields.pop("delta"), **fields)
+    return Classic(max_delay=fields.pop("delta"), noise=fields.pop("dp"), **fields)
 
 
 def _is_blank(cell: Any) -> bool:

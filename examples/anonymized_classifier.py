@@ -40,6 +40,7 @@ def anonymized(table: pd.DataFrame, seed: int, **settings: float) -> pd.DataFram
     *features, label = table.columns
     data = dpbeam.anonymize(
         table,
+        mode="classic",
         quasi_identifiers=features,
         sensitive=label,
         max_delay=200,

@@ -144,7 +144,9 @@ def test_a_call_its_transform_and_its_command_agree(name, transform):
         p.name: inspect.Parameter.empty if p.required else p.default for p in COMMANDS[name].params
     }
     renamed = {"marginals": "marginal", "hierarchies": "hierarchy"}
-    wanted = {renamed.get(key, key): value for key, value in defaults(call).items() if key != "dp"}
+    wanted = {
+        renamed.get(key, key): value for key, value in defaults(call).items() if key != "noise"
+    }
     assert wanted.items() <= flags.items()
 
 

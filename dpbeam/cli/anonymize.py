@@ -128,8 +128,8 @@ def anonymize(
         o.option("COL=FILE", "A category's values and their ancestors. Repeatable."),
     ] = None,
     mode: Annotated[
-        str, o.choice("classic (k-anonymous) or safe (differentially private).")
-    ] = "classic",
+        str | None, o.choice("Required: safe (differentially private) or classic (k-anonymous).")
+    ] = None,
     big_beta: Annotated[
         float | None, o.option("P", "The chance of keeping a row. Default: 1; chosen if safe.")
     ] = None,
@@ -145,8 +145,14 @@ def anonymize(
     phi: Annotated[
         float | None, _classic("Noise has the scale range/phi. Default: 100 ln 2.", "X")
     ] = None,
-    disable_dp: Annotated[
-        bool, o.flag("--disable-dp", "Add no noise, and do not sample.", _CLASSIC)
+    no_noise: Annotated[
+        bool,
+        o.flag(
+            "--no-noise --disable-dp",
+            "Add no noise, and do not sample. The second name is CASTLEGUARD's: with noise too, "
+            "classic mode is not differentially private.",
+            _CLASSIC,
+        ),
     ] = False,
     sample_size: Annotated[int | None, _classic("Use so many random rows of the input.")] = None,
     shards: Annotated[
@@ -207,7 +213,7 @@ def anonymize(
     from dpbeam.pipelines.inputs import read_file, read_schema
 
     budget = o.engine_of(context).history
-    if budget and mode != "safe":
+    if budget and mode == "classic":
         raise UserError("Classic mode has no ε to add to a budget file. Use --mode safe.")
     live = watch or input == "-"
     if output is None and input != "-":
@@ -220,7 +226,7 @@ def anonymize(
         mode,
         **classic,
         **times,
-        dp=False if disable_dp else None,
+        noise=False if no_noise else None,
         max_wait=max_wait,
         big_beta=big_beta,
         epsilon=epsilon,

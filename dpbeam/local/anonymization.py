@@ -63,7 +63,7 @@ def anonymize(
     keep: Sequence[str] | None = None,
     schema: SchemaLike = None,
     hierarchies: Mapping[str, HierarchyLike] | None = None,
-    mode: str = "classic",
+    mode: str | None = None,
     k: int | None = None,
     max_delay: int | None = None,
     beta: int | None = None,
@@ -71,7 +71,7 @@ def anonymize(
     l: int | None = None,  # noqa: E741
     phi: float | None = None,
     big_beta: float | None = None,
-    dp: bool | None = None,
+    noise: bool | None = None,
     epsilon: float | None = None,
     delta: float | None = None,
     window: Duration | None = None,
@@ -89,12 +89,12 @@ def anonymize(
         keep: More columns to publish, like the sensitive one. All others are dropped.
         schema: Types and ranges. Safe mode takes its grid from here.
         hierarchies: For a category: a file's path, or each value's ancestors, the nearest first.
-        mode: "classic" is k-anonymous. "safe" is differentially private.
+        mode: Required. "safe" is differentially private. "classic" is only k-anonymous.
         k, l: Classic: the least people (5) and sensitive values (1) in a group.
         max_delay: Classic: how many later rows a row may wait for (10). CASTLE's `delta`.
         beta, mu: Classic: the most open clusters (5), and how many groups set the usual loss (5).
-        phi, dp: Classic: noise has the scale range/phi (100 ln 2). `dp=False` turns off noise and
-            sampling.
+        phi, noise: Classic: noise has the scale range/phi (100 ln 2). `noise=False` turns off
+            noise and sampling.
         big_beta: The chance of keeping a row. It is 1 in classic mode, and chosen in safe mode.
         epsilon, delta: Safe: the guarantee for one person in one window. `delta` is 1e-9.
         window, time_column: Safe: a length such as "1h", and each row's time. By default, the
@@ -102,10 +102,11 @@ def anonymize(
         start, max_windows: Safe: when the first window starts, and how many to publish.
         seed: For tests only. Whoever guesses it can undo the noise and the sampling.
     """
-    classic = {"k": k, "max_delay": max_delay, "beta": beta, "mu": mu, "l": l, "phi": phi, "dp": dp}
+    classic = {"k": k, "max_delay": max_delay, "beta": beta, "mu": mu, "l": l, "phi": phi}
     times = {"window": window, "time_column": time_column, "start": start}
     method = method_of(
         mode,
+        noise=noise,
         big_beta=big_beta,
         epsilon=epsilon,
         delta=delta,

@@ -15,7 +15,7 @@ import pytest
 import dpbeam
 from tests.made_up import people, read_csv, write_people
 
-COLUMNS = ["--quasi-identifiers", "age,pay", "--sensitive", "job"]
+COLUMNS = ["--mode", "classic", "--quasi-identifiers", "age,pay", "--sensitive", "job"]
 GRID = """columns:
   age: {type: integer, min: 0, max: 99, bins: 2}
   pay: {type: float, min: 0, max: 1000, bins: 1}
@@ -56,9 +56,16 @@ def test_a_file_a_pipe_and_a_beam_job_give_the_same_rows(anonymize):
     assert "Guarantee" in piped.err and not list(Path().glob(".dpbeam*"))
 
 
+def test_without_a_mode_it_says_what_each_promises(anonymize, dpbeam_command):
+    ended = dpbeam_command("anonymize", "in.csv", "-o", "out.csv", *COLUMNS[2:])
+    safe, classic = (line for line in ended.err.splitlines() if line.startswith("--mode"))
+    assert "safe: differential privacy" in safe and "Not differential privacy" in classic
+    assert ended.code == 2 and not Path("out.csv").exists()
+
+
 def test_json_numbers_and_texts_come_out_as_they_came(anonymize):
     lines = b'{"age": 30, "pay": 1.5, "job": 7, "code": "7"}\n' * 5
-    ended = anonymize("-", "--keep", "code", "--disable-dp", stdin=io.BytesIO(lines))
+    ended = anonymize("-", "--keep", "code", "--no-noise", stdin=io.BytesIO(lines))
     assert ended.out.endswith('"maxpay":1.5,"job":7,"code":"7"}\n')
 
 

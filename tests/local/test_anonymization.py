@@ -16,7 +16,7 @@ from dpbeam.errors import UserError
 from tests.made_up import people
 
 TRIPS = {"quasi_identifiers": ["TripDistance", "PickupLocationID"], "sensitive": "FareAmount"}
-COLUMNS = {"quasi_identifiers": ["age", "pay"], "sensitive": "job"}
+COLUMNS = {"mode": "classic", "quasi_identifiers": ["age", "pay"], "sensitive": "job"}
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ COLUMNS = {"quasi_identifiers": ["age", "pay"], "sensitive": "job"}
 def test_it_loses_no_more_than_the_original(public_data, settings, originals):
     trips = pd.read_csv(public_data("castleguard/example.csv"))
     data, _, measures = dpbeam.anonymize(
-        trips, **TRIPS, person_id="pid", dp=False, seed=0, **settings
+        trips, **TRIPS, mode="classic", person_id="pid", noise=False, seed=0, **settings
     )
     spans = [
         (data[f"max{n}"] - data[f"min{n}"]) / np.ptp(trips[n]) for n in TRIPS["quasi_identifiers"]
@@ -39,7 +39,11 @@ def test_pycanon_agrees_on_a_real_table(public_data):
     from pycanon import anonymity
 
     adult = pd.read_csv(public_data("adult/adult.csv.gz"), nrows=2_000)
-    columns = {"quasi_identifiers": ["age", "education", "sex"], "sensitive": "occupation"}
+    columns = {
+        "mode": "classic",
+        "quasi_identifiers": ["age", "education", "sex"],
+        "sensitive": "occupation",
+    }
     data = dpbeam.anonymize(adult, **columns, k=8, l=4, max_delay=100, beta=20, seed=0).data
     generalised = list(data.columns[:-1])
     assert anonymity.k_anonymity(data, generalised) == 8
@@ -51,7 +55,7 @@ def test_columns_keep_their_types_and_others_are_dropped():
     frame["seen"] = pd.date_range("2024-03-30", periods=200, freq="h", tz="Europe/Paris")
     frame["job"] = frame["job"].cat.add_categories("unused")
     data, ledger, _ = dpbeam.anonymize(
-        frame, quasi_identifiers=["AGE", "pay", "seen", "member"], sensitive="job"
+        frame, mode="classic", quasi_identifiers=["AGE", "pay", "seen", "member"], sensitive="job"
     )
     assert list(data)[:3] == ["minage", "spcage", "maxage"] and list(data)[12:] == ["job"]
     for name in ("age", "pay", "seen"):
@@ -82,21 +86,29 @@ def test_columns_keep_their_types_and_others_are_dropped():
 def test_text_is_generalised_as_what_it_spells(cells, low, high):
     table = pa.table({"x": cells, "s": range(len(cells))})
     data = dpbeam.anonymize(
-        table, quasi_identifiers=["x"], sensitive="s", k=len(cells), dp=False
+        table, mode="classic", quasi_identifiers=["x"], sensitive="s", k=len(cells), noise=False
     ).data
     assert (data["minx"][0].as_py(), data["maxx"][0].as_py()) == (low, high)
 
 
 def test_cells_that_are_not_numbers_are_counted_and_never_published():
     table = pa.table({"x": [*map(str, range(20)), "secret", "NA", None], "s": range(23)})
-    data, _, measures = dpbeam.anonymize(table, quasi_identifiers=["x"], sensitive="s", k=3, seed=0)
+    data, _, measures = dpbeam.anonymize(
+        table, mode="classic", quasi_identifiers=["x"], sensitive="s", k=3, seed=0
+    )
     assert (measures.unreadable_cells, len(data)) == (1, 23)
     assert "secret" not in str(data.to_pydict())
 
 
 def test_dates_that_could_be_either_way_round_need_a_format():
     table = pa.table({"x": ["01/02/2024", "02/01/2024"], "s": [1, 2]})
-    settings = {"quasi_identifiers": ["x"], "sensitive": "s", "k": 2, "dp": False}
+    settings = {
+        "quasi_identifiers": ["x"],
+        "sensitive": "s",
+        "k": 2,
+        "noise": False,
+        "mode": "classic",
+    }
     with pytest.raises(UserError, match="day first or month first"):
         dpbeam.anonymize(table, **settings)
     schema = {"columns": {"x": {"type": "date", "format": "%d/%m/%Y"}}}
@@ -108,7 +120,12 @@ def test_dates_that_could_be_either_way_round_need_a_format():
 def test_noise_stays_within_the_schemas_range():
     schema = {"columns": {"since": {"type": "date", "min": "2012-01-01", "max": "2018-01-01"}}}
     data = dpbeam.anonymize(
-        people(300), quasi_identifiers=["since"], sensitive="job", schema=schema, phi=1
+        people(300),
+        mode="classic",
+        quasi_identifiers=["since"],
+        sensitive="job",
+        schema=schema,
+        phi=1,
     ).data
     assert min(filter(None, data["minsince"].to_pylist())) == datetime.date(2012, 1, 1)
     assert max(filter(None, data["maxsince"].to_pylist())) == datetime.date(2018, 1, 1)
@@ -140,6 +157,7 @@ SAFE = {"mode": "safe", "epsilon": 1}
         ({"quasi_identifiers": []}, "No quasi-identifier"),
         ({"hierarchies": {"job": {"a": ["b"]}}}, "would do nothing"),
         ({"schema": {"columns": {"age": "date"}}}, "stores it as"),
+        ({"mode": None}, "Choose a mode"),
         ({"mode": "fast"}, "classic, safe"),
         ({"mode": "safe"}, "needs a budget"),
         (SAFE | {"k": 5}, "belongs to classic"),
@@ -189,7 +207,13 @@ def test_the_originals_interface_gives_the_same_rows_each_on_time():
         assert all(place - out["fare"] <= 10 for out in published[before:])
     castle.flush()
     expected = dpbeam.anonymize(
-        frame, quasi_identifiers=["far"], sensitive="fare", person_id="pid", l=2, seed=1
+        frame,
+        mode="classic",
+        quasi_identifiers=["far"],
+        sensitive="fare",
+        person_id="pid",
+        l=2,
+        seed=1,
     )
     pd.testing.assert_frame_equal(pd.DataFrame(published), expected.data, check_dtype=False)
     assert vars(castle.measures) == pytest.approx(vars(expected.measures))

@@ -23,6 +23,7 @@ SCHEMA = {
     }
 }
 COLUMNS = {"quasi_identifiers": ["age"], "sensitive": "job", "person_id": "who", "schema": SCHEMA}
+CLASSIC = COLUMNS | {"mode": "classic"}
 NAMES = ["row", "who", "at", "age", "job"]
 
 
@@ -48,7 +49,7 @@ def run(tmp_path):
         streaming = isinstance(source, test_stream.TestStream)
         runner = BundleBasedDirectRunner() if streaming else LocalRunner(1)
         with beam.Pipeline(runner, PipelineOptions([], streaming=streaming)) as pipeline:
-            result = pipeline | source | Anonymize(**COLUMNS, table_schema=NAMES, **settings)
+            result = pipeline | source | Anonymize(**CLASSIC | settings, table_schema=NAMES)
             for name, part in result._asdict().items():
                 (tmp_path / name).write_text("")
                 if part is not None:
@@ -68,7 +69,7 @@ def least_people(data, people):
 
 def test_shards_of_a_bounded_input_each_keep_k_and_the_delay(run):
     source = beam.Create(rows(0, 600, people=90))
-    data, (ledger,), measures = run(source, keep=["row"], shards=3, dp=False)
+    data, (ledger,), measures = run(source, keep=["row"], shards=3, noise=False)
     assert sorted(m["shard"] for m in measures) == [0, 1, 2]
     assert all(m["max_delay"] <= 10 and m["waiting"] == 0 for m in measures)
     assert (
@@ -111,7 +112,7 @@ def test_a_quiet_stream_drains_by_the_timer(run):
         .add_elements(rows(8, 9))
         .advance_watermark_to_infinity()
     )
-    data, _, _ = run(source, keep=["row"], max_delay=1_000, max_wait=300, dp=False)
+    data, _, _ = run(source, keep=["row"], max_delay=1_000, max_wait=300, noise=False)
     # Had they waited for the end, the ninth row would have left among them.
     assert {int(row["row"]) for row in data if row["left"] < 1e11} >= set(range(8))
     assert len({row["left"] for row in data if int(row["row"]) < 8}) == 1
@@ -148,7 +149,13 @@ def test_from_a_file_to_a_file(tmp_path, k):
         result = (
             pipeline
             | OpenTable(write_people(tmp_path / "in.csv", 300))
-            | Anonymize(quasi_identifiers=["age", "since"], sensitive="job", k=k, max_delay=500)
+            | Anonymize(
+                mode="classic",
+                quasi_identifiers=["age", "since"],
+                sensitive="job",
+                k=k,
+                max_delay=500,
+            )
         )
         result.data | WriteTable(output, ledger=result.ledger)
     columns = read_csv(output)
@@ -162,10 +169,11 @@ def test_what_cannot_be_protected_is_refused_while_the_graph_is_built():
     sliding = stream | beam.WindowInto(beam.window.SlidingWindows(10, 5))
     for label, (table, settings, message) in enumerate(
         [
+            (stream, {"mode": None}, "Choose a mode"),
             (sliding, {}, "may repeat a row"),
             (stream, {"mode": "safe", "epsilon": 1}, "needs a window"),
             (stream, {"schema": None}, "type of 'age' is not known"),
         ]
     ):
         with pytest.raises(UserError, match=message):
-            table | str(label) >> Anonymize(**COLUMNS | settings, table_schema=NAMES)
+            table | str(label) >> Anonymize(**CLASSIC | settings, table_schema=NAMES)

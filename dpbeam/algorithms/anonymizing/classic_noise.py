@@ -56,7 +56,7 @@ class Noise:
         highs = np.fmax(np.fmax.accumulate(values), self.high)
         self.low, self.high = lows[-1], highs[-1]
         decimals = np.zeros(values.shape, np.int64)
-        if self._method.dp:
+        if self._method.noise:
             needed = decimals_needed(values.ravel()).reshape(values.shape)
             decimals = np.maximum(np.maximum.accumulate(needed), self.decimals)
             self.decimals = decimals[-1]

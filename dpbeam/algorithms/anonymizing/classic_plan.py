@@ -83,9 +83,9 @@ class ClassicPlan:
             "privacy, with or without noise and sampling: the groups are drawn around the data, "
             "the sensitive values are exact, and rows leave in about the order that they came."
         )
-        warnings = [SEEDED] * (seeded and method.dp)
+        warnings = [SEEDED] * (seeded and method.noise)
         if not published:
-            sampled = " after sampling" * (method.dp and method.big_beta < 1)
+            sampled = " after sampling" * (method.noise and method.big_beta < 1)
             warnings.append(
                 f"Nothing was published: the stream never held {method.k} people{diverse} within "
                 f"the delay{sampled}."
@@ -95,10 +95,10 @@ class ClassicPlan:
                 f"{', '.join(map(repr, roles.keep))}: kept columns are published as they came. "
                 "The guarantee is void if they help to identify someone."
             )
-        if method.big_beta < 1 and not method.dp:
-            warnings.append("big_beta was ignored: turning dp off turns off sampling too.")
+        if method.big_beta < 1 and not method.noise:
+            warnings.append("big_beta was ignored: turning noise off turns off sampling too.")
         settings = asdict(method) | {"shards": shards}
-        if not settings.pop("dp"):
+        if not settings.pop("noise"):
             settings |= {"phi": None, "big_beta": 1.0}
         return Ledger(
             guarantee="k_anonymity",
@@ -129,5 +129,6 @@ class ClassicPlan:
             for a in self.axes
         ]
         stored = [[f.name, str(f.type)] for f in self.input_schema]
-        facts = [asdict(self.method), self.roles.person_id, self.roles.carried, axes, stored]
+        method = {"dp" if name == "noise" else name: v for name, v in asdict(self.method).items()}
+        facts = [method, self.roles.person_id, self.roles.carried, axes, stored]
         return hashlib.sha256(json.dumps(facts, default=float).encode()).hexdigest()[:16]

@@ -117,7 +117,7 @@ class ClassicStream:
                 texts = texts_of(batch[axis.name].filter(blank), axis.missing, markers=True)
                 self._counts["unreadable_cells"] += len(texts) - texts.null_count
         lows, spans, decimals = self._noise.observe(values)
-        if method.dp and self._quantities:
+        if method.noise and self._quantities:
             values = self._noise.added_to(castle.count, values, lows, spans, decimals)
         scales = 1 / np.where(spans > 1e-100, spans, 1)
         rows = len(batch)
@@ -145,7 +145,7 @@ class ClassicStream:
         if people is not None and people.null_count:
             counts["malformed"] += people.null_count
             batch, people = batch.filter(people.is_valid()), people.drop_null()
-        if method.dp and method.big_beta < 1:
+        if method.noise and method.big_beta < 1:
             kept = self._coins.read(tossed, len(batch))
             counts["sampled_out"] += int((~kept).sum())
             batch, people = batch.filter(kept), None if people is None else people.filter(kept)

@@ -61,7 +61,7 @@ def _instant(start: Any) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class Classic:
-    """CASTLEGUARD's parameters. Its `delta` is `max_delay` here."""
+    """CASTLEGUARD's parameters. Its `delta` is `max_delay` here, and its `dp` is `noise`."""
 
     k: int = 5
     max_delay: int = 10
@@ -70,7 +70,8 @@ class Classic:
     l: int = 1  # noqa: E741
     phi: float = 100 * math.log(2)
     big_beta: float = 1.0
-    dp: bool = True
+    noise: bool = True
+    """Whether to add noise, and to sample."""
 
     def __post_init__(self) -> None:
         delay = "The delay (delta, or --max-delay)"
@@ -127,11 +128,18 @@ class Safe:
 
 
 def _flag(name: str) -> str:
-    return "--disable-dp" if name == "dp" else "--" + name.replace("_", "-")
+    return "--no-noise" if name == "noise" else "--" + name.replace("_", "-")
 
 
-def method_of(mode: str = "classic", **options: Any) -> Classic | Safe:
+def method_of(mode: str | None, **options: Any) -> Classic | Safe:
     """An option that is None takes its default. One of the other mode's is refused."""
+    if mode is None:
+        raise UserError(
+            "Choose a mode.\n"
+            "--mode safe: differential privacy. Needs --epsilon, a schema's grid and many people.\n"
+            "--mode classic: groups of k people, with exact sensitive values. Not differential "
+            "privacy."
+        )
     check_choice("mode", mode, ("classic", "safe"))
     given = {name: value for name, value in options.items() if value is not None}
     classic, safe = ({field.name for field in dataclasses.fields(m)} for m in (Classic, Safe))

@@ -65,7 +65,7 @@ def cases(draw, rows=150):
         max_delay=max(k, diversity) + draw(st.sampled_from([0, 1, 5, 40])),
         beta=draw(st.sampled_from([1, 3, 20])),
         mu=draw(st.integers(1, 5)),
-        dp=draw(st.booleans()),
+        noise=draw(st.booleans()),
         big_beta=draw(st.sampled_from([1, 1, 0.5, 0])),
     )
     batch = made_up(
@@ -131,7 +131,7 @@ def test_no_row_waits_past_the_delay_however_the_stream_is_cut_or_restored(case)
 @given(cases())
 def test_without_noise_a_generalisation_covers_its_row_and_its_sample(case):
     plan, batch = case
-    plan = plan_for(plan.roles.quasi_identifiers, **vars(plan.method) | {"dp": False})
+    plan = plan_for(plan.roles.quasi_identifiers, **vars(plan.method) | {"noise": False})
     source = batch.to_pylist()
     for row in run(plan, batch)[0]:
         for name in plan.roles.quasi_identifiers:
@@ -158,7 +158,7 @@ def test_nearly_every_row_leaves_and_a_longer_delay_loses_less():
 
 
 def test_a_large_cluster_is_split():
-    published, measures = run(plan_for(["pay"], beta=1, max_delay=200, dp=False), made_up(200))
+    published, measures = run(plan_for(["pay"], beta=1, max_delay=200, noise=False), made_up(200))
     assert measures.groups >= 200 / 10
     ranges = sorted({(row["minpay"], row["maxpay"]) for row in published})
     assert all(a[1] <= b[0] for a, b in pairwise(ranges))
@@ -186,10 +186,10 @@ def test_noise_is_laplace_at_range_over_phi(declared):
     assert len(np.unique(np.rint(noise * 100) % 100)) == 100
 
 
-def test_sampling_keeps_its_share_and_is_off_without_dp():
+def test_sampling_keeps_its_share_and_is_off_without_noise():
     batch = made_up(10_000)
     assert run(plan_for(big_beta=0.3), batch)[1].sampled_out == pytest.approx(7_000, abs=250)
-    assert run(plan_for(big_beta=0.3, dp=False), batch[:100])[1].sampled_out == 0
+    assert run(plan_for(big_beta=0.3, noise=False), batch[:100])[1].sampled_out == 0
 
 
 def test_the_state_stays_small_on_a_stream_of_new_people_and_words():
