@@ -135,6 +135,10 @@ READING: Group = {
     **on_bad_row("error"),
     **_protobuf(READING_PANEL),
 }
+_OVERWRITE_HELP = "Replace an earlier output, and its ledger."
+OVERWRITE: Group = {
+    "overwrite": (Annotated[bool, flag("--overwrite", _OVERWRITE_HELP, WRITING_PANEL)], False)
+}
 WRITING: Group = {
     **_group(
         WRITING_PANEL,
@@ -146,13 +150,14 @@ WRITING: Group = {
         Annotated[
             bool,
             flag(
-                "--escape-formulas",
+                "--escape-formulas/--no-escape-formulas",
                 "Put ' before CSV text that a spreadsheet would run.",
                 WRITING_PANEL,
             ),
         ],
-        False,
+        True,
     ),
+    **OVERWRITE,
 }
 PROTOBUF_OUTPUT = _protobuf(WRITING_PANEL)
 """For a command that reads no table."""

@@ -71,8 +71,10 @@ class WriteOptions:
     """An extension, such as "parquet". A folder of shards needs one."""
     separator: str | None = None
     encoding: str | None = None
-    escape_formulas: bool = False
+    escape_formulas: bool = True
     """Put an apostrophe before CSV text that a spreadsheet would run as a formula."""
+    overwrite: bool = False
+    """Replace what is at the path. An earlier release and its ledger are then lost."""
     proto_descriptors: bytes | None = None
     proto_message: str | None = None
 

@@ -46,11 +46,12 @@ class Destination:
     files: Files
     path: str
     staging: str
+    overwrite: bool
 
     @classmethod
-    def at(cls, files: Files, path: str) -> "Destination":
+    def at(cls, files: Files, path: str, *, overwrite: bool = False) -> "Destination":
         parent = posixpath.dirname(path.rstrip("/"))
-        return cls(files, path, posixpath.join(parent, _STAGING + uuid.uuid4().hex))
+        return cls(files, path, posixpath.join(parent, _STAGING + uuid.uuid4().hex), overwrite)
 
     @property
     def is_folder(self) -> bool:
@@ -157,7 +158,7 @@ class Sink:
 
         The output follows its format and separator unless told otherwise.
         """
-        destination = Destination.at(files, path)
+        destination = Destination.at(files, path, overwrite=options.overwrite)
         source = like if isinstance(like, Source) else None
         header = like.header if isinstance(like, Source) else like or Header(())
         inherited = source.format.extension if source else "csv" if header.separator else "parquet"

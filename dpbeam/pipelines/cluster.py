@@ -184,7 +184,7 @@ def cluster_files(
         None if path is None else Sink.open(*locate(path), by_name, like=source)
         for path in (extras.elbow, extras.labels)
     )
-    plot = Destination.at(*locate(picture.path)) if picture else None
+    plot = Destination.at(*locate(picture.path), overwrite=writing.overwrite) if picture else None
     kept = _label_header(source, schema)
     for own, columns in ((sink, plan.header), (elbow, plan.header), (labels, kept)):
         if own:

@@ -22,7 +22,7 @@ from dpbeam.transforms.writing import CommitTable
 
 
 def _model_destination(path: str, output: Destination) -> Destination:
-    destination = Destination.at(*locate(path))
+    destination = Destination.at(*locate(path), overwrite=output.overwrite)
     mine, folder = destination.files.identity(destination.path), output.files.identity(output.path)
     taken = mine in (folder, output.files.identity(output.ledger_path))
     if destination.is_folder or taken or mine.startswith(folder.rstrip("/") + "/"):
