@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from dpbeam.descriptors.unicode import decode, nfc
 from dpbeam.errors import UserError
 
 _HEADINGS = {
@@ -71,12 +72,7 @@ def from_dictionary(document: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _rows(content: bytes) -> list[dict[str, str]]:
-    try:
-        text = content.decode(
-            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        )
-    except UnicodeError:
-        text = content.decode("cp1252", errors="replace")
+    text = decode(content)
     separator = max(",;\t", key=text.partition("\n")[0].count)
     try:
         head, *rows = [*csv.reader(io.StringIO(text, newline=""), delimiter=separator)] or [[]]
@@ -93,7 +89,7 @@ def _rows(content: bytes) -> list[dict[str, str]]:
             "A codebook needs a heading `variable`, and some of: type, value, values, min, max, "
             "missing. Rename its first row's cells."
         )
-    return [{k: row[i].strip() for k, i in places.items() if i < len(row)} for row in rows]
+    return [{k: nfc(row[i].strip()) for k, i in places.items() if i < len(row)} for row in rows]
 
 
 def _codes(cell: str) -> list[str]:

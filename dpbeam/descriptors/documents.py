@@ -1,15 +1,20 @@
-"""Opens what users store: versioned JSON that dpbeam wrote, and YAML that they did."""
+"""Opens what users store: versioned JSON that dpbeam wrote, and YAML or JSON that they did."""
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from dpbeam.descriptors.unicode import decode, nfc
 from dpbeam.errors import UserError
+
+MAX_BYTES = 16 << 20
+MAX_VALUES = 1_000_000
+MAX_DEPTH = 32
 
 _NAMES = {
     "dpbeam.descriptor": "descriptor",
@@ -29,7 +34,7 @@ def read_local(path: str | os.PathLike[str], what: str) -> bytes:
         ) from None
 
 
-class _TextLoader(yaml.BaseLoader):
+class _TextLoader(yaml.CBaseLoader):
     """Reads every scalar as the text that was typed: `NO` is Norway, and `010` keeps its zero."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -47,8 +52,63 @@ class _TextLoader(yaml.BaseLoader):
         return {**merged, **fields} if isinstance(merged, dict) else fields
 
 
+def _check_size(values: int, characters: int, depth: int) -> None:
+    if values > MAX_VALUES or characters > MAX_BYTES:
+        raise UserError(
+            f"It holds over {MAX_VALUES:,} values or {MAX_BYTES >> 20} MB, with any aliases "
+            "written out, which is the limit. Shorten it."
+        )
+    if depth > MAX_DEPTH:
+        raise UserError(f"It is nested over {MAX_DEPTH} deep, which is the limit. Flatten it.")
+
+
+def _check_yaml(text: str) -> None:
+    """Measures the document as its aliases would expand it, before anything is built."""
+    values = characters = 0
+    anchored: dict[str | None, tuple[int, int]] = {}
+    opened = []
+    for event in yaml.parse(text, _TextLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values, characters))
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, earlier_values, earlier_characters = opened.pop()
+            anchored[anchor] = values - earlier_values, characters - earlier_characters
+        elif isinstance(event, yaml.NodeEvent):
+            if isinstance(event, yaml.ScalarEvent):
+                anchored[event.anchor] = 1, len(event.value)
+            more_values, more_characters = anchored.get(event.anchor, (1, 0))
+            values, characters = values + more_values, characters + more_characters
+        _check_size(values, characters, len(opened))
+
+
+def normalized(document: Any) -> Any:
+    """A copy with every text in NFC, as cells and column names are. It must be within limits."""
+    values = 0
+
+    def copy(value: Any, depth: int) -> Any:
+        nonlocal values
+        values += 1
+        _check_size(values, 0, depth)
+        if isinstance(value, Mapping):
+            return {copy(key, depth): copy(item, depth + 1) for key, item in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(copy(item, depth + 1) for item in value)
+        return nfc(value) if isinstance(value, str) else value
+
+    return copy(document, 0)
+
+
 def load_yaml(content: bytes) -> Any:
-    return yaml.load(content, _TextLoader)
+    """YAML that a user wrote, or JSON. Numbers stay the texts that were typed."""
+    _check_size(0, len(content), 0)
+    text = decode(content)
+    try:
+        document = json.loads(text, parse_int=str, parse_float=str)
+    except (ValueError, RecursionError):
+        _check_yaml(text)
+        document = yaml.load(text, _TextLoader)
+    return normalized(document)
 
 
 @contextmanager
@@ -57,9 +117,10 @@ def in_file(name: str, what: str) -> Iterator[None]:
     try:
         yield
     except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
+        unclosed = "flow" in (getattr(error, "context", None) or "")
+        mark = getattr(error, "context_mark" if unclosed else "problem_mark", None)
         place = f"{name}, line {mark.line + 1}" if mark else name
-        problem = getattr(error, "problem", None) or "it is not UTF-8 text"
+        problem = getattr(error, "problem", None) or "it holds a control character"
         raise UserError(f"{place}: not valid YAML: {problem}. Correct the {what}.") from None
     except UserError as error:
         raise UserError(f"{name}: {error}") from None

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from dpbeam.descriptors import storage
+from dpbeam.descriptors.unicode import nfc
 from dpbeam.errors import UserError, did_you_mean
 
 MAX_COLUMNS = 1_000
@@ -62,10 +63,10 @@ class Header:
 
     def _matching(self, name: str) -> list[str]:
         """By name first. Letter case and outer spaces are forgiven where only one column fits."""
-        known, loose = self.names, name.strip().casefold()
+        known, loose = self.names, nfc(name).strip().casefold()
         if name in known:
             return [name]
-        if len(alike := [n for n in known if n.strip().casefold() == loose]) == 1:
+        if len(alike := [n for n in known if nfc(n).strip().casefold() == loose]) == 1:
             return alike
         if span := re.fullmatch(r"#?([0-9]{1,9})(?:-([0-9]{1,9}))?", loose):
             first, last = int(span[1]), int(span[2] or span[1])

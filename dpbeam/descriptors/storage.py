@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dpbeam.descriptors.unicode import nfc_texts
 from dpbeam.errors import UserError
 
 _types = pa.types
@@ -81,7 +82,8 @@ def column_of(batch: pa.RecordBatch, name: str) -> pa.Array:
 def distinct_cells(column: pa.Array, *, trim: bool) -> tuple[pa.Array, np.ndarray]:
     """The column as a list of texts and each row's place in it. A missing cell's text is null.
 
-    A text depends on its own cell alone. The list may hold repeats, and texts that no row uses.
+    A text depends on its own cell alone, and is in NFC. The list may hold repeats, and texts that
+    no row uses.
     """
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
@@ -91,7 +93,7 @@ def distinct_cells(column: pa.Array, *, trim: bool) -> tuple[pa.Array, np.ndarra
         elif _types.is_float16(column.type):
             column = column.cast(pa.float32())
         column = column.dictionary_encode()
-    texts, places = _as_text(column.dictionary), column.indices
+    texts, places = nfc_texts(_as_text(column.dictionary)), column.indices
     if trim:
         texts = pc.utf8_trim_whitespace(texts)
         texts = pc.if_else(pc.equal(texts, ""), None, texts)

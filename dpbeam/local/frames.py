@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.storage import text_of
+from dpbeam.descriptors.unicode import nfc
 from dpbeam.errors import UserError
 
 BATCH_ROWS = 1 << 17
@@ -42,13 +43,14 @@ def to_arrow(table: Any) -> tuple[pa.Table, Header]:
     if isinstance(table, pa.RecordBatch):
         table = pa.Table.from_batches([table])
     if isinstance(table, pa.Table):
+        table = table.rename_columns([nfc(name) for name in table.column_names])
         return table, Header.of(table.schema)
     if not is_frame(table):
         raise UserError(
             f"Expected a pandas DataFrame or an Arrow table, not {type(table).__name__}. "
             "For a file, use the dpbeam command or dpbeam.transforms."
         )
-    names = [str(name) for name in table.columns]
+    names = [nfc(str(name)) for name in table.columns]
     header = Header.of(names)
     columns = [_column_of(table.iloc[:, place]) for place in range(len(names))]
     cells = pa.table([values for values, _ in columns], names)
@@ -64,7 +66,7 @@ def like(output: pa.Table, original: Any) -> Any:
         return output
     import pandas as pd
 
-    labels = {str(label): label for label in original.columns}
+    labels = {nfc(str(label)): label for label in original.columns}
     columns = {}
     for name in output.column_names:
         dtype, cells = original[labels[name]].dtype, output[name]
