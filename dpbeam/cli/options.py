@@ -117,7 +117,7 @@ READING: Group = {
         READING_PANEL,
         format=(str, "EXT", "The input's format, if its name does not tell."),
         separator=(str, "CHAR", "One character, or tab, comma, semicolon or pipe."),
-        encoding=(str, "NAME", "Needed unless it is UTF-8, UTF-16 or Windows-1252."),
+        encoding=(str, "NAME", "Needed unless it is UTF-8, or has a byte order mark."),
         skip_rows=(int, "N", "Lines above the header."),
         header_rows=(int, "N", "Lines of the header: 0, 1, or more to join."),
         names=(str, "A,B", "Column names to use in place of the file's."),

@@ -50,6 +50,10 @@ class ReadOptions:
     quotes: str | None = None
     """The value "standard" trusts every quoted line break, and "none" reads quotes as text."""
     on_bad_row: str = "error"
+    keep_blank_rows: bool = False
+    """For jobs whose row count is public. A malformed row that is skipped is then a blank one."""
+    unescape_formulas: bool = False
+    """Take off the apostrophe that a CSV has before text that would be a formula."""
     sheet: str | None = None
     proto_descriptors: bytes | None = None
     """A serialised FileDescriptorSet, as `protoc --descriptor_set_out` writes."""

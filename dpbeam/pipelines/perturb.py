@@ -36,6 +36,7 @@ def perturb_files(
     if engine.history and engine.history.schema:
         digest, origin = engine.history.schema
         engine.history = replace(engine.history, schema=(digest, origin_when_replacing(origin)))
+    inputs = replace(inputs, reading=replace(inputs.reading, keep_blank_rows=True))
     table, source, schema, _ = inputs.open()
     header, label = select_columns(
         source.header, schema, label, inputs.columns, inputs.exclude, settings
