@@ -1,7 +1,9 @@
 """CASTLEGUARD's own interface: pandas Series in, one at a time, and a callback for each one out.
 
-It is k-anonymous, and not differentially private, whatever `dp` says. `dpbeam.anonymize` takes
-whole tables, is much faster, and has a mode that is.
+It is k-anonymous, and not differentially private, whatever `dp` says. As in the original, a person
+may be in several groups, whose sensitive values can be intersected; any text counts towards l;
+`spc` may lie below a hierarchy's ancestor; and rows leave in about the order that they came.
+`dpbeam.anonymize` has none of these faults, is much faster, and has a differentially private mode.
 """
 
 import dataclasses
@@ -59,7 +61,9 @@ class Parameters:
 
 def _method_of(params: Parameters) -> Classic:
     fields = dataclasses.asdict(params)
-    return Classic(max_delay=fields.pop("delta"), noise=fields.pop("dp"), **fields)
+    return Classic(
+        max_delay=fields.pop("delta"), noise=fields.pop("dp"), many_groups=True, **fields
+    )
 
 
 def _is_blank(cell: Any) -> bool:
@@ -130,7 +134,7 @@ class CASTLE:
         header = Header((*map(field, roles.columns.names), Field(_AS_IT_CAME, pa.binary())))
         self._roles = roles
         roles = dataclasses.replace(roles, keep=(_AS_IT_CAME,), header=header)
-        plan = ClassicPlan(roles=roles, method=self._method)
+        plan = ClassicPlan(roles=roles, method=self._method, original=True)
         self._index = pd.Index(plan.titles[:-1])
         return ClassicStream(plan, Key.draw(self._seed))
 

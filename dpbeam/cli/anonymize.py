@@ -88,6 +88,12 @@ def _report(job: "Job", outcome: "Outcome", quiet: bool, told: Container[str]) -
             f"{measures.malformed:,} malformed records, or rows without a person's id, "
             "were left out."
         )
+    if measures and measures.outside_group:
+        terminal.warn(
+            f"{measures.outside_group:,} rows were suppressed, as they lay outside the group that "
+            "their person was first published in. If each row has a sensitive value of its own, "
+            "such as a trip's fare, --many-groups keeps them."
+        )
     if measures and measures.unreadable_cells:
         terminal.warn(
             f"{measures.unreadable_cells:,} cells of quasi-identifiers could not be read "
@@ -154,6 +160,14 @@ def anonymize(
             _CLASSIC,
         ),
     ] = False,
+    many_groups: Annotated[
+        bool | None,
+        o.flag(
+            "--many-groups",
+            "Let a person be in several groups. Only for a sensitive value that is each row's own.",
+            _CLASSIC,
+        ),
+    ] = None,
     sample_size: Annotated[int | None, _classic("Use so many random rows of the input.")] = None,
     shards: Annotated[
         int | None, _classic("Share a file's people among so many workers. Default: 1.")
@@ -227,6 +241,7 @@ def anonymize(
         **classic,
         **times,
         noise=False if no_noise else None,
+        many_groups=many_groups or None,
         max_wait=max_wait,
         big_beta=big_beta,
         epsilon=epsilon,

@@ -1,4 +1,4 @@
-"""`dpbeam.anonymize`: a table in memory, passed through the anonymiser in the order of its rows."""
+"""`dpbeam.anonymize`: either mode of the anonymiser, on a table in memory."""
 
 import datetime
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,9 @@ from dpbeam.descriptors import storage
 from dpbeam.descriptors.hierarchy import HierarchyLike
 from dpbeam.descriptors.schema_files import SchemaLike
 from dpbeam.errors import UserError
+from dpbeam.formats.feeds import Arrival
 from dpbeam.local import frames
+from dpbeam.local.secret_order import in_secret_order
 from dpbeam.privacy.ledger import Ledger
 from dpbeam.privacy.randomness import Key
 
@@ -72,6 +74,7 @@ def anonymize(
     phi: float | None = None,
     big_beta: float | None = None,
     noise: bool | None = None,
+    many_groups: bool | None = None,
     epsilon: float | None = None,
     delta: float | None = None,
     window: Duration | None = None,
@@ -91,10 +94,12 @@ def anonymize(
         hierarchies: For a category: a file's path, or each value's ancestors, the nearest first.
         mode: Required. "safe" is differentially private. "classic" is only k-anonymous.
         k, l: Classic: the least people (5) and sensitive values (1) in a group.
-        max_delay: Classic: how many later rows a row may wait for (10). CASTLE's `delta`.
+        max_delay: Classic: how many later people a row may wait for (10). CASTLE's `delta`.
         beta, mu: Classic: the most open clusters (5), and how many groups set the usual loss (5).
         phi, noise: Classic: noise has the scale range/phi (100 ln 2). `noise=False` turns off
             noise and sampling.
+        many_groups: Classic: let a person's rows go to several groups. A sensitive value that
+            stays the same can then be found by intersecting them.
         big_beta: The chance of keeping a row. It is 1 in classic mode, and chosen in safe mode.
         epsilon, delta: Safe: the guarantee for one person in one window. `delta` is 1e-9.
         window, time_column: Safe: a length such as "1h", and each row's time. By default, the
@@ -107,6 +112,7 @@ def anonymize(
     method = method_of(
         mode,
         noise=noise,
+        many_groups=many_groups,
         big_beta=big_beta,
         epsilon=epsilon,
         delta=delta,
@@ -125,7 +131,9 @@ def anonymize(
     if isinstance(method, Safe):
         stream = SafeStream(SafePlan.of(roles, method, accountant_for(roles, method, seed)), key)
     else:
-        stream = ClassicStream(ClassicPlan(roles=roles, method=method).settled(batches), key)
+        plan = ClassicPlan(roles=roles, method=method, stored=True).settled(batches)
+        shuffled = in_secret_order(map(Arrival, batches), plan, key, memory_bytes=0)
+        stream, batches = ClassicStream(plan, key), [a.batch for a in shuffled if a.batch]
     published = [rows for batch in batches for rows in stream.add(batch)]
     published += stream.flush()
     data = _like(pa.Table.from_batches(published or [stream.empty()]), table, roles)

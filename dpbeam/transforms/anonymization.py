@@ -87,6 +87,7 @@ class Anonymize(Composite):
         phi: float | None = None,
         big_beta: float | None = None,
         noise: bool | None = None,
+        many_groups: bool | None = None,
         epsilon: float | None = None,
         delta: float | None = None,
         window: Duration | None = None,
@@ -111,6 +112,7 @@ class Anonymize(Composite):
             phi=phi,
             big_beta=big_beta,
             noise=noise,
+            many_groups=many_groups,
             epsilon=epsilon,
             delta=delta,
             window=window,
@@ -131,7 +133,9 @@ class Anonymize(Composite):
         facts, method = facts_of(table, self._table_schema), self._method
         roles, table = self._roles.bound(facts.header), _unwindowed(table)
         if isinstance(method, Classic):
-            plan = ClassicPlan(roles=roles, method=method, as_text=self._as_text)
+            plan = ClassicPlan(
+                roles=roles, method=method, as_text=self._as_text, stored=table.is_bounded
+            )
             if facts.source:
                 plan = plan.settled(facts.source.batches(roles.names))
             else:

@@ -1,7 +1,7 @@
-"""Classic mode in Beam: a stateful DoFn for each shard of people, drained by timers."""
+"""Classic mode in Beam: each shard of people is shuffled whole, or is kept in Beam's state."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -15,9 +15,11 @@ from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
 from dpbeam.algorithms.anonymizing.classic_stream import ClassicStream
 from dpbeam.algorithms.anonymizing.measures import Measures
 from dpbeam.algorithms.hashing import runs
+from dpbeam.formats.feeds import Arrival
+from dpbeam.local.secret_order import in_secret_order
 from dpbeam.privacy.ledger import Ledger
 from dpbeam.privacy.randomness import Key
-from dpbeam.transforms.local_runner import Workspace
+from dpbeam.transforms.local_runner import Parked, Workspace
 from dpbeam.transforms.routing import KEYED, SECRET, Anonymized, Keyed, Route, Routed, key_in
 from dpbeam.transforms.wiring import apply, guarded
 
@@ -41,25 +43,57 @@ class _ToShards:
                 yield (shard, (parked, 0)), None
 
 
-_STATE = userstate.ReadModifyWriteStateSpec("clusters", beam.coders.StrUtf8Coder())
-_END = userstate.TimerSpec("end", TimeDomain.WATERMARK)
+def _fetched(parts: Iterable[tuple[Parked | None, int]], workspace: Workspace) -> Iterator[Arrival]:
+    for parked, malformed in parts:
+        yield Arrival(None, malformed)
+        for batch in workspace.fetch_table(parked).to_batches() if parked else ():
+            workspace.advance("Anonymising", 0)
+            yield Arrival(batch)
+
+
+def _added(
+    stream: ClassicStream, arrivals: Iterable[Arrival], now: float | None = None
+) -> Iterator[pa.RecordBatch]:
+    for batch, malformed, _ in arrivals:
+        stream.skip(malformed)
+        yield from stream.add(batch, now) if batch else ()
+
+
+def _whole_shard(
+    element: Keyed, plan: ClassicPlan, seed: int | None, workspace: Workspace
+) -> Iterator[Any]:
+    shard, parts = element
+    stream = ClassicStream(plan, key := Key.draw(seed), shard)
+    with guarded():
+        for arrival in in_secret_order(_fetched(parts, workspace), plan, key, shard):
+            workspace.advance("Anonymising", 0)
+            yield from _added(stream, [arrival])
+        yield from stream.flush()
+    yield TaggedOutput(_MEASURES, (shard, stream.measures))
+
+
 _STREAM_END = userstate.TimerSpec("stream_end", TimeDomain.WATERMARK)
 _QUIET = userstate.TimerSpec("quiet", TimeDomain.REAL_TIME)
-_StateParam = beam.DoFn.StateParam(_STATE)
-_EndParam, _QuietParam = beam.DoFn.TimerParam(_END), beam.DoFn.TimerParam(_QUIET)
-_StreamEndParam = beam.DoFn.TimerParam(_STREAM_END)
+_StateParam = beam.DoFn.StateParam(
+    userstate.ReadModifyWriteStateSpec("clusters", beam.coders.StrUtf8Coder())
+)
+_HomesParam = beam.DoFn.StateParam(userstate.BagStateSpec("homes", beam.coders.StrUtf8Coder()))
+_EndParam, _QuietParam = beam.DoFn.TimerParam(_STREAM_END), beam.DoFn.TimerParam(_QUIET)
 
 
-class _Shards(beam.DoFn):
-    """One ClassicStream for each key. All that it knows is in Beam's state between calls."""
+class _Unbounded(beam.DoFn):
+    """One ClassicStream for each key. All that it knows is in Beam's state between calls.
 
-    def __init__(self, plan: ClassicPlan, seed: int | None, workspace: Workspace) -> None:
-        self._plan, self._seed, self._workspace = plan, seed, workspace
+    Each published person's group goes to a bag, so that it is written only once.
+    """
+
+    def __init__(self, plan: ClassicPlan, seed: int | None, workspace: Workspace, wait: float):
+        self._plan, self._seed, self._workspace, self._wait = plan, seed, workspace, wait
 
     def setup(self) -> None:
         self._last: dict[int, tuple[str, ClassicStream]] = {}
 
-    def _load(self, shard: int, state: Any, secret: Any) -> ClassicStream:
+    def _load(self, shard: int, state: Any, homes: Any, secret: Any) -> ClassicStream:
         saved = state.read()
         text, stream = self._last.pop(shard, ("", None))
         if stream and text == saved:  # nothing was rolled back, so spare the parsing
@@ -67,73 +101,44 @@ class _Shards(beam.DoFn):
         key = key_in(secret, self._seed)
         if not saved:
             return ClassicStream(self._plan, key, shard)
-        return ClassicStream.from_json(saved, self._plan, key, shard)
+        return ClassicStream.from_json(saved, self._plan, key, shard, homes.read())
 
-    def _save(self, shard: int, stream: ClassicStream, state: Any) -> None:
-        state.write(text := stream.to_json())
-        self._last[shard] = text, stream
-
-    def _add(self, stream: ClassicStream, rows: Any, now: float | None) -> Iterator[pa.RecordBatch]:
-        parked, malformed = rows
-        stream.skip(malformed)
-        for batch in self._workspace.fetch_table(parked).to_batches() if parked else ():
-            self._workspace.advance("Anonymising", 0)
-            yield from stream.add(batch, now)
-
-    def _finish(self, shard: int, state: Any, secret: Any) -> Iterator[Any]:
-        with guarded():
-            stream = self._load(shard, state, secret)
-            yield from stream.flush()
-            self._save(shard, stream, state)
-        yield TaggedOutput(_MEASURES, (shard, stream.measures))
-
-
-class _Bounded(_Shards):
-    def process(
+    def _run(
         self,
-        element: Keyed,
-        state: Any = _StateParam,
-        secret: Any = SECRET,
-        end: Any = _EndParam,
+        step: Callable[[ClassicStream], Iterable[pa.RecordBatch]],
+        shard: int,
+        state: Any,
+        homes: Any,
+        secret: Any,
+        quiet: Any,
     ) -> Iterator[Any]:
         with guarded():
-            stream = self._load(element[0], state, secret)
-            yield from self._add(stream, element[1], None)
-            self._save(element[0], stream, state)
-        end.set(window.GlobalWindow().max_timestamp())
-
-    @userstate.on_timer(_END)
-    def at_end(
-        self, shard: Any = beam.DoFn.KeyParam, state: Any = _StateParam, secret: Any = SECRET
-    ) -> Iterator[Any]:
-        yield from self._finish(shard, state, secret)
-
-
-class _Unbounded(_Shards):
-    def __init__(self, plan: ClassicPlan, seed: int | None, workspace: Workspace, wait: float):
-        super().__init__(plan, seed, workspace)
-        self._wait = wait
-
-    def _pause(self, shard: int, stream: ClassicStream, state: Any, quiet: Any) -> TaggedOutput:
+            stream = self._load(shard, state, homes, secret)
+            known = stream.people_published
+            yield from step(stream)
         if (since := stream.waiting_since()) is not None:
             quiet.set(Timestamp(since + self._wait))
         else:
             quiet.clear()
-        self._save(shard, stream, state)
-        return TaggedOutput(_MEASURES, (shard, stream.measures))
+        if stream.people_published > known:
+            homes.add(stream.homes_json(known))
+        state.write(text := stream.to_json(homes=False))
+        self._last[shard] = text, stream
+        yield TaggedOutput(_MEASURES, (shard, stream.measures))
 
     def process(
         self,
         element: Keyed,
         state: Any = _StateParam,
+        homes: Any = _HomesParam,
         secret: Any = SECRET,
-        end: Any = _StreamEndParam,
+        end: Any = _EndParam,
         quiet: Any = _QuietParam,
     ) -> Iterator[Any]:
-        with guarded():
-            stream = self._load(element[0], state, secret)
-            yield from self._add(stream, element[1], time.time())
-            yield self._pause(element[0], stream, state, quiet)
+        def add(stream: ClassicStream) -> Iterable[pa.RecordBatch]:
+            return _added(stream, _fetched([element[1]], self._workspace), time.time())
+
+        yield from self._run(add, element[0], state, homes, secret, quiet)
         end.set(window.GlobalWindow().max_timestamp())
 
     @userstate.on_timer(_QUIET)
@@ -141,26 +146,26 @@ class _Unbounded(_Shards):
         self,
         shard: Any = beam.DoFn.KeyParam,
         state: Any = _StateParam,
+        homes: Any = _HomesParam,
         secret: Any = SECRET,
         quiet: Any = _QuietParam,
     ) -> Iterator[Any]:
-        with guarded():
-            stream = self._load(shard, state, secret)
-            if (since := stream.waiting_since()) is not None:
-                # The runner's clock has said that the oldest is due, whatever ours says.
-                yield from stream.expire(max(since, time.time() - self._wait))
-            yield self._pause(shard, stream, state, quiet)
+        def expire(stream: ClassicStream) -> Iterable[pa.RecordBatch]:
+            # The runner's clock has said that the oldest is due, whatever ours says.
+            return stream.expire(max(stream.waiting_since() or 0, time.time() - self._wait))
+
+        yield from self._run(expire, shard, state, homes, secret, quiet)
 
     @userstate.on_timer(_STREAM_END)
     def at_end(
         self,
         shard: Any = beam.DoFn.KeyParam,
         state: Any = _StateParam,
+        homes: Any = _HomesParam,
         secret: Any = SECRET,
         quiet: Any = _QuietParam,
     ) -> Iterator[Any]:
-        quiet.clear()
-        yield from self._finish(shard, state, secret)
+        yield from self._run(ClassicStream.flush, shard, state, homes, secret, quiet)
 
 
 def _classic_ledger(
@@ -175,11 +180,13 @@ def cluster_shards(
     pipeline = table.pipeline
     workspace = Workspace.of(pipeline)
     route = beam.ParDo(Route(plan.roles, _ToShards(plan, shards, workspace), workspace))
-    step: _Shards = _Unbounded(plan, seed, workspace, wait)
-    if table.is_bounded:
-        step = _Bounded(plan, seed, workspace)
     keyed = table | "ShareOut" >> route.with_output_types(KEYED)
-    data, measures = keyed | "Cluster" >> beam.ParDo(step).with_outputs(_MEASURES, main="data")
+    if table.is_bounded:
+        keyed |= "WholeShards" >> beam.GroupByKey()
+        step = beam.FlatMap(_whole_shard, plan, seed, workspace).with_output_types(Any)
+    else:
+        step = beam.ParDo(_Unbounded(plan, seed, workspace, wait))
+    data, measures = keyed | "Cluster" >> step.with_outputs(_MEASURES, main="data")
     if not table.is_bounded:
         ledger = plan.ledger(seed is not None, shards=shards)
         return Anonymized(data, pipeline | "Ledger" >> beam.Create([ledger]), measures)

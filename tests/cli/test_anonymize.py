@@ -9,6 +9,7 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -39,7 +40,7 @@ def anonymize(dpbeam_command, monkeypatch):
     return command
 
 
-def test_a_file_a_pipe_and_a_beam_job_give_the_same_rows(anonymize):
+def test_a_file_standard_output_and_a_beam_job_give_the_same_rows(anonymize):
     with open("in.csv", "a") as file:
         file.write('secret\n1,"open\n')
     ended = anonymize("in.csv", "-o", "out.csv", "--seed", 1)
@@ -48,9 +49,7 @@ def test_a_file_a_pipe_and_a_beam_job_give_the_same_rows(anonymize):
     assert list(read_csv("out.csv")) == "minage spcage maxage minpay spcpay maxpay job".split()  # noqa: SIM905
     on_beam = anonymize("in.csv", "-o", "beam.csv", "--seed", 1, "--runner", "DirectRunner")
     assert on_beam.out.replace("beam.csv", "out.csv") == ended.out
-    piped = anonymize(
-        "-", "--seed", 1, "--ledger", "l.json", stdin=io.BytesIO(Path("in.csv").read_bytes())
-    )
+    piped = anonymize("in.csv", "-o", "-", "--seed", 1, "--ledger", "l.json")
     assert piped.out == Path("out.csv").read_text() == Path("beam.csv").read_text()
     assert Path("l.json").read_text() == Path("out.csv.privacy.json").read_text()
     assert "Guarantee" in piped.err and not list(Path().glob(".dpbeam*"))
@@ -75,6 +74,22 @@ def test_shards_keep_each_persons_rows_together(anonymize):
     assert len(list(Path("out").glob("part-*"))) == 3 and "Of 600 rows" in ended.out
     data = pd.read_parquet("out")
     assert len(data) > 570 and data.groupby(list(data)[:6]).size().min() >= 5
+
+
+@pytest.mark.parametrize("how", [[], ["--shards", 2]])
+def test_a_file_does_not_come_out_in_its_own_order(anonymize, how):
+    people(1_000).to_pandas().assign(job=range(1_000)).to_csv("in.csv", index=False)
+    anonymize("in.csv", "-o", "out.csv", *how)
+    places = pd.read_csv("out.csv")["job"]
+    assert abs(np.corrcoef(places, places.index)[0, 1]) < 0.25
+
+
+def test_a_pipe_says_how_to_keep_rows_that_leave_their_persons_group(anonymize):
+    trips = people(500).to_pandas().assign(who=lambda t: t.index % 50).to_csv(index=False).encode()
+    one = anonymize("-", "--person-id", "who", stdin=io.BytesIO(trips))
+    many = anonymize("-", "--person-id", "who", "--many-groups", stdin=io.BytesIO(trips))
+    assert "--many-groups" in one.err and "in several groups" in many.err
+    assert one.out.count("\n") < 450 < many.out.count("\n")
 
 
 def test_the_originals_flags(anonymize):

@@ -10,9 +10,15 @@ import pyarrow as pa
 import pytest
 
 import dpbeam
+from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
+from dpbeam.algorithms.anonymizing.classic_stream import ClassicStream
+from dpbeam.algorithms.anonymizing.roles import Roles
+from dpbeam.algorithms.anonymizing.settings import Classic
 from dpbeam.castle import CASTLE, Parameters
+from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.hierarchy import parse_hierarchy
 from dpbeam.errors import UserError
+from dpbeam.privacy.randomness import Key
 from tests.made_up import people
 
 TRIPS = {"quasi_identifiers": ["TripDistance", "PickupLocationID"], "sensitive": "FareAmount"}
@@ -25,7 +31,14 @@ COLUMNS = {"mode": "classic", "quasi_identifiers": ["age", "pay"], "sensitive": 
 def test_it_loses_no_more_than_the_original(public_data, settings, originals):
     trips = pd.read_csv(public_data("castleguard/example.csv"))
     data, _, measures = dpbeam.anonymize(
-        trips, **TRIPS, mode="classic", person_id="pid", noise=False, seed=0, **settings
+        trips,
+        **TRIPS,
+        mode="classic",
+        person_id="pid",
+        many_groups=True,
+        noise=False,
+        seed=0,
+        **settings,
     )
     spans = [
         (data[f"max{n}"] - data[f"min{n}"]) / np.ptp(trips[n]) for n in TRIPS["quasi_identifiers"]
@@ -33,6 +46,40 @@ def test_it_loses_no_more_than_the_original(public_data, settings, originals):
     assert measures.information_loss == pytest.approx(np.mean(spans))
     assert np.mean(spans) <= originals
     assert len(data) >= 980
+
+
+@pytest.mark.parametrize(
+    ("cells", "spec", "values"),
+    [
+        (["flu", "NA", "n/a", " ", "?"], {}, 1),
+        (["flu", "Flu", "FLU ", "flu", "gout"], {}, 2),
+        (["caf\u00e9", "cafe\u0301", "a b", "a  b", "A_b"], {}, 2),
+        (["1", "1.0", "01", "+1", "1e0"], {}, 1),
+        (["0", "-0.0", "1,500", "1500", "$1500.00"], {}, 2),
+        (["2024-01-31", "31/01/2024", "2024-01-31 00:00", "2024-02-01", "NaT"], {}, 2),
+        ([1.0, float("nan"), None, 1.0, 1.0], {}, 1),
+        (["1.2", "1.4", "many", "-9", "1"], {"type": "integer", "missing": ["-9"]}, 1),
+        (
+            ["none", "some", "some", "NA", "some"],
+            {"values": ["none", "some"], "type": "category"},
+            2,
+        ),
+    ],
+)
+def test_l_counts_values_and_not_spellings(cells, spec, values):
+    table = pa.table({"x": range(5), "s": cells})
+    settings = {"quasi_identifiers": ["x"], "sensitive": "s", "schema": {"columns": {"s": spec}}}
+    assert not len(dpbeam.anonymize(table, mode="classic", l=values + 1, **settings).data)
+    assert len(dpbeam.anonymize(table, mode="classic", l=values, **settings).data) == 5
+
+
+def test_a_table_sorted_by_person_loses_no_rows_and_hides_its_order():
+    table = pa.table({"who": np.arange(2_000) // 20, "x": np.arange(2_000), "s": np.arange(2_000)})
+    data, ledger, _ = dpbeam.anonymize(
+        table, mode="classic", quasi_identifiers=["x"], sensitive="s", person_id="who", seed=0
+    )
+    assert len(data) >= 1_980 and abs(np.corrcoef(data["s"], np.arange(len(data)))[0, 1]) < 0.5
+    assert "order" not in ledger.statement and "one group" in ledger.statement
 
 
 def test_pycanon_agrees_on_a_real_table(public_data):
@@ -198,7 +245,7 @@ def trips(rows):
     return pd.DataFrame(columns)
 
 
-def test_the_originals_interface_gives_the_same_rows_each_on_time():
+def test_the_originals_interface_gives_a_streams_rows_each_on_time():
     frame, published = trips(120), []
     castle = CASTLE(published.append, ["far"], "fare", Parameters(l=2), seed=1)
     for place, row in frame.iterrows():
@@ -206,17 +253,21 @@ def test_the_originals_interface_gives_the_same_rows_each_on_time():
         castle.insert(row)
         assert all(place - out["fare"] <= 10 for out in published[before:])
     castle.flush()
-    expected = dpbeam.anonymize(
-        frame,
-        mode="classic",
-        quasi_identifiers=["far"],
-        sensitive="fare",
-        person_id="pid",
-        l=2,
-        seed=1,
-    )
-    pd.testing.assert_frame_equal(pd.DataFrame(published), expected.data, check_dtype=False)
-    assert vars(castle.measures) == pytest.approx(vars(expected.measures))
+    roles = Roles.of(["far"], "fare", "pid").bound(Header.of(pa.Schema.from_pandas(frame, False)))
+    plan = ClassicPlan(roles=roles, method=Classic(l=2, many_groups=True))
+    stream = ClassicStream(plan, Key.draw(1))
+    expected = pa.concat_batches([*stream.add(pa.record_batch(frame)), *stream.flush()])
+    pd.testing.assert_frame_equal(pd.DataFrame(published), expected.to_pandas(), check_dtype=False)
+    assert vars(castle.measures) == pytest.approx(vars(stream.measures))
+
+
+def test_the_originals_interface_keeps_what_the_original_lacks():
+    published, jobs = [], {"job": {"nurse": ["health"], "doctor": ["health"]}}
+    castle = CASTLE(published.append, ["job"], "dx", Parameters(k=2, l=2), hierarchies=jobs)
+    castle.insert({"job": "nurse", "dx": "flu"})
+    castle.insert({"job": "doctor", "dx": "NA"})
+    castle.flush()
+    assert published[0]["minjob"] == "health" and published[0]["spcjob"] in jobs["job"]
 
 
 def test_the_originals_defaults():

@@ -3,6 +3,7 @@ import time
 from collections import Counter, defaultdict
 
 import apache_beam as beam
+import numpy as np
 import pyarrow as pa
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -12,7 +13,7 @@ from apache_beam.transforms.window import TimestampedValue
 
 import dpbeam
 from dpbeam.errors import UserError
-from dpbeam.transforms import LocalRunner, OpenTable, WriteTable
+from dpbeam.transforms import LocalRunner, OpenTable, WriteTable, castle_shards
 from dpbeam.transforms.anonymization import Anonymize
 from tests.made_up import read_csv, write_people
 
@@ -64,6 +65,7 @@ def least_people(data, people):
     groups = defaultdict(set)
     for row in data:
         groups[row["minage"], row["spcage"], row["maxage"]].add(int(row["row"]) % people)
+    assert sum(map(len, groups.values())) == len(set().union(*groups.values()))
     return min(map(len, groups.values()))
 
 
@@ -77,11 +79,21 @@ def test_shards_of_a_bounded_input_each_keep_k_and_the_delay(run):
         == len(data)
         == 600 - sum(m["suppressed"] for m in measures)
     )
-    assert len(data) > 580 and least_people(data, 90) >= 5
+    assert len({int(row["row"]) % 90 for row in data}) >= 90 - 3 * 4  # a shard may end under k
+    assert least_people(data, 90) >= 5
     assert ledger["guarantee"] == "k_anonymity"
 
 
-def test_a_stream_takes_late_disordered_and_malformed_records(run):
+def test_a_bounded_input_does_not_come_out_in_its_own_order(run):
+    data, _, _ = run(beam.Create([pa.Table.from_pylist(rows(0, 1_000))]), keep=["row"])
+    assert abs(np.corrcoef([int(row["row"]) for row in data], range(len(data)))[0, 1]) < 0.25
+
+
+def test_a_stream_takes_late_disordered_and_malformed_records(run, monkeypatch):
+    """Each call restores its shard from Beam's state, as after a failure."""
+    forgetful = type("Forgetful", (dict,), {"__setitem__": lambda *_: None})()
+    monkeypatch.setattr(castle_shards._Unbounded, "setup", lambda s: setattr(s, "_last", forgetful))
+
     def stamped(start, stop, times):
         texts = (json.dumps(row).encode() for row in rows(start, stop, people=40))
         return [TimestampedValue(text, times[n % len(times)]) for n, text in enumerate(texts)]
@@ -99,7 +111,8 @@ def test_a_stream_takes_late_disordered_and_malformed_records(run):
     data, _, measures = run(source, keep=["row"], seed=1)
     last = max(measures, key=lambda m: (m["rows"], -m["waiting"]))
     assert (last["rows"], last["malformed"], last["waiting"]) == (87, 4, 0)
-    assert len({row["row"] for row in data}) == len(data) == 83 - last["suppressed"] >= 80
+    assert len({row["row"] for row in data}) == len(data) == 83 - last["suppressed"] > 40
+    assert last["outside_group"] > 0
     assert least_people(data, 40) >= 5 and last["max_delay"] <= 10
 
 

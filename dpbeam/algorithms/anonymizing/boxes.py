@@ -18,6 +18,10 @@ class Point(NamedTuple):
     """The sensitive one. None does not count towards l."""
     numbers: Sequence[float]
     words: Sequence[str]
+    exact: Sequence[float]
+    """The numbers without noise."""
+    row: int
+    """Which of the caller's rows it is. Several may have one position."""
 
 
 class Box:

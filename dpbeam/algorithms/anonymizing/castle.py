@@ -3,6 +3,7 @@
 Each tuple's fate rests on the one before, so this is plain Python, and knows nothing of columns.
 """
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from dpbeam.algorithms.anonymizing.boxes import Box, Point, Space
 from dpbeam.algorithms.anonymizing.cutting import Cutter
 
 MAX_OUTLIERS = 0.01
-"""The share of tuples that may be suppressed although they could have been published."""
+"""The share of clustered tuples that may be suppressed although they could have been published."""
 _OUTLYING = 2
 _REUSABLE = 32
 _REFIT_UP_TO = 64
@@ -38,6 +39,8 @@ class Release(NamedTuple):
     group: Group
     points: list[Point]
     now: int
+    word_loss: float
+    """Of its words, against those that had been seen by then."""
 
 
 def _leave(counts: dict[Any, int], key: Hashable) -> None:
@@ -47,10 +50,22 @@ def _leave(counts: dict[Any, int], key: Hashable) -> None:
         del counts[key]
 
 
+def _sides(box: Box) -> list[Any]:
+    kinds = [sorted(kind) if isinstance(kind, frozenset) else kind for kind in box.kinds]
+    return [box.low, box.high, kinds]
+
+
 class Castle:
     """Takes tuples by `insert`, and appends to `released`.
 
     `domains` generalise the words, and `below(n)` draws a whole number under n.
+
+    With `one_group`, all of a person's tuples share a group, since the sensitive values of several
+    could be intersected. Only the first is clustered. Those that come while it waits follow it, and
+    widen its group. Later ones join that group if it covers them, and are otherwise suppressed.
+
+    `sorted_people` promises that each person's tuples come together. They then count as one towards
+    `delta`, and nobody need be remembered.
     """
 
     def __init__(
@@ -63,18 +78,25 @@ class Castle:
         diversity: int,
         domains: Sequence[Any],
         below: Callable[[int], int],
+        one_group: bool,
+        sorted_people: bool,
     ) -> None:
+        self._one_group, self._sorted_people = one_group, one_group and sorted_people
         self._k, self._delta, self._beta = k, delta, beta
         self._values_needed = diversity if diversity > 1 else 0
         self.domains, self._below = domains, below
         self._space = Space(domains)
         self._cutter = Cutter(self._space, k, self._values_needed)
-        self.count = self.suppressed = self.outliers = 0
+        self.count = self.suppressed = self.outliers = self.outside_group = 0
         self.open: list[Cluster] = []
         self.reusable: deque[Group] = deque(maxlen=_REUSABLE)
         self.losses: deque[float] = deque(maxlen=mu)
         self.released: list[Release] = []
         self.waiting: dict[int, Cluster] = {}
+        self._followers: dict[Hashable, list[Point]] = {}
+        """Each waiting person's tuples, from the first, if there is to be one group."""
+        self.homes: dict[Hashable, tuple[Group, Sequence[float]]] = {}
+        """Each published person's group, and the exact numbers of their first tuple."""
         self._tau = 0.0
         self._people: dict[Hashable, int] = {}
         self._values: dict[str, int] = {}
@@ -85,15 +107,56 @@ class Castle:
         value: str | None,
         numbers: Sequence[float],
         words: Sequence[str],
+        exact: Sequence[float],
+        row: int,
         scales: Sequence[float],
     ) -> None:
         """Add a tuple, and settle the one that came `delta` before it."""
-        point = Point(self.count, person, value, numbers, words)
-        self.count += 1
+        point = Point(self.count, person, value, numbers, words, exact, row)
         self._space.scales = scales
         if words:
             for domain, word in zip(self.domains, words, strict=True):
                 domain.see(word)
+        if person in self.homes:
+            self._send_home(point)
+        elif not self._sorted_people:
+            self._admit(point)
+            self.count += 1
+            self._settle_due()
+        elif person in self._followers:
+            self._admit(point._replace(position=self.count - 1))
+        else:
+            self._settle_due()  # only now is the last person known to be whole
+            self._admit(point)
+            self.count += 1
+
+    def _settle_due(self) -> None:
+        if due := self.waiting.get(self.count - 1 - self._delta):
+            self._expire(due, draining=False)
+
+    def _send_home(self, point: Point) -> None:
+        """Noise may have moved the group off the person, so their first numbers count as inside."""
+        group, first = self.homes[point.person]
+        numbers = [
+            low if x == own else x
+            for x, own, low in zip(point.exact, first, group.box.low, strict=True)
+        ]
+        if self._covering(point._replace(numbers=numbers), [group]):
+            self._release(group, [point], point.position)
+        else:
+            self.suppressed += 1
+            self.outside_group += 1
+
+    def _admit(self, point: Point) -> None:
+        numbers, words = point.numbers, point.words
+        if own := self._followers.get(point.person):
+            # Fresh noise on the same numbers would only widen the group.
+            own.append(
+                point._replace(numbers=own[0].numbers) if point.exact == own[0].exact else point
+            )
+            return
+        if self._one_group:
+            self._followers[point.person] = [point]
         cluster = self._best_cluster(point)
         if cluster is None:
             kinds = [domain.lift(words[axis]) for axis, domain in enumerate(self.domains)]
@@ -103,8 +166,24 @@ class Castle:
             self._space.stretch(cluster.box, point)
             cluster.points.append(point)
         self._enter(point, cluster)
-        if due := self.waiting.get(point.position - self._delta):
-            self._expire(due, draining=False)
+
+    def held(self) -> list[Point]:
+        """Every tuple that waits."""
+        lists = self._followers.values() if self._one_group else (c.points for c in self.open)
+        return [point for points in lists for point in points]
+
+    def _with_followers(self, points: list[Point]) -> list[Point]:
+        """For tuples that are leaving."""
+        if not self._one_group:
+            return points
+        return [own for point in points for own in self._followers.pop(point.person)]
+
+    def _release(self, group: Group, points: list[Point], now: int) -> None:
+        loss = sum(d.loss(kind) for d, kind in zip(self.domains, group.box.kinds, strict=True))
+        self.released.append(Release(group, points, now, loss))
+        if self._one_group and not self._sorted_people:
+            for point in sorted(points):
+                self.homes.setdefault(point.person, (group, point.exact))
 
     def oldest(self) -> int | None:
         return min((cluster.points[0].position for cluster in self.open), default=None)
@@ -149,8 +228,9 @@ class Castle:
         """How many more tuples, at the least, the waiting ones need to make a crowd."""
         return max(self._k - len(self._people), self._values_needed - len(self._values))
 
-    def _covering(self, point: Point) -> list[Group]:
-        groups: Iterable[Group] = self.reusable
+    def _covering(self, point: Point, groups: Iterable[Group]) -> list[Group]:
+        if len(self._followers.get(point.person, ())) > 1:
+            return []  # tuples that left by themselves would be seen to be one person's
         for axis, x in enumerate(point.numbers):
             groups = [g for g in groups if g.box.low[axis] <= x <= g.box.high[axis]]
         for axis, (domain, word) in enumerate(zip(self.domains, point.words, strict=True)):
@@ -165,16 +245,14 @@ class Castle:
         needed = draining and shortfall == 0
         if shortfall <= 0 and self._cutter.is_crowd(cluster.points):
             self._publish(cluster, [], draining)
-        elif not needed and (groups := self._covering(point)):
+        elif not needed and (groups := self._covering(point, self.reusable)):
             # Taking the tightest would show that the tuple lies outside all tighter ones.
             group = groups[self._below(len(groups))]
-            self.released.append(Release(group, self._take([point]), self.count - 1))
+            self._release(group, self._with_followers(self._take([point])), self.count - 1)
         elif shortfall > 0:
-            self._take([point])
-            self.suppressed += 1
+            self.suppressed += len(self._with_followers(self._take([point])))
         elif self._is_outlier(cluster, gathered := self._gather(cluster)) and not needed:
-            self._take([point])
-            self.suppressed += 1
+            self.suppressed += len(self._with_followers(self._take([point])))
             self.outliers += 1
         else:
             self._publish(cluster, self._take(gathered), draining)
@@ -237,7 +315,7 @@ class Castle:
             coming = 0 if draining else point.position + self._delta + 1 - self.count
             if coming > self._shortfall():  # one to spare, as a person may come twice
                 break
-            if not self._covering(point):
+            if not self._covering(point, self.reusable):
                 taken += self._take([point])
         return taken
 
@@ -246,7 +324,8 @@ class Castle:
         for point in cluster.points:
             self._forget(point)
         below = self._below
-        for part in self._cutter.split(cluster.points + gathered + self._stranded(draining)):
+        for firsts in self._cutter.split(cluster.points + gathered + self._stranded(draining)):
+            part = self._with_followers(firsts)
             box, size = self._space.box_of(part), len(part)
             group = Group(
                 box,
@@ -257,40 +336,49 @@ class Castle:
             for last in range(size - 1, 0, -1):
                 other = below(last + 1)
                 part[last], part[other] = part[other], part[last]
-            self.released.append(Release(group, part, self.count - 1))
+            self._release(group, part, self.count - 1)
             self.losses.append(loss := self._space.loss(box))
             self._tau = sum(self.losses) / len(self.losses)
             if loss <= self._tau:
                 self.reusable.append(group)
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but `released`, as JSON can hold it."""
-
-        def sides(box: Box) -> list[Any]:
-            kinds = [sorted(kind) if isinstance(kind, frozenset) else kind for kind in box.kinds]
-            return [box.low, box.high, kinds]
-
+        """Everything but `released` and `homes`, as JSON can hold it."""
         return {
-            "counts": [self.count, self.suppressed, self.outliers],
+            "counts": [self.count, self.suppressed, self.outliers, self.outside_group],
             "scales": self._space.scales,
             "losses": list(self.losses),
             "known": [sorted(domain.known) for domain in self.domains],
-            "open": [[sides(cluster.box), cluster.points] for cluster in self.open],
-            "reusable": [[sides(g.box), g.numbers, g.words] for g in self.reusable],
+            "open": [[_sides(cluster.box), cluster.points] for cluster in self.open],
+            "followers": [point for own in self._followers.values() for point in own[1:]],
+            "reusable": [[_sides(g.box), g.numbers, g.words] for g in self.reusable],
         }
 
-    def restore(self, fields: dict[str, Any]) -> None:
+    def homes_after(self, count: int) -> list[Any]:
+        """All but the first so many of `homes`, as JSON can hold them. None ever changes."""
+        latest = itertools.islice(reversed(self.homes.items()), len(self.homes) - count)
+        return [[who, first, _sides(g.box), g.numbers, g.words] for who, (g, first) in latest]
+
+    def restore(self, fields: dict[str, Any], homes: Iterable[Any]) -> None:
         def box(low: list[float], high: list[float], kinds: list[Any]) -> Box:
             return Box(low, high, [d.load(k) for d, k in zip(self.domains, kinds, strict=True)])
 
-        self.count, self.suppressed, self.outliers = fields["counts"]
+        def loaded(saved: list[Any]) -> Point:
+            return (point := Point(*saved))._replace(exact=tuple(point.exact))
+
+        self.count, self.suppressed, self.outliers, self.outside_group = fields["counts"]
         self._space.scales = fields["scales"]
         self.losses.extend(fields["losses"])
         self._tau = sum(self.losses) / max(len(self.losses), 1)
         for domain, known in zip(self.domains, fields["known"], strict=True):
             domain.known.update(known)
         self.reusable.extend(Group(box(*sides), *spc) for sides, *spc in fields["reusable"])
+        self.homes = {who: (Group(box(*sides), *spc), first) for who, first, sides, *spc in homes}
         for sides, points in fields["open"]:
-            self.open.append(Cluster(box(*sides), [Point(*point) for point in points]))
+            self.open.append(Cluster(box(*sides), list(map(loaded, points))))
             for point in self.open[-1].points:
                 self._enter(point, self.open[-1])
+                if self._one_group:
+                    self._followers[point.person] = [point]
+        for point in map(loaded, fields["followers"]):
+            self._admit(point)

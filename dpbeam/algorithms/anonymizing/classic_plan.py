@@ -28,6 +28,10 @@ class ClassicPlan:
     roles: Roles
     method: Classic
     as_text: AsText = False
+    stored: bool = False
+    """Whether the rows are a whole table, which `in_secret_order` has shuffled."""
+    original: bool = False
+    """As in CASTLEGUARD: l counts texts, and `spc` may lie below a hierarchy's ancestor."""
     axes: tuple[Axis, ...] = ()
     """Empty until `settled`."""
 
@@ -39,6 +43,10 @@ class ClassicPlan:
                     f"{name!r} is published as it came, so its hierarchy would do nothing. "
                     "Make it a quasi-identifier, or remove the hierarchy."
                 )
+
+    @property
+    def one_group(self) -> bool:
+        return self.roles.person_id is not None and not self.method.many_groups
 
     @property
     def titles(self) -> list[str]:
@@ -77,11 +85,13 @@ class ClassicPlan:
     def ledger(self, seeded: bool, *, published: bool = True, shards: int = 1) -> Ledger:
         roles, method = self.roles, self.method
         diverse = f", and {method.l} values of {roles.sensitive!r}" * (method.l > 1)
+        once = ". A person's rows are all in one group" * self.one_group
+        order = " Rows leave in about the order that they came." * (not self.stored)
         statement = (
             f"Each published generalisation covers at least {method.k} "
-            f"{'rows' if roles.person_id is None else 'people'}{diverse}. This is not differential "
-            "privacy, with or without noise and sampling: the groups are drawn around the data, "
-            "the sensitive values are exact, and rows leave in about the order that they came."
+            f"{'rows' if roles.person_id is None else 'people'}{diverse}{once}. This is not "
+            "differential privacy, with or without noise and sampling: the groups are drawn around "
+            f"the data, and the sensitive values are exact.{order}"
         )
         warnings = [SEEDED] * (seeded and method.noise)
         if not published:
@@ -89,6 +99,11 @@ class ClassicPlan:
             warnings.append(
                 f"Nothing was published: the stream never held {method.k} people{diverse} within "
                 f"the delay{sampled}."
+            )
+        if roles.person_id is not None and method.many_groups:
+            warnings.append(
+                f"A person may be in several groups. If their {roles.sensitive!r} stays the same, "
+                "it can be found as the value that those groups share."
             )
         if roles.keep:
             warnings.append(
@@ -98,6 +113,7 @@ class ClassicPlan:
         if method.big_beta < 1 and not method.noise:
             warnings.append("big_beta was ignored: turning noise off turns off sampling too.")
         settings = asdict(method) | {"shards": shards}
+        del settings["many_groups"]
         if not settings.pop("noise"):
             settings |= {"phi": None, "big_beta": 1.0}
         return Ledger(
@@ -130,5 +146,7 @@ class ClassicPlan:
         ]
         stored = [[f.name, str(f.type)] for f in self.input_schema]
         method = {"dp" if name == "noise" else name: v for name, v in asdict(self.method).items()}
+        if not self.method.many_groups:  # as version 1 of the state spelt the settings
+            del method["many_groups"]
         facts = [method, self.roles.person_id, self.roles.carried, axes, stored]
         return hashlib.sha256(json.dumps(facts, default=float).encode()).hexdigest()[:16]

@@ -16,6 +16,7 @@ from dpbeam.algorithms.anonymizing.boxes import BLANK
 from dpbeam.algorithms.anonymizing.castle import Castle, Release
 from dpbeam.algorithms.anonymizing.classic_noise import TAPE, Noise, Tape
 from dpbeam.algorithms.anonymizing.classic_plan import PREFIXES, ClassicPlan
+from dpbeam.algorithms.anonymizing.diversity import sensitive_values
 from dpbeam.algorithms.anonymizing.measures import Measures
 from dpbeam.descriptors.axes import Quantity, Words, texts_of
 from dpbeam.descriptors.documents import read_document
@@ -24,7 +25,7 @@ from dpbeam.errors import UserError
 from dpbeam.privacy.crowds import rate_of, toss
 from dpbeam.privacy.randomness import Key
 
-_FORMAT, _VERSION = "dpbeam.stream_state", 1
+_FORMAT, _VERSION = "dpbeam.stream_state", 2
 _COUNTED = (
     "rows",
     "malformed",
@@ -51,8 +52,9 @@ def _unpacked(text: str, schema: pa.Schema) -> pa.RecordBatch:
 
 
 class ClassicStream:
-    """One shard's anonymiser. It holds at most `max_delay` rows, however long the stream.
+    """One shard's anonymiser. It holds at most `max_delay` rows or, of a stored table, people.
 
+    On a live stream, it also remembers the group of each person that it has published.
     `watch` is called with each step's releases.
     """
 
@@ -70,6 +72,8 @@ class ClassicStream:
         self._uniform: list[float] = []
         self._held = pa.RecordBatch.from_pylist([], plan.input_schema)
         self._carried = self._held.select(plan.roles.carried)
+        self._carried_rows = np.zeros(0, np.int64)
+        self._entered = 0
         self._arrivals: list[list[float]] = []
         """For each batch that may have rows waiting: when it came, and the position after it."""
         rate = rate_of(plan.method.big_beta)
@@ -102,6 +106,8 @@ class ClassicStream:
             diversity=method.l,
             domains=[axis.hierarchy or Sets(axis.values or ()) for axis in self._words],
             below=self._below,
+            one_group=self.plan.one_group,
+            sorted_people=self.plan.stored,
         )
         return self.castle
 
@@ -109,30 +115,41 @@ class ClassicStream:
         columns = [axis.read(batch[axis.name]) for axis in self._quantities]
         return np.array(columns, float).reshape(-1, len(batch)).T
 
+    def _sensitive(self, batch: pa.RecordBatch) -> list[str | None]:
+        roles = self.plan.roles
+        if self.plan.method.l == 1:
+            return [None] * len(batch)
+        cells = batch[roles.sensitive]
+        if self.plan.original:
+            return texts_of(cells, roles.schema.spec(roles.sensitive).missing).to_pylist()
+        return sensitive_values(roles, cells)
+
     def _insert(self, castle: Castle, batch: pa.RecordBatch, people: pa.Array | None) -> None:
         roles, method = self.plan.roles, self.plan.method
-        values = self._numbers(batch)
+        values = exact = self._numbers(batch)
         for axis, blank in zip(self._quantities, np.isnan(values).T, strict=True):
             if blank.any():
                 texts = texts_of(batch[axis.name].filter(blank), axis.missing, markers=True)
                 self._counts["unreadable_cells"] += len(texts) - texts.null_count
         lows, spans, decimals = self._noise.observe(values)
         if method.noise and self._quantities:
-            values = self._noise.added_to(castle.count, values, lows, spans, decimals)
+            values = self._noise.added_to(self._entered, values, lows, spans, decimals)
         scales = 1 / np.where(spans > 1e-100, spans, 1)
         rows = len(batch)
-        missing = roles.schema.spec(roles.sensitive).missing
+        entering = range(self._entered, self._entered + rows)
         words = [axis.read(batch[axis.name]).fill_null("").to_pylist() for axis in self._words]
         arguments = (
-            range(castle.count, castle.count + rows) if people is None else people.to_pylist(),
-            texts_of(batch[roles.sensitive], missing).to_pylist()
-            if method.l > 1
-            else [None] * rows,
+            entering if people is None else people.to_pylist(),
+            self._sensitive(batch),
             _by_row(np.where(np.isnan(values), BLANK, values).T.tolist(), rows),
             _by_row(words, rows),
+            _by_row(np.where(np.isnan(exact), BLANK, exact).T.tolist(), rows),
+            entering,
             _by_row(scales.T.tolist(), rows),
         )
         self._carried = pa.concat_batches([self._carried, batch.select(roles.carried)])
+        self._carried_rows = np.append(self._carried_rows, entering)
+        self._entered += rows
         for row in zip(*arguments, strict=True):
             castle.insert(*row)
 
@@ -246,9 +263,9 @@ class ClassicStream:
         if castle is None:
             return
         released, castle.released = castle.released, []
-        carried, delay = self._carried, self.plan.method.max_delay
-        if len(carried) > delay:
-            self._carried = carried.take(np.arange(len(carried) - delay, len(carried)))
+        carried, rows = self._carried, self._carried_rows
+        waits = np.isin(rows, [point.row for point in castle.held()])
+        self._carried, self._carried_rows = carried.filter(waits), rows[waits]
         if not released:
             return
         if self._watch:
@@ -266,7 +283,8 @@ class ClassicStream:
         cells = [
             c.take(group_of) for name in self.plan.roles.quasi_identifiers for c in columns[name]
         ]
-        cells += self._as_they_came(carried.take(positions - (castle.count - len(carried))))
+        leaving = [point.row for release in released for point in release.points]
+        cells += self._as_they_came(carried.take(np.searchsorted(rows, leaving)))
         yield pa.record_batch(cells, self.plan.titles)
 
     def _generalised(
@@ -283,12 +301,14 @@ class ClassicStream:
             values[:, blank] = np.nan
             cells = axis.write(values.ravel(), self.plan.as_text)
             yield axis.name, [cells.slice(n * len(groups), len(groups)) for n in range(3)]
+        self._other_loss += float(sizes @ [release.word_loss for release in released])
         for place, (words, domain) in enumerate(zip(self._words, castle.domains, strict=True)):
             kinds = [group.box.kinds[place] for group in groups]
-            self._other_loss += float(sizes @ [domain.loss(kind) for kind in kinds])
             labels = pa.array([domain.label(kind) or None for kind in kinds], pa.string())
             samples = pa.array([group.words[place] or None for group in groups], pa.string())
-            yield words.name, [labels, samples, labels]
+            # A member's own value would undo what the ancestor hides.
+            hidden = words.hierarchy and not self.plan.original
+            yield words.name, [labels, labels if hidden else samples, labels]
 
     @property
     def measures(self) -> Measures:
@@ -301,13 +321,26 @@ class ClassicStream:
         return Measures(
             mean_delay=counts.pop("delays") / published,
             suppressed=castle.suppressed if castle else 0,
-            waiting=len(castle.waiting) if castle else len(self._held),
+            outside_group=castle.outside_group if castle else 0,
+            waiting=len(castle.held()) if castle else len(self._held),
             information_loss=loss,
             **counts,
         )
 
-    def to_json(self) -> str:
-        """The state, for a checkpoint. It holds raw rows, but not the key."""
+    @property
+    def people_published(self) -> int:
+        """How many it remembers."""
+        return len(self.castle.homes) if self.castle else 0
+
+    def homes_json(self, after: int) -> str:
+        """The groups of the people who were published after the first so many."""
+        return json.dumps(self.castle.homes_after(after) if self.castle else [])
+
+    def to_json(self, *, homes: bool = True) -> str:
+        """The state, for a checkpoint. It holds raw rows, but not the key.
+
+        Without `homes` it stays small, and the caller keeps each `homes_json` for `from_json`.
+        """
         fields: dict[str, Any] = {
             "format": _FORMAT,
             "version": _VERSION,
@@ -317,15 +350,41 @@ class ClassicStream:
             "arrivals": self._arrivals,
             "held": _packed(self._held),
             "carried": _packed(self._carried),
+            "carried_rows": self._carried_rows.tolist(),
+            "entered": self._entered,
             "castle": self.castle and self.castle.to_dict(),
+            "people_published": self.people_published,
+            "homes": self.castle.homes_after(0) if self.castle and homes else [],
         }
         if self.castle:
             arrays = (self._noise.low, self._noise.high, self._noise.decimals, self._spans)
             fields |= {"axes": [array.tolist() for array in arrays], "loss": self._other_loss}
         return json.dumps(fields)
 
+    def _upgrade(self, fields: dict[str, Any]) -> None:
+        """From version 1, which kept no record of whom it had published."""
+        castle = fields["castle"]
+        entered = castle["counts"][0] if castle else 0
+        rows = range(entered - len(self._carried), entered)
+        fields |= {"entered": entered, "carried_rows": rows, "people_published": 0, "homes": []}
+        if not castle:
+            return
+        # Its groups and tuples counted any text towards l.
+        values = dict(zip(rows, self._sensitive(self._carried), strict=True))
+        points = sorted(point for _, own in castle["open"] for point in own)
+        firsts = {point[1]: point for point in reversed(points)}
+        for point in points:
+            position, _, _, numbers, words = point
+            point[2:] = values[position], numbers, words, numbers, position
+        followers = [p for p in points if self.plan.one_group and p is not firsts[p[1]]]
+        clusters = [(box, [p for p in own if p not in followers]) for box, own in castle["open"]]
+        castle["counts"].append(0)
+        castle |= {"open": [c for c in clusters if c[1]], "followers": followers, "reusable": []}
+
     @classmethod
-    def from_json(cls, text: str, plan: ClassicPlan, key: Key, shard: int = 0) -> "ClassicStream":
+    def from_json(
+        cls, text: str, plan: ClassicPlan, key: Key, shard: int = 0, homes: Iterable[str] = ()
+    ) -> "ClassicStream":
         stream = cls(plan, key, shard)
         with read_document(text, _FORMAT, _VERSION) as fields:
             if fields["settings"] != plan.fingerprint:
@@ -333,13 +392,20 @@ class ClassicStream:
                     "This checkpoint was made with other settings or columns. Restore those, or "
                     "start the job afresh."
                 )
+            stream._carried = _unpacked(fields["carried"], stream._carried.schema)
+            if "entered" not in fields:
+                stream._upgrade(fields)
             if fields["castle"]:
-                stream._start(stream._held).restore(fields["castle"])
+                apart = (home for part in homes for home in json.loads(part))
+                stream._start(stream._held).restore(fields["castle"], [*fields["homes"], *apart])
                 noise, arrays = stream._noise, map(np.array, fields["axes"])
                 noise.low, noise.high, noise.decimals, stream._spans = arrays
                 stream._other_loss = fields["loss"]
             stream._counts, stream._choices = fields["counts"], fields["choices"]
             stream._arrivals = fields["arrivals"]
             stream._held = _unpacked(fields["held"], stream._held.schema)
-            stream._carried = _unpacked(fields["carried"], stream._carried.schema)
+            stream._carried_rows = np.array(fields["carried_rows"], np.int64)
+            stream._entered = fields["entered"]
+            if stream.people_published != fields["people_published"]:
+                raise ValueError("it lacks the groups of some people")
         return stream

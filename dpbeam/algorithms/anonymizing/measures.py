@@ -15,6 +15,8 @@ class Measures:
     published: int = 0
     sampled_out: int = 0
     suppressed: int = 0
+    outside_group: int = 0
+    """Of those suppressed: rows of a live stream that lay outside their person's group."""
     malformed: int = 0
     """Records that could not be parsed, and rows without a person's id."""
     waiting: int = 0

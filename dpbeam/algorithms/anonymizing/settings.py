@@ -72,6 +72,8 @@ class Classic:
     big_beta: float = 1.0
     noise: bool = True
     """Whether to add noise, and to sample."""
+    many_groups: bool = False
+    """Whether a person's rows may go to several groups, as in the original."""
 
     def __post_init__(self) -> None:
         delay = "The delay (delta, or --max-delay)"

@@ -21,6 +21,7 @@ from dpbeam.formats.files import explained
 from dpbeam.formats.outlets import WholeTable
 from dpbeam.formats.sink import Destination, Part, Sink
 from dpbeam.formats.source import Source
+from dpbeam.local.secret_order import in_secret_order
 from dpbeam.pipelines.anonymize.job import STAGE, Job, Outcome
 from dpbeam.pipelines.anonymize.opening import classic_plan, open_stored, sink_for
 from dpbeam.pipelines.engine import Engine
@@ -55,22 +56,27 @@ def _run_shard(
     workspace: Workspace,
 ) -> Iterator[_Done]:
     """Each shard reads the whole input. That is far quicker than clustering its own part of it,
-    and it keeps the rows in order, which a shuffle would not."""
+    and a seed then gives the same rows on any runner."""
     shard, key = task
-    stream, table, seen = ClassicStream(plan, key, shard), WholeTable(sink), 0
+    stream, table = ClassicStream(plan, key, shard), WholeTable(sink)
 
     def write(batches: Iterable[pa.RecordBatch]) -> None:
         for batch in batches:
             with workspace.writing():
                 table.write(batch)
 
-    for batch, malformed, share in feeds.read_files(source, plan.roles.columns.names):
+    def own() -> Iterator[feeds.Arrival]:
+        seen = 0
+        for batch, malformed, _ in feeds.read_files(source, plan.roles.columns.names):
+            if batch is not None:
+                batch, first, seen = plan.conformed(batch), seen, seen + len(batch)
+                batch = batch.filter(plan.shards_of(batch, shards, first) == shard)
+            yield feeds.Arrival(batch, 0 if shard else malformed)
+
+    for batch, malformed, share in in_secret_order(own(), plan, key, shard):
         workspace.advance(STAGE, share / shards)
-        stream.skip(0 if shard else malformed)
-        if batch is not None:
-            batch = plan.conformed(batch)
-            write(stream.add(batch.filter(plan.shards_of(batch, shards, seen) == shard)))
-            seen += len(batch)
+        stream.skip(malformed)
+        write(stream.add(batch) if batch else ())
     write(stream.flush())
     with workspace.writing():
         parts = table.staged()

@@ -26,6 +26,7 @@ from dpbeam.formats.outlets import GrowingFolder, Outlet, Pipe, WholeTable
 from dpbeam.formats.sink import Destination, Sink
 from dpbeam.formats.source import Source
 from dpbeam.formats.watching import WatchedFolder
+from dpbeam.local.secret_order import in_secret_order
 from dpbeam.pipelines.anonymize.job import STAGE, STANDARD, Job, Outcome, Scene
 from dpbeam.pipelines.anonymize.opening import classic_plan, open_stored, sink_for
 from dpbeam.pipelines.history import History
@@ -66,14 +67,17 @@ def _bound(job: Job, source: Source) -> Roles:
         raise UserError(f"{error} {hint}") from None
 
 
-def _until(
-    stopped: Callable[[], bool], arrivals: Iterable[Arrival], progress: Progress
-) -> Iterator[Arrival]:
+def _until(stopped: Callable[[], bool], arrivals: Iterable[Arrival]) -> Iterator[Arrival]:
+    for arrival in arrivals:
+        yield arrival
+        if stopped():
+            return
+
+
+def _shown(arrivals: Iterable[Arrival], progress: Progress) -> Iterator[Arrival]:
     for arrival in arrivals:
         yield arrival
         progress(STAGE, arrival.share)
-        if stopped():
-            return
 
 
 def _sampled(arrivals: Iterable[Arrival], size: int, key: Key) -> Iterator[Arrival]:
@@ -90,6 +94,23 @@ def _sampled(arrivals: Iterable[Arrival], size: int, key: Key) -> Iterator[Arriv
     yield Arrival(kept)
 
 
+def _entering(
+    job: Job, plan: ClassicPlan, arrivals: Iterable[Arrival], key: Key
+) -> Iterator[Arrival]:
+    """The rows, in the order that they are to be clustered. A watched file is stored too."""
+    if job.sample_size:
+        arrivals = _sampled(arrivals, job.sample_size, key)
+    if plan.stored:
+        arrivals = in_secret_order(arrivals, plan, key)
+    rng = key.generator("watched files")
+    for arrival in arrivals:
+        if job.watch and arrival.batch:
+            arrival = arrival._replace(
+                batch=arrival.batch.take(rng.permutation(len(arrival.batch)))
+            )
+        yield arrival
+
+
 def _pump_classic(
     job: Job,
     plan: ClassicPlan,
@@ -100,8 +121,6 @@ def _pump_classic(
     releases: deque[Release] = deque(maxlen=_HISTORY_RELEASES if job.history else _RECENT_RELEASES)
     stream = ClassicStream(plan, key, watch=releases.extend if job.display else None)
     wait, seeded = seconds_of("--max-wait", job.max_wait or DEFAULT_WAIT), job.seed is not None
-    if job.sample_size:
-        arrivals = _sampled(arrivals, job.sample_size, key)
     outlet.open(plan.ledger(seeded).to_json())
     for batch, malformed, _ in arrivals:
         now = time.monotonic() if job.is_live else None
@@ -194,10 +213,12 @@ def anonymize_here(
     released, totals = job.publishes_as_it_goes, None
     try:
         with stopping() if graceful else contextlib.nullcontext(lambda: False) as stopped:
-            arrivals = _until(stopped, arrivals, progress)
+            arrivals = _until(stopped, arrivals)
             if isinstance(plan, SafePlan):
+                arrivals = _shown(arrivals, progress)
                 outcome = _pump_safe(job, SafeStream(plan, key), arrivals, outlet, stopped)
             else:
+                arrivals = _shown(_entering(job, plan, arrivals, key), progress)
                 outcome = _pump_classic(job, plan, arrivals, outlet, key)
         released = True
     except Exception as error:  # only a failure that states its cost owes nothing to the coins

@@ -45,7 +45,9 @@ def classic_plan(job: Job, roles: Roles, source: Source, sink: Sink) -> ClassicP
     roles = replace(
         roles, schema=replace(roles.schema, columns={**numbers, **roles.schema.columns})
     )
-    plan = ClassicPlan(roles=roles, method=job.method, as_text=sink.writer.as_text)
+    plan = ClassicPlan(
+        roles=roles, method=job.method, as_text=sink.writer.as_text, stored=not job.is_live
+    )
     sink.writer.check(plan.titles)
     if job.input == STANDARD:  # its first rows will settle the types
         return plan

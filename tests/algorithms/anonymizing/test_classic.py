@@ -1,5 +1,6 @@
 import json
 from collections import defaultdict
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from dpbeam.algorithms.anonymizing.roles import Roles
 from dpbeam.algorithms.anonymizing.settings import Classic
 from dpbeam.descriptors.header import Header
 from dpbeam.errors import UserError
+from dpbeam.formats.feeds import Arrival
+from dpbeam.local.secret_order import in_secret_order
 from dpbeam.privacy.randomness import Key
 
 JOBS = {"nurse": ["health"], "doctor": ["health"], "clerk": ["office"], "typist": ["office"]}
@@ -67,6 +70,7 @@ def cases(draw, rows=150):
         mu=draw(st.integers(1, 5)),
         noise=draw(st.booleans()),
         big_beta=draw(st.sampled_from([1, 1, 0.5, 0])),
+        many_groups=draw(st.booleans()),
     )
     batch = made_up(
         draw(st.integers(0, rows)),
@@ -88,6 +92,8 @@ def check_groups(plan, batch, published):
     for members in groups.values():
         assert len({member["who"] for member in members} - {None}) >= method.k
         assert method.l == 1 or len({member["ill"] for member in members} - {None}) >= method.l
+    people = [who for members in groups.values() for who in {m["who"] for m in members}]
+    assert method.many_groups or len(people) == len(set(people))
 
 
 @given(cases(), st.sets(st.integers(0, 150), max_size=3))
@@ -111,16 +117,22 @@ def test_every_group_is_a_crowd_and_every_row_is_accounted_for(case, pauses):
 def test_no_row_waits_past_the_delay_however_the_stream_is_cut_or_restored(case):
     plan, batch = case
     stream, published, entered, place = ClassicStream(plan, KEY), [], 0, {}
+    who, homes = batch["who"].to_pylist(), []
     for row in range(len(batch)):
-        place[row] = entered
+        place[row], before, known = entered, stream.measures, stream.people_published
         left = rows_of(stream.add(batch[row : row + 1]))
+        homes.append(stream.homes_json(known))
         measures = stream.measures
-        entered = measures.rows - measures.malformed - measures.sampled_out
+        dropped = measures.malformed + measures.sampled_out > before.malformed + before.sampled_out
+        goes_home = plan.one_group and who[row] in {who[r["row"]] for r in published}
+        entered += not (dropped or goes_home)
         assert all(entered - 1 - place[r["row"]] <= plan.method.max_delay for r in left)
         assert measures.waiting <= plan.method.max_delay
         published += left
         if row % 17 == 3:
             stream = ClassicStream.from_json(stream.to_json(), plan, KEY)
+        if row % 17 == 11:
+            stream = ClassicStream.from_json(stream.to_json(homes=False), plan, KEY, homes=homes)
     left = rows_of(stream.flush())
     assert all(entered - place[r["row"]] <= plan.method.max_delay for r in left)
     whole, measures = run(plan, batch)
@@ -128,19 +140,62 @@ def test_no_row_waits_past_the_delay_however_the_stream_is_cut_or_restored(case)
     assert vars(stream.measures) == pytest.approx(vars(measures))
 
 
+def run_stored(plan, batch, step=1_000, **more):
+    plan = replace(plan, stored=True)
+    stream, pieces = (
+        ClassicStream(plan, KEY),
+        (batch[n : n + step] for n in range(0, len(batch), step)),
+    )
+    shuffled = in_secret_order(map(Arrival, pieces), plan, KEY, **more)
+    published = [row for a in shuffled if a.batch for row in rows_of(stream.add(a.batch))]
+    return published + rows_of(stream.flush()), stream.measures
+
+
 @given(cases())
-def test_without_noise_a_generalisation_covers_its_row_and_its_sample(case):
+def test_a_stored_table_gives_crowds_however_it_is_cut_or_spilled(case):
+    published, m = run_stored(*case)
+    check_groups(*case, published)
+    assert m.rows == len(case[1]) == len(published) + m.sampled_out + m.suppressed + m.malformed
+    assert not m.outside_group
+    assert run_stored(*case, step=40, memory_bytes=1)[0] == published
+
+
+def visits(people=300, times=4):
+    """Each person's rows are alike."""
+    batch = made_up(people, values=20).set_column(1, "who", np.arange(people))
+    batch = batch.take(np.random.default_rng(0).permutation(np.arange(people).repeat(times)))
+    return batch.set_column(0, "row", np.arange(len(batch)))
+
+
+@pytest.mark.parametrize("how", [run, run_stored])
+def test_people_who_stay_the_same_keep_their_rows_in_one_group(how):
+    plan, batch = plan_for(["age", "pay", "town"], l=3, max_delay=30), visits()
+    published, measures = how(plan, batch)
+    check_groups(plan, batch, published)
+    assert len(published) > 0.97 * len(batch) and not measures.outside_group
+
+
+def test_a_later_row_outside_its_persons_group_is_suppressed_unless_many_groups_are_allowed():
+    batch = made_up(1_000, people=50)
+    one, many = (run(plan_for(many_groups=allowed), batch)[1] for allowed in (False, True))
+    assert one.suppressed >= one.outside_group > 200 and many.published > 980
+    assert "several groups" in plan_for(many_groups=True).ledger(False).warnings[0]
+
+
+@given(cases(), st.sampled_from([run, run_stored]))
+def test_without_noise_a_generalisation_covers_its_row_and_its_sample(case, how):
     plan, batch = case
     plan = plan_for(plan.roles.quasi_identifiers, **vars(plan.method) | {"noise": False})
     source = batch.to_pylist()
-    for row in run(plan, batch)[0]:
+    for row in how(plan, batch)[0]:
         for name in plan.roles.quasi_identifiers:
             low, high = row[f"min{name}"], row[f"max{name}"]
             for value in (source[row["row"]][name], row[f"spc{name}"]):
                 if name == "town":
                     assert low == high and value in low.split("|")
                 elif name == "job":
-                    assert low == high and value in COVERS.get(low, {low})
+                    assert low == high == row["spcjob"]
+                    assert source[row["row"]]["job"] in COVERS.get(low, {low})
                 else:
                     assert low is high is None or low <= value <= high
 
@@ -151,14 +206,18 @@ def test_one_person_alone_publishes_nothing():
 
 
 def test_nearly_every_row_leaves_and_a_longer_delay_loses_less():
-    short, long = (run(plan_for(max_delay=d, beta=d // 2), made_up(2_000))[1] for d in (10, 100))
+    short, long = (
+        run(plan_for(max_delay=d, beta=d // 2), made_up(2_000, people=10**9))[1] for d in (10, 100)
+    )
     assert min(short.published, long.published) >= 1_970
     assert long.information_loss < 0.6 * short.information_loss
     assert (short.max_delay, long.max_delay) == (10, 100)
 
 
 def test_a_large_cluster_is_split():
-    published, measures = run(plan_for(["pay"], beta=1, max_delay=200, noise=False), made_up(200))
+    published, measures = run(
+        plan_for(["pay"], beta=1, max_delay=200, noise=False), made_up(200, people=10**9)
+    )
     assert measures.groups >= 200 / 10
     ranges = sorted({(row["minpay"], row["maxpay"]) for row in published})
     assert all(a[1] <= b[0] for a, b in pairwise(ranges))
@@ -176,7 +235,9 @@ def test_noise_is_laplace_at_range_over_phi(declared):
     schema = (
         {"columns": {"pay": {"type": "float", "min": -500, "max": 1_500}}} if declared else None
     )
-    published, _ = run(plan_for(["pay"], schema, k=1, max_delay=2, beta=3, phi=50), batch)
+    published, _ = run(
+        plan_for(["pay"], schema, k=1, max_delay=2, beta=3, phi=50, many_groups=True), batch
+    )
     noise = np.array([row["spcpay"] for row in published if row["row"] > 1]) - 500.25
     scale = (2_000 if declared else 1_000) / 50
     assert np.abs(noise).mean() == pytest.approx(scale, rel=0.05)
@@ -197,12 +258,15 @@ def test_the_state_stays_small_on_a_stream_of_new_people_and_words():
     for step in range(6):
         batch = made_up(1_500, step, people=10**9)
         list(stream.add(batch.set_column(4, "town", batch["who"].cast(pa.string())), now=step))
-        sizes.append(len(stream.to_json()))
+        sizes.append(len(stream.to_json(homes=False)))
     assert max(sizes) < 1.3 * sizes[0] < 20_000
 
 
 def test_only_rows_that_are_due_by_the_clock_must_leave():
-    stream, batch = ClassicStream(plan_for(max_delay=1_000, beta=50), KEY), made_up(300)
+    stream, batch = (
+        ClassicStream(plan_for(max_delay=1_000, beta=50), KEY),
+        made_up(300, people=10**9),
+    )
     assert not [*stream.add(batch[:20], now=1), *stream.add(batch[20:], now=9), *stream.expire(0)]
     left = {row["row"] for row in rows_of(stream.expire(5))}
     assert len(left & set(range(20))) + stream.measures.suppressed == 20
@@ -214,18 +278,38 @@ def stored_plan():
     return plan_for(["age", "town", "job"], k=3, l=2)
 
 
-def test_a_stored_state_carries_on():
-    stream = ClassicStream.from_json(STORED.read_text(), stored_plan(), KEY)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_state_carries_on(version):
+    text = STORED.with_name(f"stream_state_v{version}.json").read_text()
+    stream = ClassicStream.from_json(text, stored_plan(), KEY)
     before = stream.measures
     assert before.rows == 30 and before.waiting
     left = rows_of([*stream.add(made_up(60)[30:]), *stream.flush()])
     assert sum(row["row"] < 30 for row in left) == before.waiting
     assert stream.measures.rows == 60
+    assert all(row["ill"] == made_up(60)["ill"][row["row"]].as_py() for row in left)
+
+
+def test_rows_of_one_person_that_wait_in_a_version_1_state_leave_in_one_group():
+    fields = json.loads(STORED.read_text())
+    points = [point for _, own in fields["castle"]["open"] for point in own]
+    points[-1][1] = points[0][1]
+    stream = ClassicStream.from_json(json.dumps(fields), stored_plan(), KEY)
+    left = rows_of([*stream.add(made_up(60)[30:]), *stream.flush()])
+    own = [tuple(r.values())[:-2] for r in left if r["row"] in (points[0][0], points[-1][0])]
+    assert len(own) == 2 and own[0] == own[1]
+
+
+def test_a_state_that_lacks_its_people_is_refused():
+    stream = ClassicStream(plan_for(), KEY)
+    list(stream.add(made_up(50)))
+    with pytest.raises(UserError, match="damaged"):
+        ClassicStream.from_json(stream.to_json(homes=False), plan_for(), KEY)
 
 
 def test_a_state_from_other_settings_or_a_later_version_is_refused():
     with pytest.raises(UserError, match="other settings"):
         ClassicStream.from_json(STORED.read_text(), plan_for(k=4), KEY)
-    later = json.dumps(json.loads(STORED.read_text()) | {"version": 2})
+    later = json.dumps(json.loads(STORED.read_text()) | {"version": 3})
     with pytest.raises(UserError, match="Upgrade"):
         ClassicStream.from_json(later, stored_plan(), KEY)
