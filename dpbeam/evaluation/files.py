@@ -4,6 +4,7 @@ import contextlib
 import json
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
@@ -33,6 +34,7 @@ def as_written(reading: ReadOptions) -> ReadOptions:
         skip_rows=0,
         header_rows=1,
         quotes="standard",
+        unescape_formulas=True,
         proto_descriptors=reading.proto_descriptors,
         proto_message=reading.proto_message,
     )
@@ -90,7 +92,8 @@ class Comparison:
         weight: str | None = None,
         copies: bool = False,
     ) -> None:
-        reading = reading or ReadOptions()
+        # Text is compared without the apostrophes that keep it from being a formula.
+        reading = replace(reading or ReadOptions(), unescape_formulas=True)
         paths = {REAL: real, SYNTHETIC: synthetic} | ({} if holdout is None else {HOLDOUT: holdout})
         self._tables = {
             role: OpenTable(path, as_written(reading) if role == SYNTHETIC else reading)

@@ -1,10 +1,10 @@
 """Reads CSV and TSV. Every cell arrives as text: what it means is learnt under the budget."""
 
+import codecs
 import contextlib
 import csv
 import itertools
 import re
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,61 +14,29 @@ import pyarrow.csv
 
 from dpbeam.descriptors.header import Field, Header
 from dpbeam.errors import UserError
-from dpbeam.formats import streams
+from dpbeam.formats.csv_writing import unescaped
 from dpbeam.formats.files import InputFile
-from dpbeam.formats.layout import SAMPLE_ROWS, Row, find_layout, unnamed_column
+from dpbeam.formats.layout import Row, find_layout, unnamed_column
 from dpbeam.formats.options import ReadOptions
-from dpbeam.formats.quoting import Lexer
-from dpbeam.formats.text_reader import BadRecord, TextReader, count_lines
+from dpbeam.formats.quoting import BadQuote, Lexer
+from dpbeam.formats.separators import EXCEL_HINT, find_separator
+from dpbeam.formats.text_reader import BadRecord, TextReader
 
-_SEPARATORS = ",;\t|"
-_SPARE_CELLS = 20_000
-"""A row may end in this many empty cells that the header does not have."""
 _CACHED_BYTES = 1 << 20
 """Arrow goes over its blocks once for each column, which is quick if they fit the CPU's cache."""
-_EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"])"?[\r\n]')
 
 
 def _rows(lines: list[bytes], separator: str, first: int = 0, quoted: bool = True) -> Iterator[Row]:
-    texts = (streams.to_utf8(line).decode() for line in lines[first:])
     records = csv.reader(
-        texts,
+        (line.decode().removeprefix("\ufeff") for line in lines[first:]),
         delimiter=separator,
         skipinitialspace=separator != " ",
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
     )
-    line = first + 1
-    try:
-        for cells in records:
-            yield Row(line, cells)
-            line = first + records.line_num + 1
-    except csv.Error:  # a cell too long for the csv module ends the sample, not the file
-        yield Row(line, [])
-
-
-def _sample(lines: list[bytes], separator: str, first: int, quoted: bool) -> list[Row]:
-    return list(itertools.islice(_rows(lines, separator, first, quoted), SAMPLE_ROWS))
-
-
-def _find_separator(lines: list[bytes], first: int, usual: str, quoted: bool) -> str:
-    """The one that cuts the most lines into the same number of cells."""
-
-    def evenness(separator: str) -> tuple[float, bool, int]:
-        widths = [len(row.cells) for row in _sample(lines, separator, first, quoted) if row.extent]
-        count, width = max(
-            ((n, width) for width, n in Counter(widths).items() if width > 1), default=(0, 1)
-        )
-        in_first_line = bool(widths) and widths[0] > 1
-        share = count / max(len(widths), 1)
-        return (
-            (share if share >= 0.5 or in_first_line else 0),
-            separator == usual and in_first_line,
-            width,
-        )
-
-    scores = {separator: evenness(separator) for separator in _SEPARATORS}
-    best = max(_SEPARATORS, key=scores.__getitem__)
-    return best if scores[best][0] else usual
+    while (line := first + records.line_num) < len(lines):
+        with contextlib.suppress(csv.Error):  # a cell too long for the csv module
+            cells = next(records)
+            yield Row.of(line + 1, first + records.line_num, cells)
 
 
 def _filled(cells: pa.ChunkedArray) -> np.ndarray:
@@ -89,29 +57,49 @@ class CsvReader(TextReader):
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         super().__init__(file, options)
         head, self._quoted = self.read_head(), options.quotes != "none"
-        hint = _EXCEL_HINT.match(head)
-        lines = head.splitlines(keepends=True)
-        first = max(options.skip_rows or 0, bool(hint))
-        self._separator = options.separator or (
-            hint[1].decode("ascii", "replace")
-            if hint
-            else _find_separator(lines, first, self.usual_separator, self._quoted)
+        lines, first = head.splitlines(keepends=True), options.skip_rows or 0
+        hint = EXCEL_HINT.match(head[:16].decode(errors="ignore"))
+        first = max(first, bool(hint))
+        self._separator = options.separator or find_separator(
+            file.path,
+            b"".join(lines[first:]).decode(),
+            self.usual_separator,
+            hint and hint[1],
+            self._quoted,
         )
-        rows = _sample(lines, self._separator, first, self._quoted)
-        names, labels, first_row = find_layout(file.path, rows, options)
-        data_line = rows[first_row].line if first_row < len(rows) else len(lines) + 1
-        header_bytes = b"".join(lines[rows[max(first_row - 1, 0)].line - 1 : data_line - 1])
-        if self._quoted and header_bytes.count(b'"') % 2 and count_lines(header_bytes.rstrip()):
-            raise UserError(
-                f"{file.path}: a quote in the header is opened and not closed. Close it."
-            )
-        self.data_start += sum(map(len, lines[: data_line - 1]))
+        rows = _rows(lines, self._separator, first, self._quoted)
+        if self._quoted and options.header_rows is None:
+            for top in itertools.islice(_rows(lines, self._separator, first), 1):
+                self._check_header(lines[first : top.last_line], 0)
+        names, labels, above, self._usual_width = find_layout(file.path, rows, options, first)
+        if options.unescape_formulas:
+            names = unescaped(pa.array(names)).to_pylist()
         fields = tuple(Field(name, label=labels.get(name)) for name in names)
-        self.header = Header(fields, self._separator, self.encoding)
-        widths = Counter(len(row.cells) for row in rows[first_row:] if len(row.cells) >= len(names))
-        self._usual_width = widths.most_common(1)[0][0] if widths else len(names)
-        doubted = () if options.quotes else (len(names), self._usual_width)
-        self.lexer = Lexer(self._separator if self._quoted else None, doubted)
+        self.header = Header(fields, self._separator, self.encoding.upper())
+        self.data_start += sum(map(len, lines[:above]))
+        self.lexer = Lexer(
+            self._separator if self._quoted else None,
+            width=0 if options.quotes else len(names),
+            ragged=options.on_bad_row == "skip",
+            spaced=f"{self._separator} ".encode() in re.sub(rb'"[^"]*"', b"", head),
+        )
+        if self._quoted:
+            self._check_header(lines[first:above], len(names))
+
+    def _check_header(self, lines: list[bytes], width: int) -> None:
+        """A stray quote must not make rows, or the real header, part of a name or a title."""
+        trusted = self.options.quotes == "standard"
+        with contextlib.suppress(BadQuote):
+            Lexer(self._separator, 0 if trusted else width).cut(b"".join(lines), final=True)
+            # Rows of another width show that too, unless they are skipped.
+            cells = (cell for row in _rows(lines, self._separator) for cell in row.cells)
+            later = (line for cell in cells for line in cell.splitlines()[1:])
+            if trusted or self.options.on_bad_row == "error" or self._separator not in "".join(later):
+                return
+        raise UserError(
+            f"{self.file.path}: a quote in the header, or above it, is opened and not closed on "
+            "its line. Close it, or pass --quotes standard or --quotes none."
+        )
 
     def _split(self, block: bytes, width: int, places: list[int]) -> tuple[pa.Table, list]:
         """The cells at `places` of the rows with `width` cells, and all other rows."""
@@ -132,8 +120,8 @@ class CsvReader(TextReader):
             return "skip"
 
         names = [str(place) for place in range(width)]
-        # The leading line break stops Arrow from taking a cell's first bytes for a BOM.
-        data = b"\n" + block if block.startswith(b"\xef") else block
+        # Arrow drops one byte order mark, which must not be the first cell's own.
+        data = codecs.BOM_UTF8 + block if block.startswith(codecs.BOM_UTF8) else block
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=size),
@@ -141,6 +129,7 @@ class CsvReader(TextReader):
                 delimiter=self._separator,
                 newlines_in_values=size > len(data),
                 quote_char=self._quoted and '"',
+                ignore_empty_lines=not (self.options.keep_blank_rows and width == 1),
                 invalid_row_handler=set_aside,
             ),
             pyarrow.csv.ConvertOptions(
@@ -151,8 +140,10 @@ class CsvReader(TextReader):
         )
         return table, others
 
-    def _parse_width(self, block: bytes, width: int, places: list[int]) -> tuple[pa.Table, list]:
-        """As `_split`, less empty rows and those with a value under no name."""
+    def _parse_width(
+        self, block: bytes, width: int, places: list[int]
+    ) -> tuple[pa.Table, list, int]:
+        """As `_split`, less empty rows and those with a value under no name; and how many rows."""
         named = len(self.header.fields)
         table, others = self._split(block, width, [*places, *range(named, width)])
         dropped = np.zeros(len(table), bool)
@@ -164,10 +155,11 @@ class CsvReader(TextReader):
         if named > 1 and len(_empty_rows(table)):
             dropped[_empty_rows(self._split(block, width, list(range(named)))[0])] = True
         table = table.select(range(len(places)))
-        return table.filter(~dropped) if dropped.any() else table, others
+        return table.filter(~dropped) if dropped.any() else table, others, len(table)
 
     def _first_bad_record(self, block: bytes) -> BadRecord:
         named = len(self.header.fields)
+        row = Row.of(1, 1, [])
         for row in _rows(block.splitlines(keepends=True), self._separator, 0, self._quoted):
             if named < row.extent <= self._usual_width:
                 return BadRecord(row.line - 1, unnamed_column(row.extent))
@@ -184,22 +176,24 @@ class CsvReader(TextReader):
         names = self.header.names
         place_of = {name: place for place, name in enumerate(names)}
         places = [place_of[name] for name in columns]
-        table, others = self._parse_width(block, self._usual_width, places)
-        tables = [table]
-        by_width: dict[int, list[str]] = {}
+        table, others, count = self._parse_width(block, self._usual_width, places)
+        tables, trimmed = [table], []
         for row in others:
-            if row.text.strip(f' \t"\x1a{self._separator}'):
-                by_width.setdefault(row.actual_columns, []).append(row.text)
-        for width, texts in by_width.items():
-            try:
-                if len(names) <= width <= len(names) + _SPARE_CELLS:
-                    tables.append(self._parse_width("\n".join(texts).encode(), width, places)[0])
-                    continue
-            except BadRecord:
-                pass
-            if self.options.on_bad_row == "error":
+            count += bool(row.text.strip(" \x1a"))
+            if not row.text.strip(f' \t"\x1a{self._separator}'):
+                continue
+            spare = row.actual_columns - len(names)
+            text, *ends = row.text.rsplit(self._separator, max(spare, 0))
+            if spare >= 0 and all(end.strip() in ("", '""') for end in ends):
+                trimmed.append(text)
+            elif self.options.on_bad_row == "error":
                 raise self._first_bad_record(block)
-        return pa.concat_tables(tables).rename_columns(columns)
+        if trimmed:
+            tables.append(self._parse_width("\n".join(trimmed).encode(), len(names), places)[0])
+        table = pa.concat_tables(tables).rename_columns(columns)
+        if self.options.unescape_formulas and b"'" in block:
+            table = pa.table([unescaped(cells) for cells in table.columns], columns)
+        return self.with_blank_rows(table, count)
 
 
 class TsvReader(CsvReader):

@@ -3,6 +3,7 @@
 import codecs
 import operator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -12,8 +13,32 @@ from dpbeam.descriptors.masks import string_buffers
 from dpbeam.errors import UserError
 from dpbeam.formats.base import StreamWriter
 
-_FORMULA = r"^[=+\-@\t\r]"
-_SIGNED_NUMBER = r"^[+-](\p{Sc} ?)?[0-9.,' ]*(e[+-]?[0-9]+)? ?(%|\p{Sc})?$"
+_FORMULA = r"[\t\r]|[\s\p{Z}]*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]"
+_UNIT = r"(\p{Zs}?((R|US)?\p{Sc}|EUR|USD|GBP|CHF|kr|zł|Kč|%)\p{Zs}?)?"
+_DIGITS = r"[.,]?[0-9][0-9.,'\x{2019}\p{Zs}]*([eE][+-]?[0-9]+)?"
+_HARMLESS = rf"^ *(-|[+-]({_UNIT}{_DIGITS}{_UNIT}|inf|Infinity)) *$"
+_MAY_START_A_FORMULA = np.zeros(256, bool)
+_MAY_START_A_FORMULA[list(b"=+-@ \t\n\f\r\xc2\xe1\xe2\xe3\xef")] = True
+
+
+def escaped(texts: pa.Array) -> pa.Array:
+    """With an apostrophe before each text that a spreadsheet would run. A number is not one."""
+    offsets, data = string_buffers(texts)
+    firsts = data[offsets[:-1][offsets[:-1] < offsets[1:]]]
+    if not _MAY_START_A_FORMULA[firsts].any():
+        return texts
+    # A column of plain numbers, whose only signs are leading ones, needs no closer look.
+    if data.tobytes().translate(None, b"0123456789.") == b"-" * int((firsts == ord("-")).sum()):
+        return texts
+    risky = pc.and_not(
+        pc.match_substring_regex(texts, f"^({_FORMULA})"),
+        pc.match_substring_regex(texts, _HARMLESS),
+    )
+    return pc.if_else(risky, pc.binary_join_element_wise("'", texts, ""), texts)
+
+
+def unescaped(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(texts, f"^'({_FORMULA})", r"\1", max_replacements=1)
 
 
 def cell_texts(column: pa.Array) -> pa.Array:
@@ -56,11 +81,7 @@ class CsvWriter(StreamWriter):
 
     def _quoted(self, texts: pa.Array, alone: bool) -> pa.Array:
         if self.options.escape_formulas:
-            risky = pc.and_not(
-                pc.match_substring_regex(texts, _FORMULA),
-                pc.match_substring_regex(texts, _SIGNED_NUMBER),
-            )
-            texts = pc.if_else(risky, pc.binary_join_element_wise("'", texts, ""), texts)
+            texts = escaped(texts)
         data = string_buffers(texts)[1].tobytes()
         if not alone and not any(char.encode() in data for char in f'"\r\n{self._separator}'):
             return texts

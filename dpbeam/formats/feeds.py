@@ -1,25 +1,24 @@
 """Rows as they come: from files or standard input, past any malformed record."""
 
 import codecs
-import contextlib
 import csv
 import io
 import itertools
-import json
 import queue
 import re
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 
 from dpbeam.descriptors.header import Field
+from dpbeam.descriptors.unicode import marked_encoding, nfc
 from dpbeam.errors import UserError
 from dpbeam.formats import limits, streams
 from dpbeam.formats.files import FileInfo, Files, explained
-from dpbeam.formats.json_lines import JsonLinesReader
+from dpbeam.formats.json_lines import JsonLinesReader, objects_in
 from dpbeam.formats.layout import SAMPLE_ROWS
 from dpbeam.formats.options import ReadOptions
 from dpbeam.formats.quoting import BadQuote, last_break
@@ -44,22 +43,15 @@ class Arrival(NamedTuple):
     """About how much of the input it is, where that is known."""
 
 
-def _objects(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
-    for line in lines:
-        with contextlib.suppress(ValueError, RecursionError):
-            if isinstance(record := json.loads(streams.to_utf8(line)), dict):
-                yield record
-
-
 def _keys(lines: Iterable[bytes]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(key for record in _objects(lines) for key in record))
+    return tuple(dict.fromkeys(key for record in objects_in(lines) for key in record))
 
 
 def json_numbers(source: Source) -> set[str]:
     """The keys under which the first records of JSON Lines hold only numbers that fit a float."""
     reader = source.reader(source.infos[0])
     lines = reader.read_head().splitlines() if isinstance(reader, JsonLinesReader) else []
-    cells = [cell for record in _objects(lines[:SAMPLE_ROWS]) for cell in record.items()]
+    cells = [cell for record in objects_in(lines[:SAMPLE_ROWS]) for cell in record.items()]
     fits = [(k, type(v) in (int, float) and abs(v) < 1e15) for k, v in cells if v is not None]
     return {key for key, fit in fits if fit} - {key for key, fit in fits if not fit}
 
@@ -79,6 +71,7 @@ def open_source(
     if not isinstance(reader, JsonLinesReader):
         return Source.open(files, pattern, options)
     names = options.names or keys or _keys(reader.read_head().splitlines()[:SAMPLE_ROWS])
+    names = tuple(map(nfc, names))
     header = replace(source.header, fields=tuple(map(Field, names)))
     return replace(source, options=replace(options, names=names), header=header)
 
@@ -87,11 +80,14 @@ class _Records:
     """Cuts text into records, and parses them.
 
     With `by_line`, a record is a line. A stray quote can then neither hold up a live stream nor
-    swallow other people's rows.
+    swallow other people's rows. A line that is not in `encoding` is malformed.
     """
 
-    def __init__(self, reader: TextReader, columns: list[str], by_line: bool) -> None:
+    def __init__(
+        self, reader: TextReader, columns: list[str], by_line: bool, encoding: str
+    ) -> None:
         self._reader, self._columns, self._by_line = reader, columns, by_line
+        self._encoding = encoding
         self._strict = reader.options.on_bad_row == "error"
         self._rest, self._overlong = b"", False
         self._lines = self._malformed = 0
@@ -101,8 +97,8 @@ class _Records:
             cell = rb'(?: *"(?:[^"]|"")*+"|(?! *"))[^%s]*+' % edge
             self._whole_line = re.compile(rb"%s(?:%s%s)*+" % (cell, edge, cell))
 
-    def _drop(self, lines_before: int, problem: str) -> None:
-        if self._strict:
+    def _drop(self, lines_before: int, problem: str, fatal: bool = False) -> None:
+        if self._strict or fatal:
             place = f"{self._reader.file.path}, record {self._lines + lines_before + 1}"
             raise UserError(f"{place}: {problem}")
         self._malformed += 1
@@ -131,6 +127,16 @@ class _Records:
                 self._drop(count_lines(data[:start]), bad.problem)
                 data = data[:start] + (data[end.end() :] if end else b"")
 
+    def _decodable(self, block: bytes) -> bytes:
+        """Less the lines that are not text. Only a stream that must go on can do without them."""
+        lines = block.splitlines()
+        for place, line in enumerate(lines):
+            if streams.first_undecodable(line) is not None:
+                problem = streams.not_in(self._encoding)
+                self._drop(place, problem, fatal=not self._by_line)
+                lines[place] = b""
+        return b"\n".join(lines) + b"\n"
+
     def _count(self, block: bytes, parsed: int) -> int:
         """How many records the block has, empty ones aside."""
         if count_lines(block) + (not block.endswith((b"\n", b"\r"))) == parsed:
@@ -152,9 +158,10 @@ class _Records:
         if len(self._rest) > limits.MAX_RECORD_BYTES:
             self._drop(count_lines(block), "it is too long. Check the format.")
             self._rest, self._overlong = b"", True
+        if streams.first_undecodable(block) is not None:
+            block = self._decodable(block)
         batches: list[pa.RecordBatch] = []
         if block.strip():
-            block = streams.to_utf8(block)
             try:
                 batches = self._reader.parse(block, self._columns).to_batches()
             except BadRecord as bad:
@@ -175,7 +182,7 @@ def read_files(source: Source, columns: list[str]) -> Iterator[Arrival]:
             yield from map(Arrival, reader.read(None, columns))
             yield Arrival(share=info.size / source.size)
             continue
-        records = _Records(reader, columns, by_line=False)
+        records = _Records(reader, columns, by_line=False, encoding=reader.encoding)
         for chunk in reader.chunks(CHUNK_BYTES, reader.data_start):
             yield from records.add(chunk)
             yield Arrival(share=0 if source.format.compression else len(chunk) / source.size)
@@ -203,12 +210,9 @@ def _not_text(name: str) -> UserError:
 
 def in_utf8(chunks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
     first = next(chunks, b"")
-    if encoding in (None, "utf-16", "utf-32"):
-        marked = streams.wide_encoding(first[:4].ljust(200, b" "))
-        encoding = marked or (encoding and f"{encoding}-le")
+    encoding = encoding or marked_encoding(first)
     chunks = itertools.chain([first], chunks)
-    plain = encoding in (None, "utf-8", "utf-8-sig")
-    return chunks if plain else streams.transcoded(chunks, str(encoding))
+    return chunks if encoding in ("utf-8", "utf-8-sig") else streams.transcoded(chunks, encoding)
 
 
 class Lines:
@@ -234,6 +238,10 @@ class Lines:
             head = _header_of(whole.splitlines(keepends=True), chosen, options)
             if head is None and chunk is None:
                 raise UserError(f"{name} ended before a header or a record. Check what writes it.")
+        self._encoding = options.encoding or "utf-8"
+        if (bad := streams.first_undecodable(head)) is not None:
+            place = f"{name}, line {count_lines(head[:bad]) + 1}"
+            raise UserError(f"{place}: {streams.not_in(self._encoding)}")
         header_rows = 1 if options.header_rows is None else options.header_rows
         options = replace(options, format=chosen, encoding=None, header_rows=header_rows)
         self.source = open_source(_Head(head), name, options, keys)  # type: ignore[arg-type]
@@ -241,7 +249,7 @@ class Lines:
     def arrivals(self, columns: list[str]) -> Iterator[Arrival]:
         reader = self.source.reader(self.source.infos[0])
         assert isinstance(reader, TextReader)
-        records = _Records(reader, columns, by_line=reader.options.quotes != "standard")
+        records = _Records(reader, columns, reader.options.quotes != "standard", self._encoding)
         yield from records.add(self._read[reader.data_start :])
         for chunk in self._chunks:
             yield from records.add(chunk) if chunk else [Arrival()]

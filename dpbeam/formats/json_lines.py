@@ -1,8 +1,13 @@
 """Reads and writes JSON Lines: one flat object a line."""
 
+import contextlib
+import itertools
 import json
 import re
+import unicodedata
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +16,8 @@ import pyarrow.json
 
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Field, Header
+from dpbeam.descriptors.unicode import nfc
 from dpbeam.errors import UserError
-from dpbeam.formats import streams
 from dpbeam.formats.base import NESTED, StreamWriter
 from dpbeam.formats.csv_writing import cell_texts, join_lines
 from dpbeam.formats.files import InputFile
@@ -48,12 +53,12 @@ def _quote_literals(block: bytes) -> bytes | None:
     return np.insert(data, literals.ravel(), ord('"')).tobytes()
 
 
-def _object_in(line: bytes) -> dict | None:
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
-    return record if isinstance(record, dict) else None
+def objects_in(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    """The lines that are JSON objects, with their keys in NFC."""
+    for line in lines:
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(record := json.loads(line.decode()), dict):
+                yield {nfc(key): value for key, value in record.items()}
 
 
 class JsonLinesReader(TextReader):
@@ -61,8 +66,7 @@ class JsonLinesReader(TextReader):
 
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         super().__init__(file, options)
-        lines = streams.to_utf8(self.read_head()).splitlines()[:SAMPLE_ROWS]
-        records = [record for record in map(_object_in, lines) if record is not None]
+        records = list(itertools.islice(objects_in(self.read_head().splitlines()), SAMPLE_ROWS))
         if not records:
             raise UserError(
                 f"{file.path} does not start with JSON objects, one a line. "
@@ -70,18 +74,19 @@ class JsonLinesReader(TextReader):
             )
         names = options.names or shared_keys(file.path, [tuple(record) for record in records])
         nested = {k for record in records for k, v in record.items() if isinstance(v, dict | list)}
-        fields = (Field(name, NESTED if name in nested else None) for name in names)
-        self.header = Header(tuple(fields), encoding=self.encoding)
+        fields = (Field(name, NESTED if name in nested else None) for name in map(nfc, names))
+        self.header = Header(tuple(fields), encoding=self.encoding.upper())
 
     def _parse(self, block: bytes, columns: list[str]) -> pa.Table | None:
         whole = len(columns) == len(self.header.fields) and not self.options.names
-        schema = pa.schema(dict.fromkeys(columns, pa.string()))
+        spellings = [(name, unicodedata.normalize("NFD", name)) for name in columns]
+        schema = pa.schema(dict.fromkeys(itertools.chain(*spellings), pa.string()))
         if not block.strip():
-            return schema.empty_table()
+            return schema.empty_table().select(columns)
         if (quoted := _quote_literals(block)) is None:
             return None
         try:
-            return pyarrow.json.read_json(
+            table = pyarrow.json.read_json(
                 pa.BufferReader(quoted),
                 pyarrow.json.ReadOptions(use_threads=False, block_size=len(quoted) + 1),
                 pyarrow.json.ParseOptions(
@@ -90,6 +95,7 @@ class JsonLinesReader(TextReader):
             )
         except pa.ArrowInvalid:
             return None
+        return pa.table([pc.coalesce(table[a], table[b]) for a, b in spellings], columns)
 
     def _parse_lines(self, lines: list[bytes], first: int, columns: list[str]) -> pa.Table:
         """Halve the lines until the bad ones stand alone."""
@@ -104,8 +110,8 @@ class JsonLinesReader(TextReader):
             halves = (lines[:half], first), (lines[half:], first + half)
             return pa.concat_tables([self._parse_lines(*part, columns) for part in halves])
         if self.options.on_bad_row == "skip":
-            return self._parse_lines([], first, columns)
-        record = _object_in(block)
+            return self.with_blank_rows(self._parse_lines([], first, columns), 1)
+        record = next(objects_in(lines), None)
         if record is not None and record.keys() - set(self.header.names):
             raise BadRecord(
                 first,

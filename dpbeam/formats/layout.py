@@ -1,123 +1,121 @@
 """Finds the header among a sheet's first rows.
 
-Column names are published, so a line that shows any sign of being somebody's row is refused.
+No one row may change how the others are read. So a choice stands only if the sample, less any one
+of its rows, leads to the same choice or to a refusal. Then two files that differ by a row, and are
+both read, are read alike.
 """
 
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
-import numpy as np
-import pyarrow as pa
-
-from dpbeam.descriptors.cells import Cells
-from dpbeam.descriptors.column import MISSING_MARKERS
+from dpbeam.descriptors.unicode import nfc
 from dpbeam.errors import UserError
 from dpbeam.formats import limits
+from dpbeam.formats.column_names import Evidence, weigh
 from dpbeam.formats.options import ReadOptions
 
 SAMPLE_ROWS = 200
-_ROWS_TO_JUDGE_BY, _CHANCE_OF_A_ROW = 20, 0.05
-_BLANK, _MARKER, _WORD, _VALUE = range(4)
+_MARGIN, _MARGIN_UNDER_A_TITLE = 1, 2
+T = TypeVar("T")
 
 
 class Row(NamedTuple):
     line: int
     """The line that it starts on, from 1."""
+    last_line: int
     cells: list[str]
+    extent: int
+    """Its width, less the empty cells at its end."""
 
-    @property
-    def extent(self) -> int:
-        """Its width, less the empty cells at its end."""
-        return max((place + 1 for place, cell in enumerate(self.cells) if cell.strip()), default=0)
+    @classmethod
+    def of(cls, line: int, last_line: int, cells: list[str]) -> "Row":
+        filled = (place + 1 for place, cell in enumerate(cells) if cell and not cell.isspace())
+        return cls(line, last_line, cells, max(filled, default=0))
 
 
 class Layout(NamedTuple):
     names: list[str]
     labels: dict[str, str]
     """The header's own text, where a blank or repeated name was replaced."""
-    first_data_row: int
-    """An index into the rows given."""
+    lines_above: int
+    """How many lines come before the data."""
+    usual_width: int
+    """Of the rows, with any empty cells at their end."""
 
 
-def _kinds(rows: list[Row], width: int) -> np.ndarray:
-    texts = [
-        (row.cells[i] if i < len(row.cells) else "").strip() for row in rows for i in range(width)
-    ]
-    shapes, places = Cells(pa.array([text or None for text in texts], pa.string())).shapes()
-    kinds = np.array([{"blank": _BLANK, "text": _WORD}.get(s.kind, _VALUE) for s in shapes])[places]
-    kinds[[text.lower() in MISSING_MARKERS for text in texts]] = _MARKER
-    return kinds.reshape(len(rows), width)
+def less_each(sample: list[T]) -> Iterator[list[T]]:
+    """The sample without each of its items in turn."""
+    for place, item in enumerate(sample):
+        if item not in sample[place + 1 : place + 2]:
+            yield sample[:place] + sample[place + 1 :]
 
 
-def _heads_values(rows: list[Row], kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which columns hold numbers or dates, and where the first row has a word of its own."""
-    below = kinds[1:]
-    numeric = (below == _VALUE).sum(axis=0) > (below == _WORD).sum(axis=0)
-    own = kinds[0] == _WORD
-    for place in np.flatnonzero(own):
-        word = rows[0].cells[place].strip()
-        others = (
-            row.cells[place].strip()
-            for row in rows[1:]
-            if place < len(row.cells) and row.cells != rows[0].cells
-        )
-        own[place] = word not in others
-    return numeric, own
+def _under_title(rows: list[Row]) -> list[Row]:
+    """The sample from its header on. A title is at most half as wide as most rows."""
+    counts = Counter(row.extent for row in rows[:SAMPLE_ROWS])
+    usual = max(counts, key=lambda extent: (counts[extent], extent))
+    first = next(i for i, row in enumerate(rows) if row.extent == usual or 2 * row.extent > usual)
+    return rows[first:SAMPLE_ROWS]
 
 
-def _is_surely_header(rows: list[Row]) -> bool:
-    if not rows:
-        return False
-    numeric, own = _heads_values(rows, _kinds(rows, rows[0].extent))
-    return bool((numeric & own).any())
+def _weigh(rows: list[Row]) -> Evidence:
+    return weigh([row.cells for row in rows], rows[0].extent)
 
 
-def _could_be_a_row(rows: list[Row]) -> bool:
-    """Whether rows often have what the first has: in every column, a text that no other row has.
+def _doubt(rows: list[Row], titled: bool, options: ReadOptions) -> str | None:
+    """Why the first of `rows` cannot be taken for the header, if it cannot."""
+    line = rows[0].line
+    if options.header_rows is None:
+        evidence = _weigh(rows)
+        if evidence.margin < _MARGIN and (evidence.row or not titled):
+            looks = "this looks like data" if evidence.row else "nothing tells this line from data"
+            return (
+                f"line {line}: {looks}, and column names are published. If it is the header, "
+                "pass --header-rows 1. If the file has none, pass --header-rows 0 (and --names "
+                "A,B,...). If the header is lower, pass --skip-rows N."
+            )
+        if evidence.two_rows:
+            return _second_header(rows[1])
+    if not titled or (options.names and options.header_rows):
+        return None
+    last = rows[(options.header_rows or 1) - 1 :]
+    return None if last and _weigh(last).margin >= _MARGIN_UNDER_A_TITLE else _title(rows[0])
 
-    In a column, that happens about as often as a text below occurs only once (Good and Turing).
-    """
-    below, chance = rows[1:], 1.0
-    for place in range(rows[0].extent):
-        texts = Counter("".join(row.cells[place : place + 1]).strip() for row in below)
-        chance *= (1 + sum(count == 1 for count in texts.values())) / (1 + len(below))
-    return len(below) >= _ROWS_TO_JUDGE_BY and chance > _CHANCE_OF_A_ROW
 
-
-def _title_or_header(path: str, line: int) -> UserError:
-    return UserError(
-        f"{path}: the header might start on line {line}, under a title, or on the first line. "
-        f"Pass --skip-rows {line - 1} or --skip-rows 0 to say which."
+def _second_header(row: Row) -> str:
+    return (
+        f"line {row.line}: this looks like a second row of the header. Pass --header-rows 2 to "
+        "join the two, --header-rows 1 if it is data, or --skip-rows N if it is the only header."
     )
 
 
-def _check_header(path: str, rows: list[Row], skipped: bool) -> None:
-    line, width = rows[0].line, rows[0].extent
-    kinds = _kinds(rows, width)
-    numeric, own = _heads_values(rows, kinds)
-    certain = (numeric & own).any()
-    recurring = (kinds[0] == _WORD) & ~own
-    if (kinds[0] == _VALUE).any() or recurring.any() or (not certain and _MARKER in kinds[0]):
-        raise UserError(
-            f"{path}, line {line}: this looks like data, not column names, and column names are "
-            "published. If the file has no header, pass --header-rows 0 (and --names A,B,...). "
-            "If this is the header, pass --header-rows 1. If it is lower, pass --skip-rows N."
-        )
-    if skipped and not certain:
-        raise _title_or_header(path, line)
-    if not certain and _could_be_a_row(rows):
-        raise UserError(
-            f"{path}, line {line}: nothing tells this line from the rows under it, and column "
-            "names are published. If it is the header, pass --header-rows 1. If the file has "
-            "none, pass --header-rows 0 (and --names A,B,...)."
-        )
-    if len(rows) > 3:
-        numeric, own = _heads_values(rows[1:], kinds[1:])
-        if own[numeric].any() and _VALUE not in kinds[1]:
-            raise UserError(
-                f"{path}, line {rows[1].line}: this looks like a second row of the header. Pass "
-                "--header-rows 2 to join the two, or --header-rows 1 if it is data."
-            )
+def _title(row: Row) -> str:
+    return (
+        f"line {row.line}: the header might start here, under a title, or on the first line. "
+        f"Pass --skip-rows {row.line - 1} or --skip-rows 0 to say which."
+    )
+
+
+def _from_header(path: str, sample: list[Row], options: ReadOptions) -> list[Row]:
+    def choose(rows: list[Row]) -> list[Row]:
+        return _under_title(rows) if options.skip_rows is None else rows[:SAMPLE_ROWS]
+
+    chosen = choose(sample)
+    doubt = _doubt(chosen, chosen[0] is not sample[0], options)
+    for fewer in filter(None, less_each(sample)):
+        if options.header_rows and chosen[0] not in fewer:
+            continue  # the user has said that this line is no row
+        other = choose(fewer)
+        if doubt or other[0].cells == chosen[0].cells:
+            continue
+        if not _doubt(other, other[0] is not fewer[0], options):
+            lower = max(chosen[0], other[0])
+            doubt = _title(lower) if chosen[0] in fewer else _second_header(lower)
+    if doubt:
+        raise UserError(f"{path}, {doubt}")
+    return chosen
 
 
 def _titles(rows: list[Row]) -> list[str]:
@@ -143,38 +141,30 @@ def _unique(titles: list[str]) -> list[str]:
     return names
 
 
-def find_layout(path: str, rows: list[Row], options: ReadOptions) -> Layout:
-    filled = [row for row in rows if row.extent and row.line > (options.skip_rows or 0)]
-    if not filled:
+def find_layout(path: str, rows: Iterable[Row], options: ReadOptions, first: int) -> Layout:
+    """`rows` start after the `first` lines, which are known to hold no header and no data."""
+    sample = list(islice((row for row in rows if row.extent), SAMPLE_ROWS + 1))
+    if not sample:
         raise UserError(f"{path} has no header line. A table needs one, even if it has no rows.")
-    limits.check_columns(path, max(len(row.cells) for row in filled))
-    skipped = 0
-    if options.skip_rows is None and options.header_rows != 0:
-        counts = Counter(row.extent for row in filled)
-        usual = max(counts, key=lambda extent: (counts[extent], extent))
-        while filled[skipped].extent < usual and filled[skipped].extent <= max(1, usual // 2):
-            skipped += 1
-    filled = filled[skipped:]
-    header_rows = 1 if options.header_rows is None else options.header_rows
-    if options.header_rows is None:
-        _check_header(path, filled, bool(skipped))
-    elif skipped and options.names is None and not _is_surely_header(filled[header_rows - 1 :]):
-        raise _title_or_header(path, filled[0].line)
-
-    titles = _titles(filled[:header_rows])
+    limits.check_columns(path, max(len(row.cells) for row in sample))
+    header: list[Row] = []
+    if options.header_rows != 0:
+        sample, count = _from_header(path, sample, options), options.header_rows or 1
+        header, sample = sample[:count], sample[count:]
+    widths = Counter(len(row.cells) for row in sample)
     if options.names is not None:
         titles = list(options.names)
-    elif not header_rows:
-        if len({len(row.cells) for row in filled}) > 1:
-            raise UserError(
-                f"{path} has no header, and rows of several widths. Pass --names A,B,..."
-            )
-        titles = [f"column_{place + 1}" for place in range(len(filled[0].cells))]
+    elif header:
+        titles = _titles(header)
+    elif len(widths) > 1:
+        raise UserError(f"{path} has no header, and rows of several widths. Pass --names A,B,...")
+    else:
+        titles = [f"column_{place + 1}" for place in range(max(widths))]
+    titles = [nfc(title) for title in titles]
     names = _unique(titles)
     labels = {name: title for name, title in zip(names, titles, strict=True) if name != title}
-    if not header_rows:
-        return Layout(names, labels, rows.index(filled[0]))
-    return Layout(names, labels, rows.index(filled[:header_rows][-1]) + 1)
+    usual = next((width for width, _ in widths.most_common() if width >= len(names)), len(names))
+    return Layout(names, labels, header[-1].last_line if header else first, usual)
 
 
 def shared_keys(path: str, records: list[tuple[str, ...]]) -> tuple[str, ...]:

@@ -8,6 +8,12 @@ MAX_RECORD_BYTES = 16 << 20
 MAX_EXPANSION = 200
 FREE_EXPANSION_BYTES = 256 << 20
 """A compressed file may expand to this size, or by MAX_EXPANSION if that is more."""
+MAX_SHEET_ROWS, MAX_SHEET_COLUMNS = 1_048_576, 16_384
+"""Excel's own."""
+MAX_HELD_ELEMENTS = 500_000
+"""XML elements that are held at once: in one row or text, or in the rest of a workbook's part."""
+MAX_ELEMENTS_A_BYTE, FREE_ELEMENTS = 5, 2_000_000
+"""A workbook may hold this many XML elements for each of its bytes, or FREE_ELEMENTS if more."""
 
 
 def check_columns(path: str, columns: int) -> None:

@@ -1,6 +1,7 @@
 """What the two Protobuf formats share. A message is parsed whole, so they go record by record."""
 
 import abc
+import contextlib
 import itertools
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -8,6 +9,8 @@ from typing import Any, ClassVar
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
+from dpbeam.errors import UserError
+from dpbeam.formats import streams
 from dpbeam.formats.base import Reader, Span
 from dpbeam.formats.framing import read_records
 
@@ -34,6 +37,14 @@ class MessageReader(Reader):
                 pass
             if self.options.on_bad_row == "error":
                 raise self.file.broken(f"record {number} is not a message of the expected type")
+            if self.options.keep_blank_rows:
+                yield self.message_class()(), 0
+
+    def text_of(self, cell: bytes, column: str) -> str:
+        encoding = self.options.encoding or "utf-8"
+        with contextlib.suppress(UnicodeError):
+            return cell.decode(encoding)
+        raise UserError(f"{self.file.path}, column {column!r}: {streams.not_in(encoding)}")
 
     def read(self, part: Span | None, columns: list[str]) -> Iterator[pa.RecordBatch]:
         source = self.messages()

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dpbeam.descriptors.header import Header
+from dpbeam.descriptors.unicode import nfc
 from dpbeam.formats import limits
 from dpbeam.formats.base import Reader, Span, WholeFileWriter
 from dpbeam.formats.files import InputFile
@@ -37,7 +38,13 @@ class ParquetReader(Reader):
         with file.open() as stream:
             parquet = self._open(stream)
             limits.check_columns(file.path, parquet.metadata.num_columns)
-            self.header = Header.of(parquet.schema_arrow)
+            metadata, schema = parquet.metadata, parquet.schema_arrow
+            groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+            # A run of one value takes almost no room, however long. So a row counts as a byte.
+            size = sum(max(group.total_byte_size, group.num_rows) for group in groups)
+            limits.check_expansion(file.path, file.info.size, size)
+            self._stored_names = {nfc(name): name for name in schema.names}
+            self.header = Header.of(pa.schema(f.with_name(nfc(f.name)) for f in schema))
 
     def _open(self, stream: BinaryIO, **options: Any) -> pq.ParquetFile:
         try:
@@ -67,7 +74,6 @@ class ParquetReader(Reader):
 
     def _batch_rows(self, metadata: Any, group: int) -> int:
         rows, size = metadata.row_group(group).num_rows, metadata.row_group(group).total_byte_size
-        limits.check_expansion(self.file.path, self.file.info.size, size)
         if size > rows * limits.MAX_RECORD_BYTES > 0:
             raise limits.record_too_long(
                 self.file.path, f"row group {group}", "Export it without the large column."
@@ -75,15 +81,17 @@ class ParquetReader(Reader):
         return max(1, min(_BATCH_ROWS, rows * _BATCH_BYTES // max(size, 1)))
 
     def read(self, part: Span | None, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        names = [self._stored_names[name] for name in columns]
         with self.file.open() as stream:
             metadata = self._open(stream).metadata
             for group in range(*(part or (metadata.num_row_groups,))):
-                coded = _dictionary_columns(metadata.row_group(group), set(columns))
+                coded = _dictionary_columns(metadata.row_group(group), set(names))
                 parquet = self._open(stream, metadata=metadata, read_dictionary=coded)
                 size = self._batch_rows(metadata, group)
                 try:
-                    for batch in parquet.iter_batches(size, [group], columns, use_threads=False):
-                        yield batch.select(columns).replace_schema_metadata(None)
+                    for batch in parquet.iter_batches(size, [group], names, use_threads=False):
+                        batch = batch.select(names).rename_columns(columns)
+                        yield batch.replace_schema_metadata(None)
                     continue
                 except _FAILURES:
                     pass

@@ -1,7 +1,7 @@
 """Reads and writes the user's own Protobuf messages, length-delimited or in a TFRecord file."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -70,7 +70,7 @@ def _stored(field: Any) -> pa.DataType:
     return pa.binary() if field.type == field.TYPE_BYTES else _STORED[field.cpp_type]
 
 
-def _cells(messages: list[Any], field: Any) -> pa.Array:
+def _cells(messages: list[Any], field: Any, text_of: Callable[[bytes, str], str]) -> pa.Array:
     name, stored = field.name, _stored(field)
     cells = [
         getattr(m, name) if not field.has_presence or m.HasField(name) else None for m in messages
@@ -82,7 +82,7 @@ def _cells(messages: list[Any], field: Any) -> pa.Array:
         micros = [cell and cell.seconds * 10**6 + cell.nanos // 1000 for cell in cells]
         cells = [None if cell is None or abs(cell) > _MAX_MICROS else cell for cell in micros]
     elif stored == pa.string():  # proto2 lets a string hold any bytes
-        cells = [c.decode(errors="replace") if isinstance(c, bytes) else c for c in cells]
+        cells = [text_of(c, name) if isinstance(c, bytes) else c for c in cells]
     return pa.array(cells, stored)
 
 
@@ -99,7 +99,9 @@ class ProtobufReader(MessageReader):
 
     def batch(self, messages: list[Any], columns: list[str]) -> pa.RecordBatch:
         fields = messages[0].DESCRIPTOR.fields_by_name
-        return pa.record_batch([_cells(messages, fields[name]) for name in columns], columns)
+        return pa.record_batch(
+            [_cells(messages, fields[name], self.text_of) for name in columns], columns
+        )
 
 
 class FramedProtobufReader(ProtobufReader):

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 _QUOTE = ord('"')
-_BREAK = re.compile(rb"[\r\n]")
+_BREAK = re.compile(rb"\r\n?|\n")
+_MOST_LINES_OF_PROSE = 20
 
 
 _UNCLOSED = (
@@ -16,7 +17,7 @@ _UNCLOSED = (
     "this file, pass --quotes none."
 )
 _SWALLOWED = (
-    "a quoted cell runs over lines that each look like a whole row. If it is one cell, pass "
+    "a quoted cell runs over lines that look like whole rows. If it is one cell, pass "
     "--quotes standard. If quotes are plain text in this file, pass --quotes none."
 )
 
@@ -46,11 +47,15 @@ class Lexer:
     """With no separator, quotes mean nothing, and every line is a record.
 
     In a file written without quoting, one person's stray quote could pair with another's and
-    swallow the rows between. Given `widths`, a record whose every line has such a width is refused.
+    swallow the rows between. Given a `width`, a cell whose lines could be such rows is refused.
+    `ragged` says that rows of other widths may lie among them, and `spaced` that the file puts
+    spaces after its separators.
     """
 
-    def __init__(self, separator: str | None, widths: tuple[int, ...] = ()) -> None:
-        self._widths = widths
+    def __init__(
+        self, separator: str | None, width: int = 0, ragged: bool = False, spaced: bool = False
+    ) -> None:
+        self._width, self._ragged, self._spaced = width, ragged, spaced
         self.separator = separator and separator.encode()
 
     def _quotes(self, data: bytes) -> np.ndarray:
@@ -76,8 +81,10 @@ class Lexer:
         def first_break(inside: int) -> int | None:
             ends = np.r_[-1, quotes, len(data)]
             for gap in range(inside, len(ends) - 1, 2):
-                if found := _BREAK.search(data, int(ends[gap]) + 1, int(ends[gap + 1])):
-                    return start + found.end()
+                # With the byte after the gap, so that CR LF is not cut in two.
+                found = _BREAK.search(padded, int(ends[gap]) + 2, int(ends[gap + 1]) + 2)
+                if found and found.start() <= ends[gap + 1]:
+                    return start + found.end() - 1
             return None
 
         regular = self._regular(padded, *sides), self._regular(padded, *sides[::-1])
@@ -106,23 +113,63 @@ class Lexer:
         return data[:end], end
 
     def _check_lines(self, data: bytes, end: int, quotes: np.ndarray) -> None:
-        """`quotes` are the offsets that open and close cells."""
-        if not (self._widths and self.separator and len(quotes) and end):
+        """Refuses a cell if, without its first line, its other lines would be read as rows.
+
+        `quotes` are the offsets that open and close cells.
+        """
+        if not (self._width and self.separator and len(quotes) and end):
             return
         array = np.frombuffer(data, np.uint8, end)
-        ends = np.append(np.flatnonzero(array[:-1] == ord("\n" if b"\n" in data else "\r")), end)
-        continued = quotes.searchsorted(ends) % 2 == 1
-        if not continued.any():
+        breaks = np.flatnonzero(array <= ord("\r"))
+        breaks = breaks[(array[breaks] == ord("\n")) | (array[breaks] == ord("\r"))]
+        if not (quotes.searchsorted(breaks) % 2).any():
             return
-        cells = 1 + np.diff(
-            np.flatnonzero(array == self.separator[0]).searchsorted(ends), prepend=0
+        padded = np.append(array, np.uint8(ord("\n")))
+        quotes = quotes[quotes < end]
+        doubled = quotes[1:-1:2] + 1 == quotes[2::2]
+        edges = quotes[~np.r_[False, doubled.repeat(2), False]]
+        starts, stops = np.r_[0, breaks + 1], np.r_[breaks, end]
+        cell = edges.searchsorted(starts)  # odd for a line that starts inside quotes
+        closers = np.append(edges, end)[cell]
+        continued, is_last = cell % 2 == 1, closers < stops
+
+        # Without the first line, a separator inside the cell would end a cell of its own.
+        marks = np.flatnonzero(array == self.separator[0])
+        line_of, cell_of = breaks.searchsorted(marks), edges.searchsorted(marks)
+        freed = (cell_of % 2 == 1) & (cell_of == cell[line_of])
+        prose = (cell_of % 2 == 1) & (padded[marks + 1] == ord(" ")) & (not self._spaced)
+        blank = np.zeros(256, bool)
+        blank[list(b' \t\r\n"\x1a' + self.separator)] = True
+        filled = np.r_[-1, np.flatnonzero(~blank[array])]
+        last_filled = filled[filled.searchsorted(stops) - 1]
+
+        def count(among: np.ndarray) -> np.ndarray:
+            return np.bincount(line_of[among], minlength=len(starts))
+
+        cuts = freed | (cell_of % 2 == 0)
+        empty, least = last_filled < starts, self._width - 1
+        fits = ~empty & (count(cuts) >= least)
+        fits &= count(cuts & (marks < last_filled[line_of])) <= least
+        # The last line may be only the start of a row, if a quote on it could open a cell.
+        goes_on = np.r_[continued[1:], False] | np.isin(
+            padded[closers - 1], list(b"\r\n " + self.separator)
         )
-        record = np.cumsum(np.append(0, ~continued[:-1]))
-        lengths = np.diff(ends, prepend=-1) - 1 - (array[ends - 1] == ord("\r"))
-        unlike_a_row = ~np.isin(cells, self._widths) & (lengths > 0)
-        doubtful = continued & (np.bincount(record, unlike_a_row) == 0)[record]
+        unfit = continued & ~(fits | empty | (is_last & goes_on))
+        # A separator with a space after it is prose. So is a last line that has none of its own
+        # in the cell, unless the first line is a whole row too.
+        first_lines = breaks.searchsorted(np.append(edges, end)[cell - 1])
+        whole = count(~prose) >= least
+        rowlike = continued & fits & (count(cuts & ~prose) >= least)
+        rowlike &= ~is_last | (count(freed) > 0) | whole[first_lines]
+
+        def in_cell(lines: np.ndarray) -> np.ndarray:
+            return np.bincount(cell, lines)[cell]
+
+        doubtful = rowlike | (continued & (in_cell(fits) > _MOST_LINES_OF_PROSE))
+        if not self._ragged:
+            doubtful &= in_cell(unfit) == 0
         if doubtful.any():
-            raise BadQuote(int(ends[doubtful.argmax()]) - 1, _SWALLOWED)
+            raise BadQuote(int(edges[cell[doubtful.argmax()] - 1]), _SWALLOWED)
 
     def _cut_irregular(self, data: bytes, final: bool) -> tuple[bytes, int]:
         """A quote opens a cell only at its start, spaces aside. Any other is a plain character."""
@@ -131,10 +178,15 @@ class Lexer:
         while cells and (cells[-1].end() > end or (cells[-1][2] is None and not final)):
             end = min(end, last_break(data, cells.pop().start()))
         pieces, done = [], 0
-        for cell in cells:
+        for cell, following in zip(cells, [*cells[1:], None], strict=False):
             # A stray quote that ran on to another row's would swallow the rows between them.
             if cell[2] is None or (cell[2].strip() and _BREAK.search(cell[1])):
                 raise BadQuote(cell.start())
+            # If it ran on to a quote that opens a cell, the one that closes that is left over.
+            if self._width and cell[1].rstrip(b" ").endswith((b"\r", b"\n", self.separator or b"")):
+                gap = data[cell.end() : following.start() if following else end]
+                if b'"' in gap and _BREAK.search(cell[1]):
+                    raise BadQuote(cell.start(), _SWALLOWED)
             if cell.start(1) > cell.start():
                 pieces.append(data[done : cell.start()])
                 done = cell.start(1)

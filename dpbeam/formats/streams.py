@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
+from dpbeam.errors import UserError
 from dpbeam.formats import limits
 from dpbeam.formats.files import InputFile
 
@@ -15,29 +16,26 @@ _MAGIC = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _GZIP_LEVEL = 4  # within a tenth of the default's size, at three times its speed
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+# Half a surrogate pair has no valid UTF-8, so `first_undecodable` finds where this stands.
+codecs.register_error("dpbeam.mark", lambda error: ("\udcff", error.end))
 
 
-codecs.register_error("dpbeam.cp1252", _as_windows_1252)
-
-
-def to_utf8(data: bytes) -> bytes:
-    """Bytes that are not UTF-8 are read as Windows-1252. No cell's reading rests on another's."""
-    return data if data.isascii() else data.decode("utf-8", "dpbeam.cp1252").encode()
-
-
-def wide_encoding(head: bytes) -> str | None:
-    """UTF-16 or UTF-32, by the byte order mark or by where the zero bytes fall."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = (head[start:200:2].count(0) for start in (0, 1))
-    if max(even, odd) > len(head[:200]) / 4 and not min(even, odd):
-        return "utf-16-le" if odd else "utf-16-be"
+def first_undecodable(data: bytes) -> int | None:
+    """The offset of the first byte that is not UTF-8."""
+    try:
+        if not data.isascii():
+            data.decode()
+    except UnicodeDecodeError as error:
+        return error.start
     return None
+
+
+def not_in(encoding: str) -> str:
+    other = "utf-8" if encoding == "cp1252" else "windows-1252"
+    return (
+        f"this is not {encoding.upper()} text. Name the file's encoding, most likely with "
+        f"--encoding {other}"
+    )
 
 
 def compression_of(file: InputFile) -> str | None:
@@ -81,10 +79,17 @@ def chunks(
 
 
 def transcoded(source: Iterator[bytes], encoding: str) -> Iterator[bytes]:
-    decoder = codecs.getincrementaldecoder(encoding)("replace")
-    for chunk in source:
-        yield decoder.decode(chunk).encode(errors="replace")
-    yield decoder.decode(b"", final=True).encode()
+    """In UTF-8. What cannot be decoded stays undecodable, for the reader to name its line."""
+    decoder = codecs.getincrementaldecoder(encoding)("dpbeam.mark")
+    try:
+        for chunk in source:
+            yield decoder.decode(chunk).encode(errors="surrogatepass")
+        yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
+    except UnicodeError:
+        raise UserError(
+            f"The input does not start as {encoding} must, with a byte order mark. Name the "
+            "order too, as in --encoding utf-16-le"
+        ) from None
 
 
 def compress(data: bytes, compression: str | None) -> bytes:

@@ -7,10 +7,12 @@ from collections.abc import Generator, Iterator, Sequence
 
 import pyarrow as pa
 
+from dpbeam.descriptors.unicode import marked_encoding
 from dpbeam.errors import UserError
 from dpbeam.formats import limits, streams
 from dpbeam.formats.base import Reader, Span
 from dpbeam.formats.files import InputFile
+from dpbeam.formats.layout import SAMPLE_ROWS
 from dpbeam.formats.options import ReadOptions
 from dpbeam.formats.quoting import BadQuote, Lexer, Probe, last_break, record_starts
 
@@ -54,19 +56,20 @@ class TextReader(Reader):
         for magic, name in _OTHER_FORMATS.items():
             if start.startswith(magic):
                 raise UserError(f"{file.path} is {name}, not text. Rename it, or pass --format.")
-        self._encoding = options.encoding or streams.wide_encoding(start)
-        if self._encoding in ("utf-8", "utf-8-sig"):
-            self._encoding = None
-        if self._encoding in ("utf-16", "utf-32"):
-            self._encoding = streams.wide_encoding(start) or f"{self._encoding}-le"
-        if not self._encoding and b"\0" in start[:64]:
+        self.encoding = options.encoding or marked_encoding(start)
+        if self.encoding not in ("utf-8", "utf-8-sig"):
+            self._encoding = self.encoding
+        elif b"\0" in start[:64]:
             raise UserError(
-                f"{file.path} is not a text file. Check it, or pass --format or --encoding."
+                f"{file.path}, line 1: this is not UTF-8 text. If it is UTF-16, pass --encoding "
+                "utf-16-le or utf-16-be. If it is not a text file, pass --format."
             )
 
-    @property
-    def encoding(self) -> str:
-        return self._encoding or "UTF-8 or Windows-1252"
+    def check_encoding(self, block: bytes, offset: int) -> None:
+        """A block that starts at `offset` must be text, even if bad rows are skipped."""
+        if (bad := streams.first_undecodable(block)) is not None:
+            line = self._line_at(offset) + count_lines(block[:bad])
+            raise UserError(f"{self.file.path}, line {line}: {streams.not_in(self.encoding)}")
 
     @property
     def block_bytes(self) -> int:
@@ -84,18 +87,20 @@ class TextReader(Reader):
             start = max(0, start - len(chunk))
 
     def read_head(self) -> bytes:
-        """The first megabyte or so, in whole lines. Steps over a byte order mark."""
-        head = b""
+        """Whole lines, enough for a sample even if one is very long. Skips a byte order mark."""
+        head, enough = b"", SAMPLE_ROWS + (self.options.skip_rows or 0)
         with contextlib.closing(self.chunks(_HEAD_BYTES)) as source:
             for chunk in source:
                 head += chunk
-                if len(head) >= _HEAD_BYTES and (end := last_break(head)):
+                end = last_break(head)
+                if len(head) - end > limits.MAX_RECORD_BYTES:
+                    place = f"line {count_lines(head) + 1}"
+                    raise limits.record_too_long(self.file.path, place, "Check the file's format.")
+                full = len(head) > 2 * limits.MAX_RECORD_BYTES or count_lines(head) > 2 * enough
+                if len(head) >= _HEAD_BYTES and full:
                     head = head[:end]
                     break
-                if len(head) > limits.MAX_RECORD_BYTES:
-                    raise limits.record_too_long(
-                        self.file.path, "line 1", "Check the file's format."
-                    )
+        self.check_encoding(head, 0)
         if head.startswith(codecs.BOM_UTF8):
             self.data_start = len(codecs.BOM_UTF8)
         return head[self.data_start :]
@@ -122,6 +127,13 @@ class TextReader(Reader):
     @abc.abstractmethod
     def parse(self, block: bytes, columns: list[str]) -> pa.Table:
         """Whole records in UTF-8, as columns of strings. Raises BadRecord."""
+
+    def with_blank_rows(self, table: pa.Table, records: int) -> pa.Table:
+        """Where the row count is public, a blank row stands for each record that was dropped."""
+        if not self.options.keep_blank_rows:
+            return table
+        blanks = [pa.nulls(records - len(table), pa.string())] * table.num_columns
+        return pa.concat_tables([table, pa.table(blanks, table.column_names)])
 
     def _line_at(self, offset: int) -> int:
         """Only errors need line numbers, so only they pay for counting."""
@@ -160,10 +172,11 @@ class TextReader(Reader):
 
     def read(self, part: Span | None, columns: list[str]) -> Iterator[pa.RecordBatch]:
         for offset, block in self._blocks(*(part or (self.data_start, None))):
-            if not block or block.isspace():
+            if not block:
                 continue
+            self.check_encoding(block, offset)
             try:
-                table = self.parse(streams.to_utf8(block), columns)
+                table = self.parse(block, columns)
             except BadRecord as bad:
                 place = f"{self.file.path}, line {self._line_at(offset) + bad.lines}"
                 problem = bad.problem

@@ -9,8 +9,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Field, Header
+from dpbeam.descriptors.unicode import nfc
 from dpbeam.errors import UserError
-from dpbeam.formats import streams
 from dpbeam.formats.base import NESTED, StreamWriter
 from dpbeam.formats.csv_writing import cell_texts
 from dpbeam.formats.files import InputFile
@@ -61,6 +61,10 @@ def example_class() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
 
 
+def _features(example: Any) -> dict[str, Any]:
+    return {nfc(name): feature for name, feature in example.features.feature.items()}
+
+
 class ExampleReader(MessageReader):
     """The columns are the features, in alphabetical order. The first records must agree on them."""
 
@@ -68,14 +72,15 @@ class ExampleReader(MessageReader):
 
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         super().__init__(file, options)
-        sample = [m.features.feature for m, _ in itertools.islice(self.messages(), SAMPLE_ROWS)]
+        sample = [_features(m) for m, _ in itertools.islice(self.messages(), SAMPLE_ROWS)]
         if not any(sample):
             raise UserError(
                 f"{file.path} holds no tf.Example features. "
                 "For other messages, pass --proto-descriptors."
             )
         self._kinds, fields = {}, []
-        for name in options.names or shared_keys(file.path, [tuple(sorted(r)) for r in sample]):
+        names = options.names or shared_keys(file.path, [tuple(sorted(r)) for r in sample if r])
+        for name in map(nfc, names):
             features = [row[name] for row in sample if name in row and row[name].ListFields()]
             kinds = {feature.WhichOneof("kind") for feature in features}
             if len(kinds) != 1:
@@ -93,7 +98,7 @@ class ExampleReader(MessageReader):
 
     def batch(self, messages: list[Any], columns: list[str]) -> pa.RecordBatch:
         """A feature that is absent, empty, of another kind or a list is a missing value."""
-        rows = [message.features.feature for message in messages]
+        rows = [_features(message) for message in messages]
         if not self.options.names and any(name not in self._kinds for row in rows for name in row):
             raise UserError(
                 f"{self.file.path} has a feature that its first {SAMPLE_ROWS} records lack. "
@@ -102,10 +107,10 @@ class ExampleReader(MessageReader):
         arrays = []
         for name in columns:
             kind = self._kinds[name]
-            lists = (getattr(row[name], kind).value for row in rows)
+            lists: Any = (getattr(row[name], kind).value if name in row else [] for row in rows)
             cells = [values[0] if len(values) == 1 else None for values in lists]
             if kind == "bytes_list":
-                cells = [cell and streams.to_utf8(cell) for cell in cells]
+                cells = [None if cell is None else self.text_of(cell, name) for cell in cells]
             arrays.append(pa.array(cells, _STORED[kind]))
         return pa.record_batch(arrays, columns)
 

@@ -6,7 +6,6 @@ import itertools
 import math
 import re
 import warnings
-import zipfile
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, BinaryIO
 
@@ -22,16 +21,17 @@ from dpbeam.formats.csv_writing import cell_texts
 from dpbeam.formats.files import InputFile
 from dpbeam.formats.layout import SAMPLE_ROWS, Row, find_layout, unnamed_column
 from dpbeam.formats.options import ReadOptions
+from dpbeam.formats.workbook_parts import CheckedParts
 
-_BATCH_CELLS = 500_000
+_BATCH_CELLS, _BATCH_CHARACTERS = 500_000, 32 << 20
 _EXACT_INTEGER = 10**EXACT_DIGITS
 _FIRST_YEAR = 1900
 
 
 def _text(cell: Any) -> str:
     value = cell.value
-    if value is None or isinstance(value, str):
-        return value or ""
+    if isinstance(value, str):
+        return value
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, datetime.datetime):
@@ -47,18 +47,20 @@ class XlsxReader(Reader):
 
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         super().__init__(file, options)
-        with contextlib.closing(self._rows()) as source:
-            rows = list(itertools.islice(source, SAMPLE_ROWS + (options.skip_rows or 0)))
-        names, labels, self._first_row = find_layout(file.path, rows, options)
+        first = options.skip_rows or 0
+        with contextlib.closing(self._rows(first, check=True)) as rows:
+            names, labels, self._lines_above, _ = find_layout(file.path, rows, options, first)
         self.header = Header(tuple(Field(name, label=labels.get(name)) for name in names))
 
-    def _sheet(self, stream: BinaryIO) -> Any:
-        import openpyxl
+    def _sheet(self, stream: BinaryIO, check: bool) -> Any:
+        from openpyxl.reader.excel import ExcelReader
 
-        expanded = sum(member.file_size for member in zipfile.ZipFile(stream).infolist())
-        limits.check_expansion(self.file.path, self.file.info.size, expanded)
+        reader = ExcelReader(stream, read_only=True, data_only=True, keep_links=False)
+        if check:
+            reader.archive = CheckedParts(stream, self.file)
         with warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+            reader.read()
+        book = reader.wb
         sheets, wanted = {sheet.title: sheet for sheet in book.worksheets}, self.options.sheet
         if wanted is None:
             used = [
@@ -75,32 +77,48 @@ class XlsxReader(Reader):
             )
         return sheets[wanted]
 
-    def _rows(self) -> Generator[Row, None, None]:
+    def _rows(self, first: int, check: bool = False) -> Generator[Row, None, None]:
+        characters = 0
         with self.file.open() as stream:
             try:
-                sheet = self._sheet(stream)
+                sheet = self._sheet(stream, check)
                 sheet.reset_dimensions()
-                for line, cells in enumerate(sheet.iter_rows(), 1):
-                    yield Row(line, [_text(cell) for cell in cells])
+                for line, cells in enumerate(sheet.iter_rows(min_row=first + 1), first + 1):
+                    if not (cells or self.options.keep_blank_rows):
+                        continue
+                    texts = ["" if cell.value is None else _text(cell) for cell in cells]
+                    characters += sum(map(len, texts))  # many cells may share one long text
+                    limits.check_expansion(self.file.path, self.file.info.size, characters)
+                    yield Row.of(line, line, texts)
                 return
             except UserError:
                 raise
-            except Exception:  # openpyxl lets through whatever its zip and XML readers raise
-                pass
+            except Exception as error:  # openpyxl lets through, or wraps, whatever is raised in it
+                if isinstance(error.__cause__, UserError):
+                    raise error.__cause__ from None
             raise self.file.broken("it cannot be read as an xlsx workbook")
 
     def _records(self, places: list[int]) -> Iterator[list[str]]:
         named = len(self.header.fields)
-        for row in itertools.islice(self._rows(), self._first_row, None):
+        for row in self._rows(self._lines_above):
             extent = row.extent
             if extent > named and self.options.on_bad_row == "error":
                 raise UserError(f"{self.file.path}, row {row.line}: {unnamed_column(extent)}")
             if 0 < extent <= named:
                 yield [row.cells[place] if place < extent else "" for place in places]
+            elif self.options.keep_blank_rows:
+                yield [""] * len(places)
 
     def read(self, part: Span | None, columns: list[str]) -> Iterator[pa.RecordBatch]:
         records = self._records([self.header.names.index(name) for name in columns])
-        while chunk := list(itertools.islice(records, _BATCH_CELLS // len(columns))):
+        while True:
+            chunk, size = [], 0
+            for record in itertools.islice(records, _BATCH_CELLS // len(columns)):
+                chunk.append(record)
+                if (size := size + sum(map(len, record))) > _BATCH_CHARACTERS:
+                    break
+            if not chunk:
+                return
             yield pa.record_batch([pa.array(cells) for cells in zip(*chunk, strict=True)], columns)
 
 
@@ -127,7 +145,7 @@ def _sheet_values(column: pa.Array) -> list[Any]:
 
 
 class XlsxWriter(WholeFileWriter):
-    max_rows = 1_048_575
+    max_rows = limits.MAX_SHEET_ROWS - 1
 
     def write(self, schema: pa.Schema, tables: Iterable[pa.Table], out: BinaryIO) -> None:
         import openpyxl

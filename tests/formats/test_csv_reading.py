@@ -47,13 +47,12 @@ TWINS = {
     "no last line end": CLEAN.rstrip(),
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
-    "UTF-16 without BOM": CLEAN.encode("utf-16-be"),
     "UTF-32": CLEAN.encode("utf-32"),
-    "Windows-1252": CLEAN.encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "gzipped UTF-16": gzip.compress(CLEAN.encode("utf-16")),
     "title": "Staff list\nExported 2024-01-05\n\n" + CLEAN,
+    "title and header that are not alike in their line ends": "Staff list\r" + CLEAN,
     "padded title": "Staff list,,\n,,\n" + CLEAN,
     "title with a comma over semicolons": "Staff, by age\n" + CLEAN.replace(",", ";"),
     "Excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
@@ -115,7 +114,7 @@ def test_blank_and_repeated_names(saved):
             {"separator": "tab"},
             ["name"],
         ),
-        ("List\nsex,city\nF,Oslo\nM,Rome\n", "--skip-rows 1", {"skip_rows": 1}, ["sex", "city"]),
+        ("List\nsex,hue\nF,Red\nM,red\n", "--skip-rows 1", {"skip_rows": 1}, ["sex", "hue"]),
         (
             "id,size,\n,cm,kg\na,1,2\nb,3,4\nc,5,6\n",
             "--header-rows 2",
@@ -282,9 +281,12 @@ def test_any_dialect_cut_anywhere_reads_back(
         csv.writer(line, delimiter=separator, quoting=quoting).writerow(row)
         text += line.getvalue().removesuffix("\r\n") + end
     path = saved(pack(text.encode(encoding)))
-    assert (
-        read_in_splits(path, block_bytes, monkeypatch, header_rows=1, quotes="standard")[0] == rows
-    )
+    options = {
+        "header_rows": 1,
+        "quotes": "standard",
+        "encoding": {"cp1252": "cp1252"}.get(encoding),
+    }
+    assert read_in_splits(path, block_bytes, monkeypatch, **options)[0] == rows
 
 
 @given(
@@ -301,7 +303,7 @@ def test_stray_quotes_never_mislead_a_split(saved, monkeypatch, records, block_b
 
 
 def test_a_file_full_of_quoted_line_breaks_is_still_split_and_its_lines_counted(saved, monkeypatch):
-    text = "n,t\r\n" + "".join(f'{n},"x\r\n8,fake\r\n"\r\n' for n in range(200))
+    text = "n,t\r\n" + "".join(f'{n},"x\r\n8,fake\r\ny"\r\n' for n in range(200))
     rows, splits = read_in_splits(saved(text), 50, monkeypatch)
     assert [row[0] for row in rows] == [str(n) for n in range(200)]
     assert splits > 30

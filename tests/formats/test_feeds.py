@@ -40,8 +40,8 @@ def stored(path, content, **options):
     return gathered(feeds.read_files(source, ["a", "b"]))
 
 
-GOOD = {b"1,x": ("1", "x"), b'2,"y, ""z"""': ("2", 'y, "z"'), b'3,5" \xe9': ("3", '5" é')}
-BAD = [b"1", b"1,2,3", b'4,"open', b'"', b"\x00\xff"]
+GOOD = {b"1,x": ("1", "x"), b'2,"y, ""z"""': ("2", 'y, "z"'), b'3,5" \xc3\xa9': ("3", '5" é')}
+BAD = [b"1", b"1,2,3", b'4,"open', b'"', b"\x00\xff", b"5,\xe9"]
 
 
 @given(
@@ -132,7 +132,7 @@ def test_a_watched_folder_reads_each_finished_table_once(tmp_path, monkeypatch, 
 
 
 def test_by_line_no_record_can_have_its_file_passed_over(tmp_path, monkeypatch):
-    """A cell that repeats a column's name makes a whole file's header doubtful."""
+    """A row that is too wide has a stored file refused."""
     monkeypatch.setattr(watching, "_POLL_SECONDS", 0)
     (tmp_path / "1.csv.gz").write_bytes(gzip.compress(b"a,b\n1,x\n2,b\n" + b"," * 30_000 + b"z"))
     with pytest.raises(UserError):

@@ -14,7 +14,7 @@ import dpbeam
 from dpbeam import UserError
 from dpbeam.formats.framing import frame_records
 from dpbeam.formats.tf_example import example_class
-from tests.made_up import open_source, read, read_csv, write
+from tests.made_up import open_source, read, write
 
 TABLE = pa.table({"n": [1, None, -3], "x": [0.5, 2.25, None], "s": ['a,"b"\n', "é\\", None]})
 TEXTS = {"n": ["1", "", "-3"], "x": ["0.5", "2.25", ""], "s": ['a,"b"\n', "é\\", ""]}
@@ -49,7 +49,11 @@ def test_a_truncated_file_is_an_error(tmp_path, extension):
 )
 def test_any_text_survives_csv_even_alone(tmp_path, cells, separator, encoding):
     path = write(
-        pa.table({"only": cells}), tmp_path / "t.csv", separator=separator, encoding=encoding
+        pa.table({"only": cells}),
+        tmp_path / "t.csv",
+        separator=separator,
+        encoding=encoding,
+        escape_formulas=False,
     )
     assert read(path, header_rows=1, skip_rows=0, separator=separator, quotes="standard") == {
         "only": cells
@@ -74,12 +78,6 @@ def test_formulas_stay_text_in_a_workbook(tmp_path):
     cells = list(openpyxl.load_workbook(write(RISKY, tmp_path / "t.xlsx")).active["A"])
     assert [cell.value for cell in cells] == ["=name", *RISKY["=name"].to_pylist()]
     assert {cell.data_type for cell in cells} == {"s"}
-
-
-def test_formulas_are_escaped_in_a_csv_on_request(tmp_path):
-    assert read_csv(write(RISKY, tmp_path / "t.csv")) == RISKY.to_pydict()
-    escaped = read_csv(write(RISKY, tmp_path / "t.csv", escape_formulas=True))
-    assert escaped == {"'=name": ["'=1+1", "'@cmd", "'-2+3", "'+x", "#N/A", "-5", "-$1,200.50"]}
 
 
 def test_a_workbook_as_people_make_them(tmp_path):

@@ -1,5 +1,6 @@
 """The NIST scores of tables in files."""
 
+from dataclasses import replace
 from typing import Any
 
 from dpbeam.evaluation.files import as_written
@@ -11,7 +12,7 @@ from dpbeam.transforms.filesystems import locate
 
 
 def _open(path: str, reading: ReadOptions) -> Table:
-    source = Source.open(*locate(path), reading)
+    source = Source.open(*locate(path), replace(reading, unescape_formulas=True))
     return Table(path, source.header, source.batches)
 
 
