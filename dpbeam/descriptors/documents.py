@@ -106,8 +106,13 @@ def load_yaml(content: bytes) -> Any:
     try:
         document = json.loads(text, parse_int=str, parse_float=str)
     except (ValueError, RecursionError):
-        _check_yaml(text)
-        document = yaml.load(text, _TextLoader)
+        try:
+            _check_yaml(text)
+            document = yaml.load(text, _TextLoader)
+        except yaml.MarkedYAMLError as error:  # libyaml puts the end on a line of its own
+            line = min(error.problem_mark.line, text.rstrip().count("\n"))  # type: ignore[union-attr]
+            error.problem_mark = yaml.Mark("", 0, line, 0, None, 0)
+            raise
     return normalized(document)
 
 
@@ -117,8 +122,7 @@ def in_file(name: str, what: str) -> Iterator[None]:
     try:
         yield
     except yaml.YAMLError as error:
-        unclosed = "flow" in (getattr(error, "context", None) or "")
-        mark = getattr(error, "context_mark" if unclosed else "problem_mark", None)
+        mark = getattr(error, "problem_mark", None)
         place = f"{name}, line {mark.line + 1}" if mark else name
         problem = getattr(error, "problem", None) or "it holds a control character"
         raise UserError(f"{place}: not valid YAML: {problem}. Correct the {what}.") from None

@@ -94,7 +94,11 @@ class CsvReader(TextReader):
             # Rows of another width show that too, unless they are skipped.
             cells = (cell for row in _rows(lines, self._separator) for cell in row.cells)
             later = (line for cell in cells for line in cell.splitlines()[1:])
-            if trusted or self.options.on_bad_row == "error" or self._separator not in "".join(later):
+            if (
+                trusted
+                or self.options.on_bad_row == "error"
+                or self._separator not in "".join(later)
+            ):
                 return
         raise UserError(
             f"{self.file.path}: a quote in the header, or above it, is opened and not closed on "
