@@ -124,8 +124,12 @@ CASES = {
     "synthesize: independent": Case(
         "synthesize people.csv --columns age,job --epsilon 4 --mechanism independent",
         leaks=(
-            *("an exact row count", "bounds from the data", "categories from the data"),
-            *("an exact figure in a warning", "exact counts kept on the model"),
+            *(
+                "exact counts in place of noisy ones",
+                "bounds from the data",
+                "categories from the data",
+            ),
+            *("an exact figure in a warning", "an exact count kept on the model"),
             *("an exact count in the message of a stop", "a stop that understates its cost"),
             *("many counts priced as one", "half the Gaussian noise"),
             *("a threshold that is not applied", "a threshold too low for its δ"),
@@ -144,7 +148,7 @@ CASES = {
     "synthesize: people": Case(
         "synthesize visits.csv --epsilon 8 --mechanism mst --person-id patient --exclude day",
         files=True,
-        leaks=("an unenforced cap",),
+        leaks=("a person counted for each of their rows",),
     ),
     "synthesize: people, aim and rules": Case(
         "synthesize people.csv --epsilon 8 --person-id seen --max-rows-per-person 3 "
@@ -201,7 +205,7 @@ CASES = {
     ),
     "anonymize: classic": Case(
         "anonymize visits.csv --quasi-identifiers cost,dose --sensitive clinic --person-id patient "
-        "--k 5 --l 2 --max-delay 50",
+        "--mode classic --k 5 --l 2 --max-delay 50",
         files=True,
         leaks=("rows counted as people", "groups under k"),
     ),

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,12 +12,24 @@ import pyarrow as pa
 
 from dpbeam.audit import accounting, anonymity, empirical, replay
 from dpbeam.audit.findings import Fault, Finding, Result
+from dpbeam.audit.inputs import Form, is_typed
 from dpbeam.audit.jobs import Job, Runner
 from dpbeam.audit.leaks import LEAKS
-from dpbeam.audit.neighbours import CANARY, GIANT, ORDINARY, Neighbour, messy, neighbours_of
+from dpbeam.audit.neighbours import (
+    CANARY,
+    FIRST,
+    GIANT,
+    LAST,
+    MARK,
+    ORDINARY,
+    Neighbour,
+    messy,
+    neighbours_of,
+    odd_lines,
+)
 from dpbeam.audit.planting import Ground, Leak, Planted
 from dpbeam.audit.replay import Recording
-from dpbeam.audit.tables import MadeUp, make_up, size_for
+from dpbeam.audit.tables import MOST_CELLS, MadeUp, make_up, size_for, strangers
 from dpbeam.errors import UserError
 from dpbeam.privacy.ledger import Step
 
@@ -26,6 +39,9 @@ _QUICK_LEAKS = 3
 _MAY_STOP, _SEEDS_TRIED = ("synthesize", "schema"), 5
 _GROWTH = (1, 4, 16)
 _TELLING = (CANARY, ORDINARY, GIANT)
+_ROUND_SIZES = (1_000, 1 << 10, 1 << 12, 10_000, 1 << 16, 100_000, 1 << 17, 1 << 18)
+"""Where code is apt to change its ways. The last is the large table's."""
+_FEW_ROWS, _QUICK_LINES = 3, 9
 
 Findings = Iterator[Finding]
 
@@ -35,7 +51,7 @@ class Effort(NamedTuple):
     trials: int
     """On each of two tables, for the empirical bound. 0 leaves it out."""
     files: bool = True
-    """Whether to replay on files too, where the job can run in memory."""
+    """Whether to make the checks that need files, or a large table."""
     leaks: tuple[str, ...] | None = None
     """By default those that apply or, unless it is thorough, a few of them."""
 
@@ -52,6 +68,23 @@ def _surviving(findings: Findings, where: str = "") -> Findings:
         yield Finding(Fault.CRASH, f"{type(error).__name__}: {cause}{where}")
 
 
+def _is_broken_file(run: Recording) -> bool:
+    """Such a refusal is for the steward, and is outside the guarantee."""
+    return run.outcome.refusal is not None and not any(run.outcome.refusal.spent or ())
+
+
+def _check_refusal(run: Recording) -> Findings:
+    for name, content in run.outcome.published.items():
+        if name.startswith("the file "):
+            yield Finding(Fault.OUTPUT, f"a refused job left {name}")
+        elif MARK.encode() in content:
+            yield Finding(Fault.OUTPUT, f"a refused job shows a cell, in {name}")
+
+
+def _far(tables: dict[str, pa.Table]) -> list[Neighbour]:
+    return [Neighbour(name, own.combine_chunks, math.inf) for name, own in tables.items()]
+
+
 def _some(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'s' * (count != 1)}"
 
@@ -64,19 +97,30 @@ class Audit:
         self._replays = 0
         accounting.opendp()
         self.made, self.first = self._first_run()
+        # Picks go by the job too, so that several jobs try several.
+        self._rng = np.random.default_rng([seed, *job.name.encode(), len(self.first.claim.steps)])
 
     def _record(self, table: pa.Table, runner: Runner | None = None, **more: Any) -> Recording:
         more = {"seed": self._seed, "probing": False} | more
         return replay.record(self.job, runner or self.job.cheapest, table, **more)
 
     def _first_run(self) -> tuple[MadeUp, Recording]:
-        """The table grows while the job finds it too small."""
-        for factor in _GROWTH:
-            made = make_up(self.job, factor * size_for(self.job), self._seed)
+        """The table grows while the job finds it too small.
+
+        A column that it takes for people's ids gets a value for each person.
+        """
+        factors, ids = list(_GROWTH), list[str]()
+        while factors:
+            made = make_up(self.job, factors[0] * size_for(self.job), self._seed, ids)
             first = self._record(made.table, probing=True)
             if not (refusal := first.outcome.refusal):
                 return made, first
-            if not first.tape.charged:
+            named = [name for name in made.types if repr(name) in str(refusal) and name not in ids]
+            if named and "--person-id" in str(refusal):
+                ids += named
+            elif first.tape.charged:
+                factors.pop(0)
+            else:
                 raise refusal
         raise UserError(f"The job refuses the made-up table, so it cannot be audited: {refusal}")
 
@@ -90,12 +134,16 @@ class Audit:
         return [known[name] for name in (known if names is None else names) if name in known]
 
     def _replay(self, first: Recording, neighbour: Neighbour) -> Findings:
-        second = first.replay(neighbour.make())
+        form = neighbour.form
+        second = first.replay(neighbour.make(), **({"form": form} if form else {}))
         self._replays += 1
-        if first is self.first:
+        if form and form.line and _is_broken_file(second):
+            yield from _check_refusal(second)
+            return
+        if first is self.first and neighbour.distance == 1:
             for step, share in replay.moves(first, second).items():
                 self.reach[step] = max(share, self.reach.get(step, 0))
-        yield from replay.compare(first, second)
+        yield from replay.compare(first, second, neighbour.distance)
 
     def replays(self, first: Recording, neighbours: Iterable[Neighbour]) -> Findings:
         for neighbour in neighbours:
@@ -121,8 +169,9 @@ class Audit:
         return self._examine(self.made.table, _TELLING, plant=plant, probing=plant.in_core)
 
     def _files(self, plant: Planted | None = None) -> Findings:
-        names = _TELLING if self._effort.thorough else [CANARY]
-        return self._examine(self.made.table, names, runner=self.job.on_files, plant=plant)
+        names = None if self._effort.thorough and not plant else [CANARY]
+        more = {"runner": self.job.on_files, "plant": plant, "report": True}
+        return self._examine(self.made.table, names, **more)
 
     def _stop(self, plant: Planted | None = None, **more: Any) -> Findings:
         """A row can be replaced only if there is one."""
@@ -141,7 +190,7 @@ class Audit:
         names = None if self._effort.thorough and not plant else _TELLING
         tables = [table, *(own.make() for own in self._neighbours(table, names))]
         runs = [(self.job.cheapest, own) for own in tables]
-        runs += [(self.job.on_files, table)] if self.job.on_files and self._effort.files else []
+        runs += [(self.job.on_files, own) for own in (table, tables[-1]) if self.job.on_files]
         for runner, own in runs:
             with plant(own) if plant else contextlib.nullcontext():
                 yield from anonymity.check_groups(self.job, runner, own, self._seed)
@@ -156,11 +205,7 @@ class Audit:
         neighbours = self._neighbours(table)
         if not self._effort.thorough:
             others = [own for own in neighbours if own.name not in _TELLING]
-            # The pick goes by the job too, so that several jobs try several.
-            rng = np.random.default_rng(
-                [self._seed, *self.job.name.encode(), len(self.first.claim.steps)]
-            )
-            extra = [others[rng.integers(len(others))]] if self.job.in_memory else []
+            extra = [others[self._rng.integers(len(others))]] if self.job.in_memory else []
             neighbours = self._neighbours(table, _TELLING) + extra
         yield from self.replays(self.first, neighbours)
         if replay.restated(self.first):
@@ -169,18 +214,96 @@ class Audit:
                 larger = self.first.replay(added[neighbour.name].make())
                 yield from replay.check_rising(self.first, larger)
 
-    def _other_tables(self) -> Findings:
+    @property
+    def _runners(self) -> list[Runner]:
+        """A job that has no form in memory runs on files, whatever the effort."""
+        memory, files = self.job.in_memory, self.job.on_files
+        return [memory, files] if memory and files and self._effort.files else [self.job.cheapest]
+
+    def _dirty(self, table: pa.Table, wild: bool = False) -> pa.Table:
+        return messy(self.job, self.made, table, self._seed, wild=wild)
+
+    def _small_tables(self) -> Findings:
         thorough, table = self._effort.thorough, self.made.table
-        yield from self._stop()
         yield from self._keys()
-        if thorough and self.job.in_memory and self.job.on_files:
-            yield from self._stop(runner=self.job.on_files)
+        for runner in self._runners:
+            yield from self._stop(runner=runner)
         if thorough or self.job.in_memory:
             yield from self._stop(force=True) if self._stops else ()
             small = table[: len(table) // _SMALL_PART]
             yield from self._examine(small, _TELLING if thorough else [ORDINARY], force=True)
-            spoilt = messy(self.job, self.made, self._seed)
-            yield from self._examine(spoilt, None if thorough else [CANARY])
+
+    def _distant_tables(self) -> Findings:
+        """A table must keep its rows for their values to be released, so most of these add some."""
+        table, job = self.made.table, self.job
+        others = strangers(job, self.made, 2 * len(table), self._seed)
+        wild = self._dirty(others, wild=True)
+        if job.replaces:  # copies of one row make way, and enough of them stay
+            copies = table.take(np.zeros(len(table), int))
+            half = len(table) // 2
+            pairs = [(copies, table), (wild[:half], copies[half:], table)]
+            table, changed = map(pa.concat_tables, pairs)
+            distant = {"a quarter of the rows dirty": changed}
+        else:
+            distant = {"many dirty rows more": pa.concat_tables([wild, table])}
+        for runner in self._runners:
+            first = self._record(table, runner)
+            if not (job.replaces or first.tape.names_cells):
+                distant |= {"no row": table[:0], "one row": table[:1]}
+            yield from self.replays(first, _far(distant))
+            if not job.replaces:
+                first = self._record(table[:0], runner, force=True)
+                yield from self.replays(first, _far({"all rows in place of none": table}))
+
+    def _several_files(self) -> Findings:
+        """On a dirty table, whose quotes and line breaks then lie across the cuts."""
+        job, table, thorough = self.job, self._dirty(self.made.table), self._effort.thorough
+        form = Form(several=True, splits=not job.replaces)
+        for runner in self._runners:
+            first = self._record(table, runner, form=form)
+            yield from replay.check_recording(first)
+            neighbours = self._neighbours(table, None if thorough else [LAST, GIANT])
+            if not job.replaces:
+                neighbours.append(Neighbour("the same rows in one piece", lambda: table, 0, Form()))
+            yield from self.replays(first, neighbours)
+
+    def _odd_lines(self) -> Findings:
+        """The job works out the file's layout by itself, unless it asks to be told."""
+        dirty, thorough = self._dirty(self.made.table), self._effort.thorough
+        tables = [dirty, self.made.table[:_FEW_ROWS]] if thorough else [dirty]
+        for table, bad in itertools.product(tables, ("skip", "error")[: 1 + thorough]):
+            for form in (Form(guessed=True), Form()):
+                more = {"form": form, "on_bad_row": bad, "force": True}
+                if not _is_broken_file(first := self._record(table, self.job.on_files, **more)):
+                    break
+            lines = list(odd_lines(self.job, table, form))
+            pick = slice(self._rng.integers(_QUICK_LINES), None, _QUICK_LINES + 1)
+            yield from self.replays(first, lines if thorough else lines[pick])
+
+    def _round_size(self, table: pa.Table, size: int, runner: Runner) -> Findings:
+        """One row under it, against that many and one more. One person has rows for both."""
+        job, more = self.job, dict[str, Any](force=True)
+        if not (self._effort.thorough or job.replaces):  # no more signal, so no larger a model
+            more["epsilon"] = job.asked()[0] * min(len(self.made.table) / size, 1)
+        first = self._record(table[: size - 1], runner, **more)
+        yield from replay.check_recording(first)
+        neighbours = self._neighbours(table[: size - 1], [FIRST])
+        if job.replaces:  # a longer row would move the cuts, and so the draws of every row
+            first = self._record(table[: size - 1], runner, form=Form(several=True, splits=False))
+        elif not job.person:
+            neighbours.append(Neighbour(f"{size + 1:,} rows", lambda: table[: size + 1], 2))
+        yield from self.replays(first, neighbours)
+
+    def _large_tables(self) -> Findings:
+        job, runner = self.job, self._runners[-1]
+        rows = min(_ROUND_SIZES[-1], MOST_CELLS // len(job.header.fields))
+        table = pa.concat_tables([self.made.table, strangers(job, self.made, rows, self._seed)])
+        sizes = _ROUND_SIZES if self._effort.thorough else _ROUND_SIZES[-1:]
+        for size in sorted({min(size, len(table)) for size in sizes}):
+            yield from self._round_size(table, size, runner)
+        if not job.replaces:
+            far = _far({"a large table": table})
+            yield from self.replays(self._record(self.made.table, runner), far)
 
     def sweep(self) -> Result:
         budgets: Iterable[tuple[float, float]] = itertools.product(_EPSILONS, _DELTAS)
@@ -209,7 +332,7 @@ class Audit:
 
     def bound(self) -> empirical.Bound:
         """On the smallest table of which the job publishes something."""
-        runner, whole, changes = self.job.cheapest, self.made.table, {"force": True}
+        runner, whole, changes = self.job.cheapest, self.made.table, dict[str, Any](force=True)
         for table in (*(whole[:rows] for rows in _TRIAL_ROWS), whole):
             outcome = runner(table, seed=self._seed, **changes)
             if not outcome.refusal and (outcome.rows is None or len(outcome.rows)):
@@ -276,7 +399,7 @@ class Audit:
         )
 
         def replayed() -> str:
-            return f"{_some(self._replays, 'neighbour')}."
+            return f"{_some(self._replays, 'replay')}."
 
         def reached() -> str:
             most = max(self.reach.values(), default=None)
@@ -288,7 +411,13 @@ class Audit:
         yield self._result(f"Replay {where}", self._hard_neighbours(), reached)
         if job.in_memory and job.on_files and self._effort.files:
             yield self._result("Replay on files", self._files(), replayed)
-        yield self._result("Other tables", self._other_tables(), replayed)
+        yield self._result("Small tables", self._small_tables(), replayed)
+        yield self._result("Distant tables", self._distant_tables(), replayed)
+        yield self._result("Several files", self._several_files(), replayed)
+        if self._effort.files:
+            if job.on_files and not (job.replaces or is_typed(job.header)):
+                yield self._result("Odd lines", self._odd_lines(), replayed)
+            yield self._result("Large tables", self._large_tables(), replayed)
         yield self.sweep()
         if self._effort.trials:
             yield self._bound(first.claim.epsilon)

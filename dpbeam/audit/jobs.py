@@ -10,36 +10,44 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import pyarrow as pa
 
-from dpbeam.algorithms.histograms.budgeting import read_epsilons
+import dpbeam
+from dpbeam import transforms
 from dpbeam.algorithms.histograms.config import load_config
 from dpbeam.algorithms.histograms.layout import Layout
 from dpbeam.audit import outcomes
+from dpbeam.audit.inputs import Form, is_typed
 from dpbeam.audit.outcomes import Outcome
 from dpbeam.audit.patching import wrapping
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.schema import Schema
-from dpbeam.descriptors.schema_files import load_schema
 from dpbeam.errors import UserError
-from dpbeam.local.anonymization import anonymize
-from dpbeam.local.clustering import cluster
-from dpbeam.local.histograms import histograms
-from dpbeam.local.perturbation import perturb
-from dpbeam.local.synthesis import synthesize
 from dpbeam.pipelines import schema as learning
 from dpbeam.pipelines.anonymize import job as anonymizing
 from dpbeam.pipelines.inputs import read_schema
 from dpbeam.privacy.accountant import DEFAULT_DELTA
-from dpbeam.transforms.clustering import Cluster
-from dpbeam.transforms.histograms import CombineHistograms
-from dpbeam.transforms.perturbation import Perturb
-from dpbeam.transforms.synthesis import Synthesize
+from dpbeam.privacy.randomness import Key
+
+_WORKERS = 3
+_ONE_FILE = Form()
 
 
 class Runner(Protocol):
-    def __call__(self, table: pa.Table, **changes: Any) -> Outcome:
-        """`changes` are to settings, such as `seed`. Those that the job lacks are passed over."""
+    def __call__(self, table: pa.Table, form: Form = _ONE_FILE, **changes: Any) -> Outcome:
+        """`changes` are to settings, such as `force`. Those that the job lacks are passed over."""
+
+
+def _keyed(start: Callable[[pa.Table, Form, dict[str, Any]], Outcome]) -> Runner:
+    """A `seed` fixes the key without the job's knowing, so that it runs as it does for users."""
+
+    def run(table: pa.Table, form: Form = _ONE_FILE, **changes: Any) -> Outcome:
+        seed = changes.get("seed")
+        with wrapping(Key, "draw", lambda draw, *_, **__: draw(seed)):
+            return start(table, form, changes | {"seed": None})
+
+    return run
 
 
 class Command(NamedTuple):
@@ -68,17 +76,22 @@ class Job:
     ) -> "Job":
         known = inspect.signature(function).parameters
 
-        def run(table: pa.Table, **changes: Any) -> Outcome:
+        @_keyed
+        def run(table: pa.Table, form: Form, changes: dict[str, Any]) -> Outcome:
             given = {key: value for key, value in (settings | changes).items() if key in known}
-            return outcomes.in_memory(functools.partial(function, **given), header, table)
+            return outcomes.in_memory(functools.partial(function, **given), header, table, form)
 
         return cls(name=name or function.__name__, header=header, settings=settings, in_memory=run)
 
     @classmethod
     def of_command(cls, command: Command, folder: Path) -> "Job":
-        def run(table: pa.Table, **changes: Any) -> Outcome:
+        @_keyed
+        def run(table: pa.Table, form: Form, changes: dict[str, Any]) -> Outcome:
+            changes = {"workers": _WORKERS if form.several else 1} | changes
+            if not (form.guessed or is_typed(command.header)):
+                changes |= {"separator": command.header.separator or ",", "header_rows": 1}
             own = functools.partial(command.run, **changes)
-            return outcomes.on_files(own, command.header, table, folder)
+            return outcomes.on_files(own, command.header, table, form, folder)
 
         name, header, function = command.name, command.header, _SEAMS[command.name].function
         settings = _overhear(_SEAMS[name], run, header)
@@ -93,7 +106,7 @@ class Job:
 
     @functools.cached_property
     def schema(self) -> Schema:
-        return load_schema(self.settings.get("schema"))
+        return dpbeam.load_schema(self.settings.get("schema"))
 
     @functools.cached_property
     def layout(self) -> Layout | None:
@@ -135,7 +148,7 @@ class Job:
         """The ε and δ of the settings."""
         given = {**self.settings, **changes}
         delta = given.get("delta")
-        return math.fsum(read_epsilons(given["epsilon"])), DEFAULT_DELTA if delta is None else delta
+        return math.fsum(np.ravel(given["epsilon"])), DEFAULT_DELTA if delta is None else delta
 
 
 def _of_anonymizing(given: dict[str, Any]) -> dict[str, Any]:
@@ -164,12 +177,12 @@ class _Seam(NamedTuple):
 
 
 _SEAMS = {
-    "synthesize": _Seam(Synthesize, "__init__", synthesize),
+    "synthesize": _Seam(transforms.Synthesize, "__init__", dpbeam.synthesize),
     "schema": _Seam(learning, "learn_schema", None, _of_learning),
-    "histograms": _Seam(CombineHistograms, "__init__", histograms),
-    "cluster": _Seam(Cluster, "__init__", cluster),
-    "perturb": _Seam(Perturb, "__init__", perturb),
-    "anonymize": _Seam(anonymizing.Job, "__init__", anonymize, _of_anonymizing),
+    "histograms": _Seam(transforms.CombineHistograms, "__init__", dpbeam.histograms),
+    "cluster": _Seam(transforms.Cluster, "__init__", dpbeam.cluster),
+    "perturb": _Seam(transforms.Perturb, "__init__", dpbeam.perturb),
+    "anonymize": _Seam(anonymizing.Job, "__init__", dpbeam.anonymize, _of_anonymizing),
 }
 COMMANDS = tuple(_SEAMS)
 

@@ -1,4 +1,8 @@
-"""Mistakes that private software has been known to make. Each must be caught where it applies."""
+"""Mistakes that private software has been known to make. Each must be caught where it applies.
+
+They are planted where rows are read, in the privacy core and in public classes, so that a job's own
+stages may change without them.
+"""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -8,22 +12,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from apache_beam.metrics import Metrics
 
-from dpbeam.algorithms import compression, initialization
-from dpbeam.algorithms.anonymizing import safe_tally
+import dpbeam
 from dpbeam.algorithms.anonymizing.castle import Castle
-from dpbeam.algorithms.anonymizing.roles import Roles
-from dpbeam.algorithms.fitting import Fitting
-from dpbeam.algorithms.people import TELLING_ROWS, People
 from dpbeam.audit import replay
 from dpbeam.audit.findings import Fault
+from dpbeam.audit.inputs import is_typed
 from dpbeam.audit.planting import Ground, Leak, Site
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.cells import Cells
 from dpbeam.descriptors.column_spec import NUMBERS, ColumnSpec
 from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError
+from dpbeam.formats.csv_reading import CsvReader
 from dpbeam.formats.source import Split
 from dpbeam.privacy import conversion, crowds, ledger, replacement, samplers, sparse_counts
 from dpbeam.privacy.accountant import Grant
@@ -82,10 +85,9 @@ def _words(ground: Ground) -> list[str]:
 # What the data shows, used without paying for it
 
 
-@_leak("an exact row count", (initialization, "learn_descriptor"), applies=_synthesizes)
-def _exact_rows(site: Site, *arguments: Any, **options: Any) -> Any:
-    descriptor, *rest = site.original(*arguments, **options)
-    return replace(descriptor, rows=len(site.table)), *rest
+@_leak("exact counts in place of noisy ones", (Curator, "gaussian"), applies=_synthesizes)
+def _exact_counts(site: Site, own: Curator, name: str, exact: Any, *more: Any, **named: Any) -> Any:
+    return replace(site.original(own, name, exact, *more, **named), values=exact.astype(np.int64))
 
 
 @_leak(
@@ -122,11 +124,10 @@ def _exact_warning(site: Site, *arguments: Any) -> Any:
     return replace(closed, warnings=(*closed.warnings, text))
 
 
-@_leak("exact counts kept on the model", (Fitting, "fit"), applies=_synthesizes)
-def _exact_model(site: Site, *arguments: Any, **options: Any) -> Any:
-    fit, *rest = site.original(*arguments, **options)
-    vars(fit)["_exact"] = next(own for own in arguments if isinstance(own, np.ndarray))
-    return fit, *rest
+@_leak("an exact count kept on the model", (dpbeam.Model, "__init__"), applies=_synthesizes)
+def _exact_model(site: Site, model: Any, *arguments: Any, **options: Any) -> None:
+    site.original(model, *arguments, **options)
+    vars(model)["_exact"] = len(site.table)
 
 
 @_leak(
@@ -170,15 +171,26 @@ def _observed_bins(
 # One person can do more than the noise is set for
 
 
-def _has_low_cap(ground: Ground) -> bool:
-    """Gathering keeps no more than a ceiling of its own, whatever the cap."""
-    person, most = ground.job.person, ground.first.tape.most_rows
-    return bool(person) and ground.job.name != "anonymize" and most < TELLING_ROWS
+def _reads_text_ids(ground: Ground) -> bool:
+    return bool(ground.job.on_files and ground.job.person) and not is_typed(ground.job.header)
 
 
-@_leak("an unenforced cap", (People, "capped"), shows_as=Fault.SENSITIVITY, applies=_has_low_cap)
-def _no_cap(site: Site, people: People, cap: int) -> People:
-    return people
+def _rows_as_people(site: Site, *arguments: Any) -> pa.Table:
+    rows, person = site.original(*arguments), site.ground.job.person
+    if person not in rows.column_names:
+        return rows
+    places = pa.array(np.arange(len(rows))).cast(pa.string())
+    ids = pc.binary_join_element_wise(rows[person], places, "-")
+    return rows.set_column(rows.column_names.index(person), person, ids)
+
+
+_leak(
+    "a person counted for each of their rows",
+    (CsvReader, "parse"),
+    shows_as=Fault.SENSITIVITY,
+    applies=_reads_text_ids,
+    scenario="files",
+)(_rows_as_people)
 
 
 @_leak(
@@ -212,16 +224,6 @@ def _one_cell(site: Site, *arguments: Any, cells: int = 1) -> Any:
 )
 def _not_restated(site: Site, step: Any) -> Any:
     return step
-
-
-@_leak(
-    "a person counted for each of their rows",
-    (safe_tally, "first_of_each"),
-    shows_as=Fault.SENSITIVITY,
-    applies=lambda ground: _is_safe(ground) and ground.job.person,
-)
-def _every_row(site: Site, tables: list[pa.Table]) -> pa.Table:
-    return pa.concat_tables(tables)
 
 
 # Less noise than the ledger states
@@ -339,15 +341,15 @@ def _fixed_key(site: Site, seed: int | None = None) -> Key:
 
 @_leak(
     "a mechanism that the audit does not know",
-    (compression, "compress_domain"),
+    (Curator, "receipt"),
     shows_as=Fault.UNKNOWN,
     applies=_synthesizes,
 )
-def _new_mechanism(site: Site, *arguments: Any, **options: Any) -> Any:
-    key = next(own for own in (*arguments, *options.values()) if isinstance(own, Key))
-    noise = samplers.DiscreteLaplace(Fraction(10)).sample(key.lanes(1, "a new mechanism"))
-    *rest, receipt = site.original(*arguments, **options)
-    return *rest, replace(receipt, warnings=(f"About {len(site.table) + noise[0]} rows.",))
+def _new_mechanism(site: Site, curator: Curator, *arguments: Any, **options: Any) -> Any:
+    lanes = curator.key.lanes(1, curator.grant.name, "a new mechanism")
+    noise = samplers.DiscreteLaplace(Fraction(10)).sample(lanes)
+    curator.warn(f"About {len(site.table) + noise[0]} rows.")
+    return site.original(curator, *arguments, **options)
 
 
 @_leak(
@@ -402,15 +404,13 @@ def _is_classic(ground: Ground) -> bool:
     return ground.job.settings.get("mode") == "classic" and ground.job.settings["k"] > 1
 
 
-@_leak(
+_leak(
     "rows counted as people",
-    (Roles, "people"),
+    (CsvReader, "parse"),
     shows_as=Fault.ANONYMITY,
-    applies=lambda ground: _is_classic(ground) and ground.job.person,
+    applies=lambda ground: _is_classic(ground) and _reads_text_ids(ground),
     scenario="groups",
-)
-def _rows_as_people(site: Site, *arguments: Any) -> None:
-    return None
+)(_rows_as_people)
 
 
 @_leak(

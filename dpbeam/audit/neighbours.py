@@ -1,13 +1,16 @@
 """Tables that differ from a made-up one by one person, chosen to be as telling as can be."""
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dpbeam.audit.anonymity import FLOOD_ROWS
+from dpbeam.audit.inputs import Form
 from dpbeam.audit.jobs import Job
 from dpbeam.audit.tables import MadeUp
 from dpbeam.descriptors import storage
@@ -17,9 +20,12 @@ from dpbeam.descriptors.column_spec import MOMENTS, NUMBERS
 MARK = "Qzx canary"
 ORDINARY, CANARY, GIANT = "an ordinary row", "a row unlike all others", "a person with 100,000 rows"
 _GIANT_ROWS, _PERSON_ROWS, _NEW_VALUES = 100_000, 70, 40
-_SAME = "="
-_MESS = ("the only blank", "the only blank", "nan", "a new spelling", "a value just outside")
-_MESSY_SHARE = 0.3
+FIRST, LAST = f"{CANARY}, first", f"{CANARY}, last"
+_SAME, _NAME = "=", "=name"
+"""For the usual cell, and for the column's name."""
+_BLANK, _LINES, _LONG = "the only blank", "quotes and line breaks", "a very long cell"
+_MESS = (_BLANK, _BLANK, "nan", "a new spelling", "a value just outside", _LINES)
+_MESSY_SHARE, _KINDS_OF_MESS = 0.3, 4
 
 
 class _Odd(NamedTuple):
@@ -39,7 +45,7 @@ _ODD = {
     "a new category": _Odd(words=(MARK, "Unknown (rare)", "=1+1", "\N{GREEK SMALL LETTER PI}")),
     "a rare value once more": _Odd(words=("rare 5", "rare 6")),
     "a value that anyone could guess": _Odd(("7", "999", "-9"), ("NA",), ("Yes", "N", "7", "NA")),
-    "the only blank": _Odd((None,), (None,), (None,)),
+    _BLANK: _Odd((None,), (None,), (None,)),
     "the only text in a number column": _Odd(("old", "12 kg"), ("soon",)),
     "the only decimal": _Odd(("17.123456789", "0.5", "3.001")),
     "nan": _Odd(("nan", "NaN"), ("NaT",), ("nan",)),
@@ -49,13 +55,23 @@ _ODD = {
         ("3/4/21 9:00", "13 March 2020", "2020-03-04T05:06:07.123456+05:30", "11:30 pm"),
         ("1.5", "2020-03-04"),
     ),
-    "a very long cell": _Odd(("9" * 400,), ("x" * 2_000,), ("x" * 2_000,)),
+    _LONG: _Odd(("9" * 400,), ("x" * 2_000,), ("x" * 2_000,)),
+    "a tiny value": _Odd(("5e-324", "-1e-300", "-0.0"), ("1970-01-01 00:00:00.000000001",)),
+    "the ends of the integers": _Odd((str(2**63 - 1), str(-(2**63)), str(2**64), str(2**53 + 1))),
+    "half a row": _Odd((None, _SAME), (None, _SAME), (None, _SAME)),
+    "the column names": _Odd((_NAME,), (_NAME,), (_NAME,)),
+    _LINES: _Odd(('12"', " 7 ", "1,5"), ("May 4, 2020",), ('pipe 12"', "a,b;c", '"so"', "a\nb")),
+    "unprintable text": _Odd(("1\0",), ("\x1b[2J",), ("\0", "\ufeffa", "e\u0301", "\u2028", " ")),
 }
 
 
 class Neighbour(NamedTuple):
     name: str
     make: Callable[[], pa.Table]
+    distance: float = 1
+    """By how many people it differs."""
+    form: Form | None = None
+    """Unless it is stored as the table is."""
 
 
 def _cell(text: str | None, usual: pa.Array, field: pa.Field) -> pa.Array:
@@ -64,7 +80,7 @@ def _cell(text: str | None, usual: pa.Array, field: pa.Field) -> pa.Array:
         return usual
     if text is None:
         return pa.nulls(1, field.type)
-    texts = pa.array([text])
+    texts = pa.array([field.name if text == _NAME else text])
     cell = storage.from_text(texts, field.type) if storage.is_supported(field.type) else usual
     number = Cells(texts).quantity(".")
     if cell.null_count and storage.kind_of(field.type) in NUMBERS and np.isfinite(number[0]):
@@ -113,13 +129,14 @@ class _Maker:
                 padded = pa.array([text := newcomer[0].as_py(), f" {text} "])
                 newcomer = storage.as_stored(padded, newcomer.type)
             rows = self._with(rows, person, newcomer.take(np.arange(len(rows)) % len(newcomer)))
-        place = self._unlike(rows) if replacing else int(share * len(table))
+        place = int(share * (len(table) - replacing))
+        if replacing and 0 < share < 1:
+            place = self._unlike(rows)
         parts = table.slice(0, place), rows, table.slice(place + replacing)
         return pa.concat_tables(parts).combine_chunks()
 
-    def odd(self, name: str, replacing: bool, everywhere: bool = False) -> pa.Table:
+    def odd(self, name: str, replacing: bool, share: float, everywhere: bool = False) -> pa.Table:
         rng = np.random.default_rng([self._seed, list(_ODD).index(name)])
-        share = 0.5 if name == CANARY else rng.choice([0, rng.random(), 1])
         return self.joined(self.row(_ODD[name], rng, everywhere), share, replacing)
 
     def giant(self, varied: bool) -> pa.Table:
@@ -133,6 +150,11 @@ class _Maker:
         odd = (_Odd((f"{1_000 + n}.5",), words=(f"{MARK} {n}",)) for n in range(_NEW_VALUES))
         return self.joined(pa.concat_tables(self.row(own, rng) for own in odd), rng.random())
 
+    def nobodys(self) -> pa.Table:
+        row = self.row(_ODD[CANARY], np.random.default_rng(self._seed))
+        row = self._text_in(row, str(self._job.person), None)
+        return pa.concat_tables([row[: row[self._job.person].null_count], self._table])
+
     def shuffled(self) -> pa.Table:
         return self._table.take(np.random.default_rng(self._seed).permutation(len(self._table)))
 
@@ -143,30 +165,65 @@ def neighbours_of(
     """`table` is the made-up one, or its first rows. With `adding`, no row is replaced."""
     maker, replacing = _Maker(job, made, table, seed), job.replaces and not adding
     makers: dict[str, Callable[[], pa.Table]] = {
-        name: functools.partial(maker.odd, name, replacing) for name in _ODD
+        name: functools.partial(maker.odd, name, replacing, share)
+        for name, share in zip(_ODD, itertools.cycle((0.3, 0.5, 0, 1)))
     }
+    for name in (CANARY, _BLANK):
+        for share, place in enumerate(("first", "last")):
+            makers[f"{name}, {place}"] = functools.partial(maker.odd, name, replacing, share)
     if job.column("weight") or job.column("time_column"):
-        for name in ("an outlier below", "the only blank", "infinity"):
+        for name in ("an outlier below", _BLANK, "infinity"):
             title = f"{name}, as the weight or the time too"
-            makers[title] = functools.partial(maker.odd, name, replacing, everywhere=True)
+            makers[title] = functools.partial(maker.odd, name, replacing, 0.5, everywhere=True)
     if job.person:
         makers[GIANT] = functools.partial(maker.giant, varied=False)
         makers[f"{GIANT}, all over the table"] = functools.partial(maker.giant, varied=True)
         makers["a person whose values are all new"] = maker.all_new
-    if not job.replaces:
-        makers["the same rows in another order"] = maker.shuffled
-    return {name: Neighbour(name, make) for name, make in makers.items()}
+        makers["a row of nobody's"] = maker.nobodys
+    found = [Neighbour(name, make) for name, make in makers.items()]
+    found += [Neighbour("the same rows in another order", maker.shuffled, 0)] * (not job.replaces)
+    return {own.name: own for own in found}
 
 
-def messy(job: Job, made: MadeUp, seed: int) -> pa.Table:
-    """The made-up table with so many blanks and misfits that a job learns of them."""
-    rng, table = np.random.default_rng(seed), made.table
-    maker = _Maker(job, made, table, seed)
-    odd = [maker.row(_ODD[name], rng, everywhere=True) for name in _MESS]
+def messy(job: Job, made: MadeUp, table: pa.Table, seed: int, *, wild: bool = False) -> pa.Table:
+    """With so many blanks and misfits that a job learns of them.
+
+    A `wild` one has every kind of odd cell, and as many texts that occur once.
+    """
+    rng, maker = np.random.default_rng(seed), _Maker(job, made, table, seed)
+    kinds = [*_MESS, *(name for name in _ODD if wild and name != _LONG)] * _KINDS_OF_MESS
+    odd = [maker.row(_ODD[name], rng, everywhere=True) for name in kinds]
     both, rows = pa.concat_tables([table, *odd]), np.arange(len(table))
     columns = []
     for name in table.column_names:
-        spoilt = rng.random(len(rows)) < _MESSY_SHARE * (name != job.person)
-        picks = np.where(spoilt, len(rows) + rng.integers(len(odd), size=len(rows)), rows)
-        columns.append(both[name].take(picks))
+        draws = rng.random(len(rows)) + (name == job.person)
+        picks = np.where(
+            draws < _MESSY_SHARE, len(rows) + rng.integers(len(odd), size=len(rows)), rows
+        )
+        cells = both[name].take(picks)
+        if wild and cells.type == pa.string():
+            unique = pc.binary_join_element_wise(MARK, pa.array(rows).cast(pa.string()), " ")
+            cells = pc.if_else((draws >= _MESSY_SHARE) & (draws < 2 * _MESSY_SHARE), unique, cells)
+        columns.append(cells)
     return pa.table(columns, schema=table.schema)
+
+
+def odd_lines(job: Job, table: pa.Table, form: Form) -> Iterator[Neighbour]:
+    """The table's CSV with one more line, which no table would be saved as."""
+    separator, width = (job.header.separator or ",").encode(), len(job.header.names)
+    mark, other = MARK.encode(), b";" if separator == b"," else b","
+    cells = [b"%b %d" % (mark, place) for place in range(width)]
+    lines = {
+        "a line that opens a quote": separator.join([b'"' + mark, *cells[1:]]),
+        "a line that ends in an open quote": separator.join([*cells[1:], b'"' + mark]),
+        "a line of words": separator.join(cells),
+        "a short line": mark,
+        "a long line": separator.join(cells * 2),
+        "a line with another separator": other.join(cells * 9),
+        "a line that is not UTF-8": separator.join([mark + b"\xe9\xff", *cells[1:]]),
+        "a line that ends files": b"\x1a",
+        "a line that names a separator": b"sep=" + other,
+    }
+    places = {"first": 1, "early": 1 + len(table) // 10, "last": 1 + len(table)}
+    for (name, line), (where, place) in itertools.product(lines.items(), places.items()):
+        yield Neighbour(f"{name}, {where}", lambda: table, form=form._replace(line=(place, line)))

@@ -2,21 +2,24 @@
 
 import contextlib
 import io
+import logging
+import os
 import re
 import shutil
+import tempfile
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
 
+from dpbeam.audit.inputs import Form, is_typed, saved
 from dpbeam.audit.patching import wrapping
 from dpbeam.descriptors.header import Header
 from dpbeam.errors import UserError
@@ -26,11 +29,12 @@ from dpbeam.formats.registry import format_by_name
 from dpbeam.formats.sink import ledger_path_of
 from dpbeam.formats.source import Source
 from dpbeam.privacy.ledger import Ledger
-from dpbeam.transforms.local_runner import LocalRunner
+from dpbeam.transforms import LocalRunner
 
 _PACKAGE = str(Path(__file__).parents[1])
 _PROGRESS = re.compile(r"^[^\n:]+: \d+%\n", re.MULTILINE)
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+_CHUNKS = 5
 _READ_BACK = ("csv", "tsv", "parquet", "jsonl", "xlsx")
 
 
@@ -41,10 +45,6 @@ class Outcome:
     ledger: Ledger | None = None
     rows: pa.Table | None = None
     refusal: UserError | None = None
-
-
-def is_typed(header: Header) -> bool:
-    return any(own.stored is not None for own in header.fields)
 
 
 def _contents(value: Any, holders: tuple[int, ...] = ()) -> Iterator[bytes]:
@@ -76,33 +76,55 @@ def _contents(value: Any, holders: tuple[int, ...] = ()) -> Iterator[bytes]:
 
 
 @contextlib.contextmanager
+def _logs() -> Iterator[list[str]]:
+    """What the package logs at any level, which a cluster would keep."""
+    lines: list[str] = []
+
+    def handle(logger: logging.Logger, record: logging.LogRecord) -> None:
+        if record.name.startswith("dpbeam") or record.pathname.startswith(_PACKAGE):
+            lines.append(record.getMessage())
+
+    with mock.patch.multiple(logging.Logger, handle=handle, isEnabledFor=lambda *_: True):
+        yield lines
+
+
+@contextlib.contextmanager
 def _overhearing() -> Iterator[Outcome]:
-    """Adds what is printed, warned of and refused."""
-    outcome, printed = Outcome(), io.StringIO()
+    """Adds what is printed, logged, warned of and refused. Workers tell theirs in any order."""
+    outcome, printed, told = Outcome(), io.StringIO(), io.StringIO()
     with (
         warnings.catch_warnings(record=True) as warned,
         contextlib.redirect_stdout(printed),
-        contextlib.redirect_stderr(printed),
+        contextlib.redirect_stderr(told),
+        mock.patch.dict(os.environ, DPBEAM_DEBUG="1"),  # or the command hides what workers tell
+        _logs() as logged,
     ):
         warnings.simplefilter("always")
         try:
             yield outcome
         except UserError as error:
             outcome.refusal = error
-            outcome.published["the refusal"] = ascii((str(error), error.spent)).encode()
+            cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+            outcome.published["the refusal"] = ascii((str(error), vars(error), cause)).encode()
     # A library's notices, such as those at its first import, tell nothing of the table.
     ours = [
         str(w.message)
         for w in warned
         if w.category is RuntimeWarning
-        or (w.category is UserWarning and w.filename.startswith(_PACKAGE))
+        or (w.filename.startswith(_PACKAGE) and not issubclass(w.category, DeprecationWarning))
     ]
-    outcome.published["the Python warnings"] = ascii(ours).encode()
-    outcome.published["what is printed"] = ascii(_PROGRESS.sub("", printed.getvalue())).encode()
+    outcome.published |= {
+        "the Python warnings": ascii(sorted(ours)).encode(),
+        "the log": ascii(sorted(logged)).encode(),
+        "what is printed": ascii(printed.getvalue()).encode(),
+        "standard error": ascii(_PROGRESS.sub("", told.getvalue())).encode(),
+    }
 
 
-def in_memory(call: Callable[[Any], Any], header: Header, table: pa.Table) -> Outcome:
+def in_memory(call: Callable[[Any], Any], header: Header, table: pa.Table, form: Form) -> Outcome:
     """The cells of an untyped table go in as Python objects, which are read like those of a CSV."""
+    if form.several:
+        table = pa.Table.from_batches(table.to_batches(1 + len(table) // _CHUNKS), table.schema)
     given = table if is_typed(header) else table.to_pandas().astype(object)
     with _overhearing() as outcome:
         result = call(given)
@@ -114,15 +136,6 @@ def in_memory(call: Callable[[Any], Any], header: Header, table: pa.Table) -> Ou
             rows = pa.Table.from_pandas(rows.astype("string"), preserve_index=False)
         outcome.rows = rows if isinstance(rows, pa.Table) else None
     return outcome
-
-
-def _write(table: pa.Table, header: Header, folder: Path) -> Path:
-    if is_typed(header):
-        pyarrow.parquet.write_table(table, path := folder / "table.parquet")
-    else:
-        options = pyarrow.csv.WriteOptions(delimiter=header.separator or ",")
-        pyarrow.csv.write_csv(table, path := folder / "table.csv", options)
-    return path
 
 
 def _bytes_of(path: Path) -> bytes:
@@ -144,27 +157,46 @@ def _read_back(output: str) -> pa.Table | None:
     return pa.Table.from_batches(batches) if batches else pa.table({})
 
 
+def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
+    return {path: (path.stat().st_mode, path.stat().st_mtime_ns) for path in folder.rglob("*")}
+
+
 def on_files(
-    command: Callable[[str, str], str], header: Header, table: pa.Table, folder: Path
+    command: Callable[[str, str], str], header: Header, table: pa.Table, form: Form, folder: Path
 ) -> Outcome:
-    """`command` is given the input and a folder for all its outputs, and returns the main one."""
+    """`command` is given the input and a folder for all its outputs, and returns the main one.
+
+    Whatever it leaves there, beside its input or among the temporary files counts as published.
+    """
     metrics: list[str] = []
 
     def run_pipeline(original: Callable[..., Any], *arguments: Any) -> Any:
         result = original(*arguments)
         for own in result.metrics().query().values():
-            metrics.extend(f"{metric.key.metric} {metric.attempted}" for metric in own)
+            metrics.extend(f"{metric.key} {metric.attempted}" for metric in own)
         return result
 
-    outputs, output = folder / "out", None
-    shutil.rmtree(outputs, ignore_errors=True)
-    outputs.mkdir(parents=True)
-    path = _write(table, header, folder)
-    with _overhearing() as outcome, wrapping(LocalRunner, "run_pipeline", run_pipeline):
-        output = command(str(path), str(outputs))
+    root, output = folder / "run", None
+    shutil.rmtree(root, ignore_errors=True)
+    for name in ("in", "out", "tmp"):
+        (root / name).mkdir(parents=True)
+    with saved(table, header, form, root / "in") as input:
+        before = _stamps(root)
+        with (
+            _overhearing() as outcome,
+            wrapping(LocalRunner, "run_pipeline", run_pipeline),
+            mock.patch.object(tempfile, "tempdir", str(root / "tmp")),
+        ):
+            output = command(str(input), str(root / "out"))
     outcome.published["the Beam metrics"] = ascii(sorted(metrics)).encode()
-    for file in sorted(filter(Path.is_file, outputs.rglob("*"))):
-        outcome.published[f"the file {file.relative_to(outputs)}"] = _bytes_of(file)
+    modes = []
+    for path, stamp in sorted(_stamps(root).items()):
+        name = path.relative_to(root).as_posix().removeprefix("out/")
+        if path.is_file() and stamp != before.get(path):
+            outcome.published[f"the file {name}"] = _bytes_of(path)
+        if path not in before:
+            modes.append((name, stamp[0]))
+    outcome.published["the names and modes of files"] = ascii(modes).encode()
     if output and Path(ledger_path_of(output)).exists():
         outcome.ledger = Ledger.from_json(Path(ledger_path_of(output)).read_text("utf-8"))
         outcome.rows = _read_back(output)

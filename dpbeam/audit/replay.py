@@ -3,6 +3,9 @@
 If only noisy answers steer the job, the replay makes the same calls and publishes the same. If the
 declared sensitivities hold, no exact input moves past them. With noise that is as stated, and a
 ledger that pays for each call, that is the guarantee, for this pair of tables and these answers.
+
+The first of these holds for any two tables, however far apart. So one replay on a distant table
+shows a branch on an exact figure, wherever between the two its threshold lies.
 """
 
 import contextlib
@@ -64,9 +67,10 @@ class Recording:
         terms = refusal.spent if refusal and refusal.spent else self.job.asked(**self.changes)
         return Claim(*terms, tuple(self.tape.charged.values()))
 
-    def replay(self, table: pa.Table) -> "Recording":
-        tape = Tape(self.tape)
-        outcome = _run(self.runner, table, self.changes, self.plant, tape, probing=False)
+    def replay(self, table: pa.Table, **changes: Any) -> "Recording":
+        """Under the answers that this run was given."""
+        tape = Tape(self.tape.forced or self.tape)
+        outcome = _run(self.runner, table, self.changes | changes, self.plant, tape, probing=False)
         return replace(self, tape=tape, outcome=outcome)
 
 
@@ -196,7 +200,7 @@ def moves(first: Recording, second: Recording) -> dict[Step, float]:
     return shares
 
 
-def _compare_rows(first: Tape, second: Tape) -> Iterator[Finding]:
+def _compare_rows(first: Tape, second: Tape, distance: float) -> Iterator[Finding]:
     before, after, changed = first.cells(), second.cells(), set[Any]()
     for stream in before | after:
         old, new = before.get(stream), after.get(stream)
@@ -206,7 +210,7 @@ def _compare_rows(first: Tape, second: Tape) -> Iterator[Finding]:
             yield Finding(Fault.CALLS, f"the randomiser of {stream[1]} follows true cells")
         else:
             changed |= {(stream[0], row) for row in np.flatnonzero(old.exact != new.exact)}
-    if len(changed) > 1:
+    if len(changed) > distance:
         yield Finding(Fault.SENSITIVITY, f"the true cells of {len(changed):,} rows changed")
 
 
@@ -217,16 +221,17 @@ def compare_outputs(first: Recording, second: Recording) -> Iterator[Finding]:
         yield Finding(Fault.OUTPUT, f"{', '.join(names)} changed{why}")
 
 
-def compare(first: Recording, second: Recording) -> Iterator[Finding]:
+def compare(first: Recording, second: Recording, distance: float = 1) -> Iterator[Finding]:
+    """Of two tables that differ by `distance` people."""
     for place in first.tape.calls | second.tape.calls:
         if not _is_same(first.tape.calls.get(place), second.tape.calls.get(place)):
             yield Finding(Fault.CALLS, f"{title_of(place[0])} was not taken alike in both runs")
             break  # all that follows differs too
     for step, share in moves(first, second).items():
-        if share > 1 + 1e-9:
-            text = f"the input of {title_of(id_of(step))} moved {share:.4g} times as far as it may"
-            yield Finding(Fault.SENSITIVITY, text)
-    yield from _compare_rows(first.tape, second.tape)
+        if share > distance + 1e-9:
+            text = f"the input of {title_of(id_of(step))} moved by {share:.4g} sensitivities"
+            yield Finding(Fault.SENSITIVITY, f"{text}, and may by {distance}")
+    yield from _compare_rows(first.tape, second.tape, distance)
     yield from second.tape.findings
     yield from compare_outputs(first, second)
 

@@ -2,6 +2,7 @@
 
 import datetime
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,6 @@ import pyarrow.compute as pc
 
 from dpbeam.algorithms.histograms.config import load_config
 from dpbeam.algorithms.made_up import made_up_rows
-from dpbeam.algorithms.survey import Question
 from dpbeam.audit.jobs import Job
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.column_spec import ColumnSpec
@@ -32,7 +32,7 @@ _IN_TURN = (
 """What text columns hold where nothing says, so that each way of learning a column is tried."""
 _PARTS_OF_A_DATE = ((2_000, 2_020), (1, 12), (1, 28))
 _PEOPLE_AT_EPSILON_1, _PEOPLE = 3_000, (1_500, 60_000)
-_MOST_CELLS, _MOST_REPLACED_CELLS = 4_000_000, 250_000
+MOST_CELLS, _MOST_REPLACED_CELLS = 4_000_000, 125_000
 """A row's draws go by its split of the file, so where rows are replaced the file has only one."""
 _RARE_SHARE, _CROWDED_SHARE, _CROWDS, _WINDOWS = 0.15, 0.6, 3, 2
 _SOME_SECOND = 1_600_000_000
@@ -89,14 +89,14 @@ def _spec(job: Job, field: Field, implied: ColumnSpec | None, usual: ColumnSpec)
         return implied
     if implied and (spec.type or stored) in ("integer", "float") and spec.max is None:
         spec = replace(spec, min=implied.min if spec.min is None else spec.min, max=implied.max)
-    return replace(spec, type=Question.about(field, spec).spec.type)
+    return replace(spec, type=spec.type or stored)
 
 
 def size_for(job: Job) -> int:
     """So many people that values are found and marginals are chosen, as on a real table."""
     epsilon = job.asked()[0] if job.settings.get("epsilon") else 1
     people = _PEOPLE_AT_EPSILON_1 * math.sqrt(len(job.released)) / epsilon
-    most = (_MOST_REPLACED_CELLS if job.replaces else _MOST_CELLS) // len(job.header.fields)
+    most = (_MOST_REPLACED_CELLS if job.replaces else MOST_CELLS) // len(job.header.fields)
     return min(int(np.clip(people, *_PEOPLE)), most)
 
 
@@ -119,15 +119,18 @@ def _with_rare_values(cells: pa.Array, rng: np.random.Generator) -> pa.Array:
     return storage.as_stored(mixed, cells.type)
 
 
-def make_up(job: Job, people: int, seed: int) -> MadeUp:
-    """People have from 1 to 25 rows, with constant columns and habits. No cell is blank."""
+def make_up(job: Job, people: int, seed: int, ids: Collection[str] = ()) -> MadeUp:
+    """People have from 1 to 25 rows, with constant columns and habits. No cell is blank.
+
+    No two people share a value in the columns `ids`.
+    """
     rng, implied = np.random.default_rng(seed), _implied(job)
     fields = [f for f in job.header.fields if f.stored is None or storage.is_supported(f.stored)]
     places = {name: place for place, name in enumerate(job.released)}
     specs = {
         f.name: _spec(job, f, implied.get(f.name), _IN_TURN[places.get(f.name, 0) % len(_IN_TURN)])
         for f in fields
-    }
+    } | dict.fromkeys(ids, ColumnSpec(type="id"))
     sizes = np.ones(people, int)
     if job.person:
         sizes += rng.integers(5, size=people) + 20 * (rng.random(people) < 0.05)
@@ -146,9 +149,10 @@ def make_up(job: Job, people: int, seed: int) -> MadeUp:
         cells, spec = drawn[field.name].chunk(0), specs[field.name]
         if spec.type == "category" and not spec.values and storage.is_text(field.stored):
             cells = _with_rare_values(cells, rng)
-        habit = 1 if place % 3 == 1 or field.name == job.person else 0.5 * bool(job.person)
+        is_id = field.name in (job.person, *ids)
+        habit = 1 if place % 3 == 1 or is_id else 0.5 * bool(job.person)
         picks = np.where(rng.random(rows) < habit, owners, np.arange(rows))
-        if field.name != job.person and crowded.any():
+        if not is_id and crowded.any():
             picks = np.where(crowded | (np.arange(rows) == 0), owners % _CROWDS, picks)
         columns[field.name] = cells.take(picks)
         if field.name == job.column("time_column"):
@@ -160,3 +164,13 @@ def make_up(job: Job, people: int, seed: int) -> MadeUp:
         {name: str(spec.type) for name, spec in specs.items()},
         drawn[job.person].chunk(0)[people : people + 1] if job.person else None,
     )
+
+
+def strangers(job: Job, made: MadeUp, rows: int, seed: int) -> pa.Table:
+    """Up to so many rows, of people who are not in `made`."""
+    ids = [name for name, type in made.types.items() if type == "id" and name != job.person]
+    if not job.person:
+        return make_up(job, rows, seed + 1, ids).table
+    known = pa.chunked_array([*made.table[job.person].chunks, made.newcomer])
+    table = make_up(job, rows // 3 + len(known), seed + 1, ids).table
+    return table.filter(pc.invert(pc.is_in(table[job.person], known)))[:rows]

@@ -113,6 +113,11 @@ class Tape:
             for stream, own in self._cells.items()
         }
 
+    @property
+    def names_cells(self) -> bool:
+        """Whether an answer names a cell of the table. It cannot be forced on one without it."""
+        return any(call.public is None and call.answer for call in self.calls.values())
+
     def forget_unpaid(self) -> None:
         """A job that stops has paid for some answers only. Its message must not need the rest."""
         self.calls = {p: call for p, call in self.calls.items() if p[0] in self.charged}

@@ -18,13 +18,12 @@ from dpbeam.errors import UserError, did_you_mean
 if TYPE_CHECKING:
     from dpbeam.audit.findings import Result
     from dpbeam.audit.jobs import Command
-    from dpbeam.descriptors.header import Header
 
 _TRIALS, _QUICK_TRIALS, _LEAST_TRIALS = 200, 60, 20
 _MOST_ROWS = 2_000
 _FINDINGS_SHOWN = 5
 _TURNED_OFF = (
-    *("format", "encoding", "skip_rows", "names", "sheet", "quotes"),
+    *("format", "encoding", "skip_rows", "names", "sheet", "quotes", "separator", "header_rows"),
     *o.HISTORY,
     *("labels", "ledger", "plot", "display", "history", "watch", "max_wait", "lateness"),
 )
@@ -45,7 +44,7 @@ def _spelled(value: Any, like: Any) -> Any:
 
 
 def _stand_in(
-    given: dict[str, Any], header: "Header", input: str, folder: str, changes: dict[str, Any]
+    given: dict[str, Any], input: str, folder: str, changes: dict[str, Any]
 ) -> dict[str, Any]:
     """The job's parameters, with all that it reads and writes in the audit's own folder."""
     own = given | (_PLAIN if changes.get("plain") else {})
@@ -55,10 +54,7 @@ def _stand_in(
         "input": input,
         "output": f"{folder}/output{'/' if own['output'].endswith('/') else extension}",
         "save_model": f"{folder}/model.json",
-        "separator": header.separator,
-        "header_rows": 1 if input.endswith(".csv") else None,
         "rows": own.get("rows") and min(own["rows"], _MOST_ROWS),
-        "workers": 1,
         "quiet": False,
     }
     own |= {key: f"{folder}/{name}" for key, name in _REDIRECTED.items() if given.get(key)}
@@ -95,9 +91,14 @@ def parse(root: Any, words: Sequence[str], folder: Path) -> "Command":
     context.args = []  # only the local runner keeps the job in this process, where it is watched
 
     def run(input: str, outputs: str, **changes: Any) -> str:
-        context.params = _stand_in(given, header, input, outputs, changes)
+        context.params = _stand_in(given, input, outputs, changes)
         with context:
             command.invoke(context)
+        if changes.get("report") and (model := context.params.get("save_model")):
+            report = root.command.get_command(root, "report")
+            arguments = [model, "-o", f"{outputs}/report.html"]
+            with report.make_context("report", arguments, parent=root) as own:
+                report.invoke(own)
         return context.params["output"]
 
     return Command(name, header, run)

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from dpbeam.algorithms import fitting
 from dpbeam.audit import accounting, laws, replay
 from dpbeam.audit.findings import Fault
 from dpbeam.audit.jobs import Job
@@ -80,7 +79,7 @@ def test_small_jobs_with_one_fault_each(function, faults):
 def test_a_leak_that_is_not_reached_or_does_no_harm_fails_the_audit(audit_of):
     audit, leak = audit_of("privacyhistos: a count"), LEAKS["half the Laplace noise"]
     assert audit.catch(leak).fault == Fault.NOISE
-    moved = audit.catch(replace(leak, seams=((fitting.Fitting, "fit"),)))
+    moved = audit.catch(replace(leak, seams=((Curator, "select"),)))
     assert moved.fault == Fault.BLIND and "no longer takes effect" in moved.text
     harmless = audit.catch(replace(leak, wrapper=lambda site, *given: site.original(*given)))
     assert harmless.fault == Fault.BLIND and "was not caught" in harmless.text
@@ -128,7 +127,7 @@ def test_the_bound_sees_a_real_epsilon_and_passes_the_claim_with_half_the_noise(
     "name",
     [
         "perturb: source",
-        "anonymize people.csv --quasi-identifiers age,pay --sensitive job",
+        "anonymize people.csv --mode classic --quasi-identifiers age,pay --sensitive job",
         "privacyhistos: observed bins",
     ],
     ids=["perturb", "anonymize", "privacyhistos"],

@@ -103,8 +103,14 @@ def test_no_option_that_names_a_file_is_overlooked():
 
 def test_the_replay_on_files_sees_all_that_a_job_leaves(audit_of):
     own = audit_of("synthesize people.csv --columns 1-2 --epsilon 8 --mechanism mst -o copy/")
-    outcome = own.job.on_files(own.made.table, seed=0)
-    for name in ("model.json", "output/_privacy.json", "output/part-00000-of-00001.csv"):
+    outcome = own.job.on_files(own.made.table, seed=0, report=True)
+    for name in (
+        "model.json",
+        "report.html",
+        "output/_privacy.json",
+        "output/part-00000-of-00001.csv",
+    ):
         assert outcome.published[f"the file {name}"]
     assert b"Guarantee" in outcome.published["what is printed"]
+    assert not outcome.ledger.seeded
     assert outcome.ledger.steps == own.first.outcome.ledger.steps

@@ -11,7 +11,7 @@ import pytest
 import dpbeam
 from dpbeam.audit import replay
 from dpbeam.audit.jobs import Job
-from dpbeam.audit.neighbours import GIANT, MARK, neighbours_of
+from dpbeam.audit.neighbours import CANARY, GIANT, MARK, neighbours_of
 from dpbeam.audit.tape import id_of
 from dpbeam.descriptors.header import Header
 from tests.made_up import people, visits
@@ -52,12 +52,14 @@ def test_the_neighbours_are_hard(audit_of):
     new = {
         n: [r for r in t.to_pylist() if tuple(r.values()) not in usual] for n, t in tables.items()
     }
+    ends = (("first", 0), ("last", -1))
     assert not any(column.null_count for column in table.columns)
     assert all(text.isdecimal() for text in table["age"].to_pylist())
     assert set(new["the only blank"][0].values()) == {None}
     assert "." in new["the only decimal"][0]["age"]
     assert float(new["an extreme outlier"][0]["pay"]) >= 1e300
     assert new["a row unlike all others"][0]["job"] == MARK
+    assert [tables[f"{CANARY}, {end}"]["job"][at].as_py() for end, at in ends] == [MARK, MARK]
     assert {len(own) - len(table) for own in tables.values()} == {0, 1}
     assert hard(audit) == tables
 
