@@ -1,6 +1,5 @@
 """`dpbeam.KMeans`: private k-means as a scikit-learn estimator."""
 
-import numbers
 import warnings
 from typing import Any
 
@@ -11,6 +10,7 @@ from dpbeam.algorithms.kmeans.space import fixed
 from dpbeam.descriptors.schema_files import SchemaLike
 from dpbeam.errors import UserError
 from dpbeam.local.clustering import batches_for, cluster
+from dpbeam.local.estimator_seed import seed_of
 from dpbeam.local.frames import is_frame
 from dpbeam.privacy.accountant import DEFAULT_DELTA
 from dpbeam.privacy.ledger import SEEDED
@@ -35,14 +35,15 @@ class KMeans(
     X is an array of numbers, which may have NaN, or a DataFrame of any columns. Distances are
     taken after scaling each number from its bounds to [-1, 1].
 
-    A fitted estimator is safe to publish, so it keeps no `labels_` or `inertia_`. What `predict`,
+    The guarantee covers a fitted estimator, so it keeps no `labels_` or `inertia_`. What `predict`,
     `transform` and `score` say of real rows is not private.
 
     Args:
         n_clusters: A number, or "auto" for the bend of the elbow curve.
         bounds: Public (lows, highs) of all columns, each a number or one for each column.
         schema: In place of `bounds`, for a DataFrame. With neither, bounds are bought with budget.
-        random_state: A whole number, for tests only. Whoever guesses it can remove the noise.
+        random_state: Accepted, as scikit-learn's tools set it, and ignored: the noise is secret.
+        seed: For tests only. Whoever guesses it can remove the noise.
         The rest: As in `dpbeam.cluster`.
 
     Attributes:
@@ -65,17 +66,19 @@ class KMeans(
         merge: bool = True,
         person_id: str | None = None,
         max_rows_per_person: int | None = None,
-        random_state: int | None = None,
+        random_state: Any = None,
+        seed: int | None = None,
     ) -> None:
         self.n_clusters, self.epsilon, self.delta = n_clusters, epsilon, delta
         self.bounds, self.schema = bounds, schema
         self.method, self.schedule, self.merge = method, schedule, merge
         self.person_id, self.max_rows_per_person = person_id, max_rows_per_person
-        self.random_state = random_state
+        self.random_state, self.seed = random_state, seed
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.non_deterministic = self.seed is None
         return tags
 
     def _table(self, X: Any, reset: bool) -> Any:
@@ -114,8 +117,6 @@ class KMeans(
         }
 
     def fit(self, X: Any, y: Any = None) -> "KMeans":
-        if not isinstance(self.random_state, numbers.Integral | None):
-            raise UserError("random_state must be a whole number, for tests, or None.")
         table = self._table(X, reset=True)
         self._names = list(map(str, table.columns)) if is_frame(table) else table.column_names
         self._result = cluster(
@@ -129,7 +130,7 @@ class KMeans(
             merge=self.merge,
             person_id=self.person_id,
             max_rows_per_person=self.max_rows_per_person,
-            seed=self.random_state,
+            seed=seed_of(self),
         )
         self.centroids_, self.ledger_, model = self._result
         self.cluster_sizes_, self.cluster_centers_ = model.sizes, model.centres.copy()

@@ -12,6 +12,7 @@ from dpbeam.algorithms.perturbing.settings import Perturbing
 from dpbeam.descriptors.schema_files import SchemaLike, load_schema
 from dpbeam.errors import UserError
 from dpbeam.local import frames, perturbation
+from dpbeam.local.estimator_seed import seed_of
 from dpbeam.privacy.ledger import SEEDED
 from dpbeam.privacy.randomness import Key
 
@@ -28,7 +29,8 @@ class MIAdaptiveDPAnonymizer(TransformerMixin, BaseEstimator):
     """Learns how to split ε among the features of X, and randomises rows by that split.
 
     The settings are those of `dpbeam.perturb`. In `schema`, the columns of an array are `x0`, `x1`
-    and so on, and the label has the name of its Series, or `label`.
+    and so on, and the label has the name of its Series, or `label`. `random_state` is accepted, as
+    scikit-learn's tools set it, and ignored: the noise is secret. `seed` fixes it, for tests only.
 
     To share rows, use `fit_resample`. It randomises the labels too and shuffles, and `ledger_`
     covers it. `transform` keeps the order of X and never sees y, as a Pipeline needs. Each call
@@ -51,12 +53,13 @@ class MIAdaptiveDPAnonymizer(TransformerMixin, BaseEstimator):
         calibration: str = Perturbing.calibration,
         learning_share: float = Perturbing.learning_share,
         schema: SchemaLike = None,
-        random_state: int | None = None,
+        random_state: Any = None,
+        seed: int | None = None,
     ) -> None:
         self.epsilon, self.delta, self.mi_weight = epsilon, delta, mi_weight
         self.correlation_threshold, self.noise_type = correlation_threshold, noise_type
         self.favor, self.calibration, self.learning_share = favor, calibration, learning_share
-        self.schema, self.random_state = schema, random_state
+        self.schema, self.random_state, self.seed = schema, random_state, seed
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -79,7 +82,8 @@ class MIAdaptiveDPAnonymizer(TransformerMixin, BaseEstimator):
 
     def _fit(self, X: Any, y: Any, key: Key) -> tuple[pd.DataFrame, pa.Table]:
         given = self.get_params(deep=False)
-        schema, seed = load_schema(given.pop("schema")), given.pop("random_state")
+        schema, seed = load_schema(given.pop("schema")), given.pop("seed")
+        del given["random_state"]
         settings, table = Perturbing(**given), self._frame(X, reset=True)
         if y is None:
             raise UserError(
@@ -108,9 +112,7 @@ class MIAdaptiveDPAnonymizer(TransformerMixin, BaseEstimator):
 
     def _key(self) -> Key:
         """Never kept, so that a pickled estimator cannot remove any noise."""
-        if not (self.random_state is None or isinstance(self.random_state, int | np.integer)):
-            raise UserError("random_state must be a whole number, or None for secret noise.")
-        return Key.draw(self.random_state)
+        return Key.draw(seed_of(self))
 
     def fit(self, X: Any, y: Any = None) -> "MIAdaptiveDPAnonymizer":
         self._fit(X, y, self._key())

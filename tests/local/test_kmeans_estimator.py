@@ -13,7 +13,7 @@ from tests.made_up import people
 
 
 def estimator(**settings):
-    return dpbeam.KMeans(**{"n_clusters": 3, "bounds": (0, 100), "random_state": 1, **settings})
+    return dpbeam.KMeans(**{"n_clusters": 3, "bounds": (0, 100), "seed": 1, **settings})
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -52,6 +52,13 @@ def test_a_frame_with_categories_and_learnt_bounds():
     assert fitted.ledger_.delta > 0 and set(fitted.predict(frame)) == {0, 1, 2, 3}
 
 
+@pytest.mark.parametrize("state", [42, np.random.RandomState(42)])
+def test_random_state_does_not_fix_the_noise(state):
+    with pytest.warns(UserWarning, match="random_state is ignored"):
+        one, other = (estimator(seed=None, random_state=state).fit(blobs()) for _ in range(2))
+    assert (one.cluster_centers_ != other.cluster_centers_).any() and not one.ledger_.seeded
+
+
 def test_warnings_reach_the_user():
     with pytest.warns(UserWarning, match="too few rows"):
         estimator().fit(np.zeros((2, 2)))
@@ -65,7 +72,7 @@ def test_warnings_reach_the_user():
         ({"bounds": ([0, 0, 0], 1)}, "each one number or 2"),
         ({"bounds": (0, np.inf)}, "finite"),
         ({"schema": {"columns": {}}}, "Both bounds and schema"),
-        ({"random_state": np.random.RandomState(0)}, "random_state"),
+        ({"seed": np.random.RandomState(0)}, "seed must"),
     ],
 )
 def test_bad_settings(settings, message):

@@ -172,26 +172,35 @@ def test_the_estimator_in_a_pipeline():
     X, y = frame.drop(columns="label").to_numpy(), frame["label"].to_numpy()
     schema = {"columns": {f"x{n}": {"type": "integer", "min": 0, "max": 30} for n in range(4)}}
     scores = [
-        make_pipeline(
-            MIAdaptiveDPAnonymizer(epsilon, schema=schema, random_state=1), LogisticRegression()
-        )
+        make_pipeline(MIAdaptiveDPAnonymizer(epsilon, schema=schema, seed=1), LogisticRegression())
         .fit(X, y)
         .score(X, y)
         for epsilon in (1, 1_000)
     ]
     assert scores[0] < 0.6 and scores[1] > 0.8
     with pytest.warns(UserWarning) as told:
-        MIAdaptiveDPAnonymizer(0.1, random_state=1).fit(X, y)
+        MIAdaptiveDPAnonymizer(0.1, seed=1).fit(X, y)
     assert any("No range could be learnt" in str(warning.message) for warning in told)
 
 
 def test_the_estimator_releases_what_perturb_does():
     frame = people().to_pandas()
     X, y = frame.drop(columns="member"), frame["member"]
-    anonymizer = MIAdaptiveDPAnonymizer(20, random_state=4)
+    anonymizer = MIAdaptiveDPAnonymizer(20, seed=4)
     expected = dpbeam.perturb(frame, label="member", epsilon=20, seed=4)
     pd.testing.assert_frame_equal(pd.concat(anonymizer.fit_resample(X, y), axis=1), expected.data)
     assert (anonymizer.ledger_, anonymizer.epsilons_) == (expected.ledger, expected.epsilons)
+
+
+def test_random_state_does_not_fix_the_estimators_noise():
+    frame = signal(2_000)
+    X, y = frame.drop(columns="label"), frame["label"]
+    anonymizer = MIAdaptiveDPAnonymizer(60, random_state=42)
+    with pytest.warns(UserWarning, match="random_state is ignored"):
+        releases = [anonymizer.fit_resample(X, y)[0] for _ in range(2)]
+        releases += [anonymizer.transform(X) for _ in range(2)]
+    assert not (releases[0].equals(releases[1]) or releases[2].equals(releases[3]))
+    assert not anonymizer.ledger_.seeded
 
 
 def test_each_transform_draws_fresh_noise_and_keeps_the_index():
@@ -207,6 +216,6 @@ def test_each_transform_draws_fresh_noise_and_keeps_the_index():
         anonymizer.fit(X, y[:5])
 
 
-@parametrize_with_checks([MIAdaptiveDPAnonymizer(1_000, random_state=0)])
+@parametrize_with_checks([MIAdaptiveDPAnonymizer(1_000, seed=0)])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)

@@ -95,7 +95,7 @@ def _protection(fold: Fold, names: tuple[str, ...]) -> tuple[MIAdaptiveDPAnonymi
     anonymizer = MIAdaptiveDPAnonymizer(
         **asdict(study.noise),
         schema=data.schema_of(list(names)),
-        random_state=study.seed_for(fold.number, names),
+        seed=study.seed_for(fold.number, names),
     )
     features, labels = anonymizer.fit_resample(train[list(names)], train[data.label])
     rows = Rows.of(features, labels, time.perf_counter() - start)
