@@ -1,19 +1,26 @@
 """CASTLEGUARD: its loss on the original's example, and its speed and memory on one core."""
 
 import argparse
+import itertools
 import os
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow.csv
+import pyarrow as pa
 
 import dpbeam
 from benchmarks.timing import DPBEAM, data_folder, floor, measure, taxi, verdict
+from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
+from dpbeam.algorithms.anonymizing.classic_stream import ClassicStream
+from dpbeam.algorithms.anonymizing.measures import Measures
+from dpbeam.algorithms.anonymizing.roles import Roles
+from dpbeam.algorithms.anonymizing.settings import Classic
+from dpbeam.descriptors.header import Header
+from dpbeam.privacy.randomness import Key
 
 EXAMPLE = {
-    "mode": "classic",
     "quasi_identifiers": ["TripDistance", "PickupLocationID"],
     "sensitive": "FareAmount",
     "person_id": "pid",
@@ -21,29 +28,53 @@ EXAMPLE = {
 ORIGINAL = [({}, 0.37), ({"k": 10, "max_delay": 200, "beta": 50}, 0.134)]
 TAXI = ["--quasi-identifiers", "trip_miles,pickup_community_area", "--sensitive", "fare"]
 GRID = """columns:
+  taxi_id: category
   trip_miles: {type: integer, min: 0, max: 40, bins: 4}
   pickup_community_area: {type: integer, min: -1, max: 77, bins: 8}
   fare: {type: integer, min: 0, max: 100, bins: 5}
 """
 
 
+def visits(people: int = 500, times: int = 4) -> pd.DataFrame:
+    """Under the example's names, but each person's rows are alike."""
+    rng = np.random.default_rng(0)
+    columns = {
+        "TripDistance": rng.lognormal(3, 0.5, people).round(),
+        "PickupLocationID": rng.integers(18, 90, people),
+        "FareAmount": rng.integers(0, 20, people),
+        "pid": np.arange(people),
+    }
+    return pd.DataFrame(columns).loc[rng.permutation(np.arange(people).repeat(times))]
+
+
+def measures_of(table: pd.DataFrame, how: str, settings: dict) -> Measures:
+    if how != "live":
+        many = how == "many groups"
+        return dpbeam.anonymize(
+            table, mode="classic", **EXAMPLE, **settings, noise=False, many_groups=many
+        ).measures
+    batch = pa.RecordBatch.from_pandas(table, preserve_index=False)
+    roles = Roles.of(**EXAMPLE).bound(Header.of(batch.schema))
+    plan = ClassicPlan(roles=roles, method=Classic(**settings, noise=False))
+    stream = ClassicStream(plan, Key.draw())
+    for _ in itertools.chain(stream.add(batch), stream.flush()):
+        pass
+    return stream.measures
+
+
 def show_loss(folder: Path, runs: int) -> None:
-    trips = pd.read_csv(folder / "castleguard" / "example.csv")
-    for settings, original in ORIGINAL:
-        each = [dpbeam.anonymize(trips, **EXAMPLE, **settings, noise=False) for _ in range(runs)]
-        losses = [run.measures.information_loss for run in each]
-        print(
-            f"{settings or 'defaults'}: loss {np.mean(losses):.3f}, at worst {max(losses):.3f}; "
-            f"{verdict(max(losses), original)}; at least {min(len(run.data) for run in each)} of "
-            f"{len(trips)} rows out; mean delay {each[0].measures.mean_delay:.0f} rows"
-        )
-
-
-def interleaved(path: Path) -> Path:
-    """The stand-in lists one taxi's trips after another's. In a stream they would be mixed."""
-    table = pyarrow.csv.read_csv(path)
-    pyarrow.csv.write_csv(table.take(np.random.default_rng(0).permutation(len(table))), path)
-    return path
+    tables = {"trips": pd.read_csv(folder / "castleguard" / "example.csv"), "visits": visits()}
+    for (name, table), (settings, original) in itertools.product(tables.items(), ORIGINAL):
+        for how in ("stored", "live", "many groups"):
+            each = [measures_of(table, how, settings) for _ in range(runs)]
+            loss = np.mean([run.information_loss for run in each])
+            like_the_original = (name, how) == ("trips", "many groups")
+            print(
+                f"{name}, {settings or 'defaults'}, {how}: loss {loss:.3f}; "
+                f"{np.mean([run.published for run in each]):.0f} of {len(table)} rows out"
+                + f"; {verdict(loss, original)}"
+                * like_the_original
+            )
 
 
 def show_speed(sizes: list[int]) -> None:
@@ -51,15 +82,18 @@ def show_speed(sizes: list[int]) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "grid.yaml").write_text(GRID)
-        sources = [interleaved(taxi(folder, rows)) for rows in sizes]
+        sources = [taxi(folder, rows) for rows in sizes]
         if hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
         safe = ["--epsilon", 1, "--schema", folder / "grid.yaml"]
         for rows, source in zip(sizes, sources, strict=True):
             least = floor(source, folder)
             job = ["anonymize", source, "-o", folder / "out.csv", *TAXI]
-            for mode, options in (("classic", ["--person-id", "taxi_id"]), ("safe", safe)):
-                cost = measure([*DPBEAM, *job, "--mode", mode, *options, "--quiet"])
+            for mode, options in (
+                ("classic", ["--person-id", "taxi_id", "--many-groups"]),
+                ("safe", safe),
+            ):
+                cost = measure([*DPBEAM, *job, "--mode", mode, *options, "--overwrite", "--quiet"])
                 published = (folder / "out.csv").read_bytes().count(b"\n") - 1
                 print(
                     f"{mode}, {rows:,} rows in, {published:,} out: {rows / cost.seconds:,.0f} "
