@@ -10,13 +10,14 @@ import pyarrow as pa
 
 from dpbeam.algorithms.survey import DEFAULT_BINS, Question
 from dpbeam.algorithms.type_inference import Evidence
-from dpbeam.algorithms.verdicts import is_named_like_an_id
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.binned_columns import BinnedColumn, MomentColumn, NumberColumn
 from dpbeam.descriptors.cells import Cells
 from dpbeam.descriptors.column_spec import ColumnSpec
 from dpbeam.descriptors.date_text import order_of
 from dpbeam.descriptors.header import Field, Header
+from dpbeam.descriptors.identifiers import FEW_VALUES, suspects
+from dpbeam.descriptors.schema import Schema
 from dpbeam.descriptors.schema_writing import entry_of
 
 _MOST_COUNTED, _MOST_VALUES = 5_000, 1_000
@@ -62,14 +63,16 @@ class _Summary:
 
     def entry(self, separator: str | None) -> dict[str, Any]:
         values, field = dict(self._values.most_common(_MOST_COUNTED)), self._question.field
+        for suspect in suspects(Header((field,)), Schema()):
+            people = suspect.identifying(Cells(pa.array(list(values), pa.string())))
+            if suspect.named or people.sum() > FEW_VALUES:
+                return {"type": "id"}
         column = Evidence(self._question, +self._shapes, values, separator, lambda _: None).column()
         column = dataclasses.replace(column, nullable=bool(self._blank) or None)
         distinct, enough = len(self._values), self._counted >= _FEW_ROWS
         whole = isinstance(column, NumberColumn) and column.is_integer
         if whole or not isinstance(column, BinnedColumn):
             unique = enough and distinct > (0.99 if whole else 0.5) * self._counted
-            if is_named_like_an_id(field.name) and (unique or distinct > 4 * DEFAULT_BINS):
-                return {"type": "id"}
             wordy = np.mean([" " in value for value in values] or [False]) > 0.5
             long = max(map(len, values), default=0) > _LONG_TEXT
             if unique or (not whole and (distinct > _MOST_VALUES or long)):

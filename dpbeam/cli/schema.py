@@ -9,7 +9,7 @@ from dpbeam.cli import options as o
 from dpbeam.errors import UserError
 
 
-@o.taking(o.READING, o.HISTORY)
+@o.taking(o.READING, o.OVERWRITE, o.HISTORY)
 def schema(
     context: typer.Context,
     input: o.Input,
@@ -44,13 +44,21 @@ def schema(
                 f"--{name.replace('_', '-')} does nothing unless the schema is learnt. Add "
                 "--epsilon, or leave it out."
             )
+    overwrite = context.params["overwrite"]
     with display.progress_display(quiet) as progress:
         engine, inputs = o.engine_of(context, progress), o.inputs_of(context)
         if epsilon is None:
-            write_template(inputs, output, public=public)
+            write_template(inputs, output, public=public, overwrite=overwrite)
         else:
             ledger = learn_schema(
-                inputs, output, engine, epsilon=epsilon, delta=delta, seed=seed, force=force
+                inputs,
+                output,
+                engine,
+                epsilon=epsilon,
+                delta=delta,
+                seed=seed,
+                force=force,
+                overwrite=overwrite,
             )
     if epsilon is not None:
         display.summarize(ledger, output, quiet)
@@ -58,7 +66,8 @@ def schema(
     elif public:
         display.warn(
             f"{output} holds exact values and ranges from {input}. Use it only if that "
-            "table is already public. Each ledger that uses it will say so."
+            "table is already public. Each ledger that uses it will say so, and a job on that same "
+            "table is refused."
         )
     elif not quiet:
         display.say(f"Wrote the template {output}. It comes from the header, and cost nothing.")

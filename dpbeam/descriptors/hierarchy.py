@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-from dpbeam.descriptors.documents import read_local
+from dpbeam.descriptors.documents import in_file, read_local
+from dpbeam.descriptors.unicode import decode, nfc
 from dpbeam.errors import UserError
 
 ANYTHING = "*"
@@ -57,8 +58,8 @@ class Hierarchy:
         self.paths: dict[str, Ancestry] = {}
         for value, above in ancestors.items():
             labels = [above] if isinstance(above, str) else above
-            kept = [str(label) for label in labels if label not in ("", ANYTHING)]
-            self.paths[str(value)] = (*reversed(kept), str(value))
+            kept = [nfc(str(label)) for label in labels if label not in ("", ANYTHING)]
+            self.paths[nfc(str(value))] = (*reversed(kept), nfc(str(value)))
         if not self.paths:
             raise UserError("A hierarchy is empty. Give each value, then its ancestors.")
         leaves = Counter(path[:n] for path in self.paths.values() for n in range(len(path) + 1))
@@ -94,20 +95,21 @@ HierarchyLike: TypeAlias = Hierarchy | Mapping[str, Sequence[str]] | str | os.Pa
 def parse_hierarchy(content: bytes, name: str) -> Hierarchy:
     """A line for each value: the value, then its ancestors. There is no header."""
     ancestors: dict[str, list[str]] = {}
+    with in_file(name, "hierarchy"):
+        text = decode(content)
     try:
-        text = content.decode("utf-8-sig")
         lines = [line for line in text.splitlines() if line.strip()]
         separator = next((s for s in ";\t," if all(s in line for line in lines)), ",")
         records = csv.reader(io.StringIO(text, newline=None), delimiter=separator, strict=True)
         for cells in records:
-            value, *above = [cell.strip() for cell in cells] or [""]
+            value, *above = [nfc(cell.strip()) for cell in cells] or [""]
             if value and ancestors.setdefault(value, above) != above:
                 raise UserError(
                     f"{name}, line {records.line_num}: this value has other ancestors on an "
                     "earlier line. List each value once."
                 )
-    except (UnicodeError, csv.Error):
-        raise UserError(f"{name} is not a CSV file in UTF-8. Save it as one.") from None
+    except csv.Error:
+        raise UserError(f"{name} is not a CSV file. Check its quotes.") from None
     if not any(ancestors.values()):
         raise UserError(
             f"{name} holds no hierarchy. Write a line for each value, with its ancestors after "

@@ -1,18 +1,44 @@
 """Loads a schema: dpbeam's own, a codebook, or the domain file of NIST, mbi or dpsynth."""
 
-import json
 import os
+import re
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from dpbeam.descriptors.codebooks import from_dictionary, from_table, is_dictionary
-from dpbeam.descriptors.documents import in_file, load_yaml, read_local
+from dpbeam.descriptors.documents import in_file, load_yaml, normalized, read_local
 from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError
 
 SchemaLike = Schema | Mapping[str, Any] | str | os.PathLike[str] | None
 _MAX_DOMAIN_SIZE = 1_000_000
+
+
+class Fingerprint(NamedTuple):
+    """Of a table that `schema --public` read."""
+
+    columns: tuple[str, ...]
+    rows: tuple[str, ...]
+    """Each is a number of rows, a hyphen, and a digest of so many at the start of a file."""
+
+
+@dataclass(frozen=True)
+class PublicSchema(Schema):
+    """A schema that holds values from tables which were said to be public."""
+
+    fingerprints: tuple[Fingerprint, ...] = ()
+
+
+def fingerprints_of(schema: Schema) -> tuple[Fingerprint, ...]:
+    return schema.fingerprints if isinstance(schema, PublicSchema) else ()
+
+
+def _read_fingerprint(entry: Mapping[str, Any]) -> Fingerprint:
+    fingerprint = Fingerprint(tuple(map(str, entry["columns"])), tuple(entry["rows"]))
+    if not all(re.fullmatch(r"\d{1,9}-\w+", digest) for digest in fingerprint.rows):
+        raise TypeError
+    return fingerprint
 
 
 def _from_nist(columns: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,9 +57,10 @@ def _from_nist(columns: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _from_mbi(sizes: Mapping[str, Any]) -> dict[str, Any]:
-    if max(map(int, sizes.values())) > _MAX_DOMAIN_SIZE:
+    if sum(map(int, sizes.values())) > _MAX_DOMAIN_SIZE:
         raise UserError(
-            f"A domain size is over {_MAX_DOMAIN_SIZE:,}. Declare that column as an integer."
+            f"The domain's sizes add up to over {_MAX_DOMAIN_SIZE:,}. Declare its largest columns "
+            "as integers."
         )
     return {
         name: {"type": "category", "values": range(int(size)), "nullable": False}
@@ -80,18 +107,21 @@ def _in_our_form(document: Any) -> Any:
 def _schema_of(document: Any) -> Schema:
     if is_dictionary(document):
         return replace(Schema.from_dict({"columns": from_dictionary(document)}), lenient=True)
-    return Schema.from_dict(_in_our_form(document))
+    schema = Schema.from_dict(_in_our_form(document))
+    if not (schema.origin and "fingerprints" in document["origin"]):
+        return schema
+    try:
+        fingerprints = tuple(map(_read_fingerprint, document["origin"]["fingerprints"]))
+    except (TypeError, KeyError):
+        raise UserError("The schema's origin is damaged. Restore it from a copy.") from None
+    return PublicSchema(**vars(schema), fingerprints=fingerprints)
 
 
 def parse_schema(content: bytes, name: str) -> Schema:
     with in_file(name, "schema"):
         if name.lower().endswith((".csv", ".tsv")):
             return replace(Schema.from_dict({"columns": from_table(content)}), lenient=True)
-        try:
-            document = json.loads(content, parse_int=str, parse_float=str)
-        except ValueError:
-            document = load_yaml(content)
-        return _schema_of(document)
+        return _schema_of(load_yaml(content))
 
 
 def load_schema(source: SchemaLike) -> Schema:
@@ -99,5 +129,5 @@ def load_schema(source: SchemaLike) -> Schema:
     if source is None or isinstance(source, Schema):
         return source or Schema()
     if isinstance(source, Mapping):
-        return _schema_of(source)
+        return _schema_of(normalized(source))
     return parse_schema(read_local(source, "schema"), os.fspath(source))

@@ -15,8 +15,10 @@ from dpbeam.descriptors.column import Column
 from dpbeam.descriptors.column_spec import RESOLUTION_NAMES
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.header import Header
+from dpbeam.descriptors.identifiers import may_identify
 from dpbeam.descriptors.rules import Rule
 from dpbeam.descriptors.schema import VERSION, Origin, Schema
+from dpbeam.descriptors.schema_files import Fingerprint, fingerprints_of
 
 _TEMPLATE_NOTES = """\
 # Whatever you declare here is taken as public, and costs no budget. The rest is learnt privately.
@@ -40,7 +42,7 @@ _TEMPLATE_NOTES = """\
 """
 _PUBLIC_NOTES = """\
 # Read without noise from a table that was said to be public. Keep `origin`: each ledger
-# that uses this schema then says so.
+# that uses this schema then says so, and a job on that same table is refused.
 # Identifiers and free text are typed as such, and none of their values is here.
 """
 _LEARNT_NOTES = """\
@@ -63,10 +65,19 @@ def _flow(value: Any) -> str:
     return text.strip()[1:-1]
 
 
-def _document(notes: str, entries: dict[str, dict[str, Any]], origin: Origin | None) -> str:
+def _document(
+    notes: str,
+    entries: dict[str, dict[str, Any]],
+    origin: Origin | None,
+    fingerprints: tuple[Fingerprint, ...],
+) -> str:
     lines = [f"version: {VERSION}"]
     if origin:
         told = {k: v for k, v in dataclasses.asdict(origin).items() if v is not None}
+        if fingerprints:
+            told["fingerprints"] = [
+                {k: list(v) for k, v in f._asdict().items()} for f in fingerprints
+            ]
         lines.append(f"origin: {_flow(told)}")
     lines += ["columns:", *(f"  {_flow(name)}: {_flow(entry)}" for name, entry in entries.items())]
     return notes + "\n".join(lines) + "\n"
@@ -78,12 +89,18 @@ def template(
     """From the header and `schema`. `public` entries fill in for the columns that it lacks."""
     entries: dict[str, Any] = {}
     for field in header.fields:
-        kind = storage.kind_of(field.stored)
+        # A type would declare that the column identifies nobody, which only the user can say.
+        kind = None if may_identify(field.name) else storage.kind_of(field.stored)
         known = (public or {}).get(field.name, {"type": kind} if kind else {})
         entries[field.name] = schema.entries.get(field.name) or known
         if field not in kept.fields:
             entries[field.name] = {"type": "drop"}
-    text = _document(_PUBLIC_NOTES if public else _TEMPLATE_NOTES, entries, schema.origin)
+    text = _document(
+        _PUBLIC_NOTES if public else _TEMPLATE_NOTES,
+        entries,
+        schema.origin,
+        fingerprints_of(schema),
+    )
     return (
         text + f"unknown: {_flow(schema.unknown)}\n" * bool(schema.unknown) + _rules(schema.rules)
     )
@@ -156,10 +173,11 @@ def learnt_schema(
     descriptor: DatasetDescriptor,
     left_out: list[str],
     origin: Origin,
+    fingerprints: tuple[Fingerprint, ...] = (),
     constant: tuple[str, ...] = (),
 ) -> str:
     entries = {column.name: entry_of(column) for column in descriptor.columns}
     for name in constant:
         entries[name]["constant"] = True
     entries |= {name: {"type": "drop"} for name in left_out}
-    return _document(_LEARNT_NOTES, entries, origin) + _rules(descriptor.rules)
+    return _document(_LEARNT_NOTES, entries, origin, fingerprints) + _rules(descriptor.rules)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
 from dpbeam.algorithms.anonymizing.classic_stream import ClassicStream
 from dpbeam.algorithms.anonymizing.measures import Measures
+from dpbeam.algorithms.anonymizing.repeats import check_one_row_each
 from dpbeam.algorithms.anonymizing.roles import Roles
 from dpbeam.algorithms.anonymizing.safe_plan import SafePlan, accountant_for
 from dpbeam.algorithms.anonymizing.safe_stream import SafeStream
@@ -19,6 +20,7 @@ from dpbeam.descriptors.schema_files import SchemaLike
 from dpbeam.errors import UserError
 from dpbeam.formats.feeds import Arrival
 from dpbeam.local import frames
+from dpbeam.local.public_source import check_not_its_source
 from dpbeam.local.secret_order import in_secret_order
 from dpbeam.privacy.ledger import Ledger
 from dpbeam.privacy.randomness import Key
@@ -129,8 +131,11 @@ def anonymize(
     batches, key = cells.select(roles.columns.names).to_batches(frames.BATCH_ROWS), Key.draw(seed)
     stream: ClassicStream | SafeStream
     if isinstance(method, Safe):
+        check_one_row_each(roles, header, None)
+        check_not_its_source(roles.schema, cells)
         stream = SafeStream(SafePlan.of(roles, method, accountant_for(roles, method, seed)), key)
     else:
+        check_one_row_each(roles, header, lambda names: cells.select(names).to_batches())
         plan = ClassicPlan(roles=roles, method=method, stored=True).settled(batches)
         shuffled = in_secret_order(map(Arrival, batches), plan, key, memory_bytes=0)
         stream, batches = ClassicStream(plan, key), [a.batch for a in shuffled if a.batch]

@@ -16,6 +16,7 @@ from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.schema import Schema
 from dpbeam.descriptors.schema_files import SchemaLike, load_schema
 from dpbeam.local import frames
+from dpbeam.local.public_source import check_not_its_source
 from dpbeam.local.synthesis import initialize
 from dpbeam.privacy.ledger import Ledger, Receipt
 from dpbeam.privacy.randomizers import RowStreams
@@ -66,6 +67,7 @@ def make_plan(
     key: Key,
 ) -> tuple[Plan, Ledger]:
     """The ledger covers the plan, and one release of each row by it."""
+    check_not_its_source(schema, cells)
     merge: Any
     receipts: list[Receipt]
     if settings.calibration == "source":
@@ -122,7 +124,7 @@ def perturb(
     table: Any,
     *,
     label: str,
-    epsilon: float = Perturbing.epsilon,
+    epsilon: float,
     delta: float = Perturbing.delta,
     schema: SchemaLike = None,
     columns: list[str] | None = None,

@@ -10,10 +10,12 @@ from dpbeam.algorithms.person_fitting import Portrait
 from dpbeam.algorithms.public_schema import read_public
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.schema import Origin
+from dpbeam.descriptors.schema_files import Fingerprint, PublicSchema, fingerprints_of
 from dpbeam.descriptors.schema_writing import learnt_schema, template
 from dpbeam.errors import UserError
 from dpbeam.formats.sink import Destination
 from dpbeam.formats.source import Source
+from dpbeam.local.public_source import check_not_its_source, fingerprint_of
 from dpbeam.pipelines.engine import Engine
 from dpbeam.pipelines.history import digest_of
 from dpbeam.pipelines.inputs import Inputs, read_file
@@ -26,27 +28,31 @@ from dpbeam.transforms.tables import facts_of
 from dpbeam.transforms.wiring import apply
 
 
-def _destination(inputs: Inputs, source: Source, output: str) -> Destination:
-    destination = Destination.at(*locate(output))
+def _destination(inputs: Inputs, source: Source, output: str, overwrite: bool) -> Destination:
+    destination = Destination.at(*locate(output), overwrite=overwrite)
     if destination.is_folder:
         raise UserError("A schema is one file. Give a name such as schema.yaml.")
     inputs.protect(source, destination)
-    if destination.files.info(destination.path):
+    if not overwrite and destination.files.info(destination.path):
         raise UserError(
-            f"{output} exists, and may hold edits of yours. Remove it, or choose another name."
+            f"{output} exists, and may hold edits of yours. Use another name, or --overwrite."
         )
     return destination
 
 
-def write_template(inputs: Inputs, output: str, *, public: bool = False) -> None:
+def write_template(
+    inputs: Inputs, output: str, *, public: bool = False, overwrite: bool = False
+) -> None:
     """From the header and the given schema. With `public`, from every row too, without noise."""
     _, source, schema, header = inputs.open()
-    destination = _destination(inputs, source, output)
+    destination = _destination(inputs, source, output, overwrite)
     if public:
         entries = read_public(header, source.batches(header.names))
         origin = Origin(epsilon=0, delta=0, public=posixpath.basename(inputs.path.rstrip("/")))
         origin = Origin.total([origin, schema.origin]) or origin
-        text = template(source.header, header, replace(schema, origin=origin), entries)
+        fingerprints = (*fingerprints_of(schema), fingerprint_of(source, header.names))
+        schema = replace(PublicSchema(**vars(schema)), origin=origin, fingerprints=fingerprints)
+        text = template(source.header, header, schema, entries)
     else:
         text = template(source.header, header, schema)
     try:
@@ -60,6 +66,7 @@ def _publish(
     destination: Destination,
     left_out: list[str],
     person_id: str | None,
+    fingerprints: tuple[Fingerprint, ...],
     ledger: Ledger,
 ) -> Iterator[str]:
     assert ledger.epsilon is not None and ledger.delta is not None
@@ -72,9 +79,11 @@ def _publish(
     )
     if isinstance(learnt, Portrait):
         population = learnt.population
-        text = learnt_schema(population.descriptor, left_out, origin, population.constant)
+        text = learnt_schema(
+            population.descriptor, left_out, origin, fingerprints, population.constant
+        )
     else:
-        text = learnt_schema(learnt, left_out, origin)
+        text = learnt_schema(learnt, left_out, origin, fingerprints)
     destination.pledge(ledger.key_tag)
     destination.publish(destination.stage([text.encode()]), ledger.to_json())
     yield destination.path
@@ -89,13 +98,15 @@ def learn_schema(
     delta: float,
     seed: int | None,
     force: bool = False,
+    overwrite: bool = False,
 ) -> Ledger | None:
     check_budget(epsilon, delta)
     engine.check_reachable(inputs.path, output)
     table, source, schema, _ = inputs.open()
+    check_not_its_source(schema, source)
     subject = inputs.subject(source, schema)
     accountant, budget = subject.budget(None, epsilon, delta, seed)
-    destination = _destination(inputs, source, output)
+    destination = _destination(inputs, source, output, overwrite)
     left_out = [name for name in source.header.names if name not in subject.header.names]
 
     def build(pipeline: beam.Pipeline) -> None:
@@ -103,7 +114,12 @@ def learn_schema(
         learnt = learn_columns(splits, facts_of(splits, None), subject, budget, None, force)
         ledger = beam.pvalue.AsSingleton(learnt.receipts | BuildLedger(accountant))
         learnt.result | "WriteSchema" >> apply(
-            _publish, destination, left_out, accountant.terms.person_id, ledger
+            _publish,
+            destination,
+            left_out,
+            accountant.terms.person_id,
+            fingerprints_of(schema),
+            ledger,
         )
 
     ledger = engine.release(build, destination)

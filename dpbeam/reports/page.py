@@ -95,7 +95,7 @@ class PageFile:
     def __init__(self, path: str, inputs: Sequence[str]) -> None:
         if not path.lower().endswith((".html", ".htm")):
             raise UserError(f"A report is one HTML page. Name it like report.html, not {path}.")
-        self._destination = place = Destination.at(*locate(path))
+        self._destination = place = Destination.at(*locate(path), overwrite=True)  # a page is free
         place.check(inputs)
         if place.files.info(posixpath.join(posixpath.dirname(place.path), SUCCESS)):
             raise UserError(

@@ -38,13 +38,25 @@ def _bullets(items: Iterator[Content] | list[Content]) -> Content:
     return tag("ul", (tag("li", item) for item in items))
 
 
-def _banner(ledger: Ledger) -> Content:
+def risk_of(ledger: Ledger) -> tuple[str, str] | None:
+    """A headline and its reason, if the release cannot be called safe to publish."""
     if ledger.seeded:
-        words = (
-            " Whoever guesses the seed can remove the noise, and the guarantee below is then void. "
-            "Run the synthesis again without one."
+        return (
+            "Made with a seed. Do not publish.",
+            "Whoever guesses the seed can remove the noise, and the guarantee is then void. "
+            "Run the synthesis again without one.",
         )
-        return tag("p.banner.danger", tag("b", "Made with a seed. Do not publish."), words)
+    if ledger.inherited and ledger.inherited.public:
+        return (
+            f"Publish only if {ledger.inherited.public!r} is already public.",
+            "The schema holds that table's exact values and ranges, which no budget paid for.",
+        )
+    return None
+
+
+def _banner(ledger: Ledger) -> Content:
+    if risk := risk_of(ledger):
+        return tag("p.banner.danger", tag("b", risk[0]), " " + risk[1])
     words = (
         " This page was drawn from the saved model alone. It costs no budget, and the guarantee "
         "below covers it together with the synthetic rows."

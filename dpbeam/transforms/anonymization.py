@@ -8,6 +8,7 @@ from apache_beam.transforms import trigger
 from apache_beam.transforms.window import FixedWindows, GlobalWindows, Sessions
 
 from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
+from dpbeam.algorithms.anonymizing.repeats import check_one_row_each
 from dpbeam.algorithms.anonymizing.roles import Roles
 from dpbeam.algorithms.anonymizing.safe_plan import SafePlan, accountant_for
 from dpbeam.algorithms.anonymizing.settings import (
@@ -24,6 +25,7 @@ from dpbeam.descriptors.hierarchy import HierarchyLike
 from dpbeam.descriptors.schema_files import SchemaLike
 from dpbeam.errors import UserError
 from dpbeam.local.anonymization import check_timed
+from dpbeam.local.public_source import check_not_its_source
 from dpbeam.transforms.castle_shards import cluster_shards
 from dpbeam.transforms.routing import Anonymized
 from dpbeam.transforms.safe_windows import publish_stream, publish_table
@@ -132,6 +134,9 @@ class Anonymize(Composite):
     def expand(self, table: beam.PCollection) -> Anonymized:
         facts, method = facts_of(table, self._table_schema), self._method
         roles, table = self._roles.bound(facts.header), _unwindowed(table)
+        source = facts.source
+        read = source.batches if source and isinstance(method, Classic) else None
+        check_one_row_each(roles, source.header if source else facts.header, read)
         if isinstance(method, Classic):
             plan = ClassicPlan(
                 roles=roles, method=method, as_text=self._as_text, stored=table.is_bounded
@@ -149,6 +154,7 @@ class Anonymize(Composite):
     ) -> Anonymized:
         if facts.source:
             check_timed(method)
+            check_not_its_source(roles.schema, facts.source)
         if not (table.is_bounded or method.window):
             raise UserError("Safe mode on a stream needs a window. Add one, such as window='1h'.")
         accountant = accountant_for(roles, method, self._seed)

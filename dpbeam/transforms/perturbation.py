@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -20,7 +21,8 @@ from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.schema import Schema
 from dpbeam.descriptors.schema_files import SchemaLike, load_schema
 from dpbeam.errors import UserError
-from dpbeam.formats.source import Split
+from dpbeam.formats.source import Source, Split
+from dpbeam.local.public_source import check_not_its_source
 from dpbeam.privacy.ledger import Receipt, check_one_key
 from dpbeam.privacy.randomizers import RowStreams
 from dpbeam.privacy.randomness import Key
@@ -28,8 +30,9 @@ from dpbeam.transforms.budget import draw_key, key_of
 from dpbeam.transforms.drawn import batches_of
 from dpbeam.transforms.initialization import LearnDescriptor
 from dpbeam.transforms.local_runner import Workspace
+from dpbeam.transforms.reading import OpenTable
 from dpbeam.transforms.sampling import Drawn
-from dpbeam.transforms.tables import Batcher, TableSchema, facts_of, whole
+from dpbeam.transforms.tables import Batcher, TableFacts, TableSchema, describe, facts_of, whole
 from dpbeam.transforms.wiring import Composite, MergePerKey, apply, fold, singleton, unzip
 
 _DEALT_BYTES = 48 << 20
@@ -163,6 +166,21 @@ def _epsilons(planned: tuple[str, Plan]) -> Iterator[dict[str, tuple[float, ...]
     yield planned[1].epsilons
 
 
+class _Reopen(OpenTable):
+    def __init__(self, source: Source) -> None:
+        Composite.__init__(self)
+        self._source = source
+
+
+def _with_blank_rows(table: beam.PCollection, facts: TableFacts) -> beam.PCollection:
+    """The row count is published, so it must not tell that a row was blank or malformed."""
+    if facts.source is None or facts.source.options.keep_blank_rows:
+        return table
+    source = replace(facts.source, options=replace(facts.source.options, keep_blank_rows=True))
+    splits = table.pipeline | "KeepBlankRows" >> _Reopen(source)
+    return describe(splits, facts._replace(source=source, is_splits=True))
+
+
 class Perturbed(NamedTuple):
     data: beam.PCollection
     ledger: beam.PCollection
@@ -182,7 +200,7 @@ class Perturb(Composite):
         self,
         *,
         label: str,
-        epsilon: float = Perturbing.epsilon,
+        epsilon: float,
         delta: float = Perturbing.delta,
         schema: SchemaLike = None,
         columns: list[str] | None = None,
@@ -240,8 +258,11 @@ class Perturb(Composite):
         return key, calibration, [receipt]
 
     def expand(self, table: beam.PCollection) -> Perturbed:
+        facts = facts_of(table, self._table_schema)
+        check_not_its_source(self._schema, facts.source)
+        table = _with_blank_rows(table, facts)
         header, label = budgeting.select_columns(
-            facts_of(table, self._table_schema).header,
+            facts.header,
             self._schema,
             self._target,
             self._columns,

@@ -92,6 +92,21 @@ def test_a_pipe_says_how_to_keep_rows_that_leave_their_persons_group(anonymize):
     assert one.out.count("\n") < 450 < many.out.count("\n")
 
 
+def test_people_with_several_rows_are_not_taken_for_a_crowd(anonymize):
+    people(100).to_pandas().assign(user_id=lambda t: t.index // 4).to_csv("in.csv", index=False)
+    live = io.BytesIO(Path("in.csv").read_bytes())
+    for job in (["in.csv"], ["in.csv", "--shards", 2], ["in.csv", *SAFE], ["-"]):
+        ended = anonymize(*job, "-o", "out.csv", stdin=live if job == ["-"] else None, code=2)
+        assert "--person-id 'user_id'" in " ".join(ended.err.split())
+    assert not Path("out.csv").exists()
+
+
+def test_a_pipes_first_row_is_not_published_as_its_header(anonymize):
+    job, rows = ["-", "--quasi-identifiers", 1, "--sensitive", 2], b"thirty,flu\n" * 20
+    assert "--header-rows" in anonymize(*job, stdin=io.BytesIO(rows), code=2).err
+    assert anonymize(*job, "--header-rows", 0, stdin=io.BytesIO(rows)).out.count("flu") == 20
+
+
 def test_the_originals_flags(anonymize):
     Path("jobs.csv").write_text("clerk,office\nnone,office\n")
     flags = ["--sample-size", 200, "--disable-dp", "--history", "--plot", "c.png"]

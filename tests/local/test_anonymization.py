@@ -82,6 +82,26 @@ def test_a_table_sorted_by_person_loses_no_rows_and_hides_its_order():
     assert "order" not in ledger.statement and "one group" in ledger.statement
 
 
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [("patient_id", np.arange(600) // 2), ("x7", [f"u{n % 50}@example.org" for n in range(600)])],
+)
+def test_a_column_of_people_that_repeats_needs_an_answer(name, cells):
+    table = people(600).append_column(name, pa.array(cells))
+    for schema in (None, {"columns": {name: "drop"}}):
+        with pytest.raises(UserError, match=f"'{name}' may identify people, and its values repeat"):
+            dpbeam.anonymize(table, **COLUMNS, schema=schema)
+    for answer in ({"person_id": name}, {"schema": {"columns": {name: "category"}}}):
+        assert len(dpbeam.anonymize(table, **COLUMNS, **answer).data) > 500
+
+
+def test_an_id_that_does_not_repeat_needs_an_answer_only_where_it_cannot_be_counted():
+    table = people(100).append_column("id", pa.array([None] * 10 + [*range(90)]))
+    assert len(dpbeam.anonymize(table, **COLUMNS).data) > 90
+    with pytest.raises(UserError, match="cannot check that each has one row"):
+        dpbeam.anonymize(table, **COLUMNS | SAFE)
+
+
 def test_pycanon_agrees_on_a_real_table(public_data):
     from pycanon import anonymity
 
@@ -226,10 +246,12 @@ def test_hierarchy_files():
     a, b, c = map(hierarchy.lift, "abc")
     assert [hierarchy.label(hierarchy.join(a, other)) for other in (a, b, c)] == ["a", "x, y", "*"]
     assert [hierarchy.loss(hierarchy.join(a, other)) for other in (a, b, c)] == [0, 0.5, 1]
+    assert parse_hierarchy("e\u0301,x".encode("utf-16"), "h.csv").lift("\u00e9") == ("x", "\u00e9")
     for content, message in [
         (b"a,x\na,y", "line 2"),
         (b"a\nb", "no hierarchy"),
         (b"\xff,a", "UTF-8"),
+        (b'"a"b,c', "quotes"),
     ]:
         with pytest.raises(UserError, match=message):
             parse_hierarchy(content, "h.csv")

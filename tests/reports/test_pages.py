@@ -2,12 +2,15 @@ import hashlib
 import html
 import itertools
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import dpbeam
+from dpbeam.algorithms.model import from_json
+from dpbeam.descriptors.schema import Origin
 from dpbeam.formats.files import LocalFiles
 from dpbeam.reports import pairs
 from dpbeam.reports.markup import percent, visible
@@ -72,6 +75,13 @@ def test_the_plain_words_round_against_the_release(pages, epsilon, expected):
     ledger = dpbeam.Model.load(pages.folder / "model.json").ledger
     text = "".join(_guarantee(ledger, epsilon, 1e-9).itertext())
     assert all(part in text for part in expected)
+
+
+def test_a_schema_that_no_budget_paid_for_is_not_called_safe(pages):
+    model = from_json((pages.folder / "model.json").read_bytes(), "model.json")
+    model.ledger = replace(model.ledger, inherited=Origin(epsilon=0, delta=0, public="old.csv"))
+    text = words(release_page(model, ""))
+    assert "Publish only if 'old.csv' is already public" in text and "safe to publish" not in text
 
 
 def test_a_seeded_model_of_people():

@@ -13,7 +13,7 @@ from apache_beam.transforms.window import TimestampedValue
 
 import dpbeam
 from dpbeam.errors import UserError
-from dpbeam.transforms import LocalRunner, OpenTable, WriteTable, castle_shards
+from dpbeam.transforms import LocalRunner, OpenTable, ReadTable, WriteTable, castle_shards
 from dpbeam.transforms.anonymization import Anonymize
 from tests.made_up import read_csv, write_people
 
@@ -175,6 +175,13 @@ def test_from_a_file_to_a_file(tmp_path, k):
     assert list(columns)[3:] == ["minsince", "spcsince", "maxsince", "job"]
     assert len(columns["job"]) == (300 if k == 5 else 0)
     assert ("Nothing was published" in (tmp_path / "out.csv.privacy.json").read_text()) == (k > 5)
+
+
+def test_a_file_of_people_with_several_rows_needs_their_id(tmp_path):
+    (tmp_path / "in.csv").write_text("name,age,job\n" + "Ann,30,clerk\n" * 9)
+    table = beam.Pipeline(LocalRunner(1)) | ReadTable(tmp_path / "in.csv", exclude=["name"])
+    with pytest.raises(UserError, match="'name' may identify people, and its values repeat"):
+        table | Anonymize(mode="classic", quasi_identifiers=["age"], sensitive="job")
 
 
 def test_what_cannot_be_protected_is_refused_while_the_graph_is_built():

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpbeam.algorithms.anonymizing.roles import Roles
-from dpbeam.descriptors.axes import Quantity, instants_of, texts_of
+from dpbeam.descriptors.axes import Quantity, texts_of
 from dpbeam.descriptors.category_column import place_in
-from dpbeam.descriptors.header import assumed_mark
+from dpbeam.descriptors.spellings import respelt
 
 
 def sensitive_values(roles: Roles, cells: pa.Array) -> list[str | None]:
@@ -25,10 +25,4 @@ def sensitive_values(roles: Roles, cells: pa.Array) -> list[str | None]:
     if spec.values:  # such as "none", or Namibia's NA
         spelt = texts_of(cells, spec.missing)
         texts = pc.if_else(place_in(spelt, spec.values) >= 0, spelt, texts)
-    number = Quantity.declared(roles.field(roles.sensitive), spec, "float")
-    spelling = replace(number.spelling, decimal_mark=assumed_mark(roles.columns.separator))
-    numbers = replace(number, spelling=spelling).read(texts)
-    numbers = np.where(np.isnan(numbers), instants_of(texts), numbers) + 0.0
-    folded = pc.utf8_lower(pc.utf8_normalize(texts, "NFKD"))
-    words = pc.replace_substring_regex(folded, r"[\s_\p{Mn}]+", "").to_pylist()
-    return [w if np.isnan(x) else repr(x) for w, x in zip(words, numbers.tolist(), strict=True)]
+    return respelt(texts, roles.columns.separator)

@@ -23,7 +23,7 @@ from dpbeam.formats.sink import Destination, Part, Sink
 from dpbeam.formats.source import Source
 from dpbeam.local.secret_order import in_secret_order
 from dpbeam.pipelines.anonymize.job import STAGE, Job, Outcome
-from dpbeam.pipelines.anonymize.opening import classic_plan, open_stored, sink_for
+from dpbeam.pipelines.anonymize.opening import bound_roles, classic_plan, open_stored, sink_for
 from dpbeam.pipelines.engine import Engine
 from dpbeam.privacy.ledger import check_one_key
 from dpbeam.privacy.randomness import Key
@@ -112,7 +112,7 @@ def _measures_path(place: Destination) -> str:
 def anonymize_on_beam(job: Job, engine: Engine) -> Outcome:
     engine.check_reachable(job.input, job.output)
     source = open_stored(job)
-    roles, sink, method = job.roles.bound(source.header), sink_for(job, source), job.method
+    roles, sink, method = bound_roles(job, source), sink_for(job, source), job.method
     place = sink.destination
     if isinstance(method, Safe):
         accountant = accountant_for(roles, method, job.seed)

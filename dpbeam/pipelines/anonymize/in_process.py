@@ -14,7 +14,6 @@ import pyarrow as pa
 from dpbeam.algorithms.anonymizing.castle import Release
 from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
 from dpbeam.algorithms.anonymizing.classic_stream import ClassicStream
-from dpbeam.algorithms.anonymizing.roles import Roles
 from dpbeam.algorithms.anonymizing.safe_plan import SafePlan, accountant_for
 from dpbeam.algorithms.anonymizing.safe_stream import SafeStream
 from dpbeam.algorithms.anonymizing.settings import DEFAULT_WAIT, Safe, seconds_of
@@ -28,7 +27,7 @@ from dpbeam.formats.source import Source
 from dpbeam.formats.watching import WatchedFolder
 from dpbeam.local.secret_order import in_secret_order
 from dpbeam.pipelines.anonymize.job import STAGE, STANDARD, Job, Outcome, Scene
-from dpbeam.pipelines.anonymize.opening import classic_plan, open_stored, sink_for
+from dpbeam.pipelines.anonymize.opening import bound_roles, classic_plan, open_stored, sink_for
 from dpbeam.pipelines.history import History
 from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.filesystems import is_remote, locate
@@ -40,8 +39,9 @@ _RECENT_RELEASES, _HISTORY_RELEASES = 32, 400
 def _outlet_for(job: Job, source: Source, sink: Sink) -> Outlet:
     if job.output != STANDARD:
         return GrowingFolder(sink) if job.publishes_as_it_goes else WholeTable(sink)
-    ledger = Destination.at(*locate(job.ledger_path)) if job.ledger_path else None
-    if ledger:
+    ledger = None
+    if job.ledger_path:
+        ledger = Destination.at(*locate(job.ledger_path), overwrite=job.writing.overwrite)
         others = (locate(path)[1] for path in job.other_inputs)
         ledger.check([*(info.path for info in source.infos), *others])
     assert isinstance(sink.writer, StreamWriter)
@@ -55,16 +55,6 @@ def _check_watched(job: Job) -> None:
     inside = files.identity(folder).rstrip("/") + "/"
     if job.output != STANDARD and (files.identity(locate(job.output)[1]) + "/").startswith(inside):
         raise UserError(f"The output would be read again from {job.input}. Put it elsewhere.")
-
-
-def _bound(job: Job, source: Source) -> Roles:
-    try:
-        return job.roles.bound(source.header)
-    except UserError as error:
-        if job.input != STANDARD or set(job.roles.names) & set(source.header.names):
-            raise
-        hint = "On standard input, the first line is the header unless --skip-rows says otherwise."
-        raise UserError(f"{error} {hint}") from None
 
 
 def _until(stopped: Callable[[], bool], arrivals: Iterable[Arrival]) -> Iterator[Arrival]:
@@ -186,7 +176,7 @@ def anonymize_here(
     elif job.input == STANDARD:
         feed = feeds.standard_input(sys.stdin.buffer, job.reading, job.json_keys)
     source = feed.source if feed else open_stored(job)
-    roles, sink, key = _bound(job, source), sink_for(job, source), Key.draw(job.seed)
+    roles, sink, key = bound_roles(job, source), sink_for(job, source), Key.draw(job.seed)
     columns, method = roles.columns.names, job.method
     plan: ClassicPlan | SafePlan
     cost = None

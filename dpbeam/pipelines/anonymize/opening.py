@@ -1,8 +1,13 @@
 """Opens a job's input and output, for either way of running it."""
 
+import functools
+from collections.abc import Iterator
 from dataclasses import replace
 
+import pyarrow as pa
+
 from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
+from dpbeam.algorithms.anonymizing.repeats import check_one_row_each
 from dpbeam.algorithms.anonymizing.roles import Roles
 from dpbeam.algorithms.anonymizing.settings import Classic
 from dpbeam.descriptors.column_spec import ColumnSpec
@@ -12,6 +17,7 @@ from dpbeam.formats.base import StreamWriter
 from dpbeam.formats.files import LocalFiles
 from dpbeam.formats.sink import Sink
 from dpbeam.formats.source import Source
+from dpbeam.local.public_source import check_not_its_source
 from dpbeam.pipelines.anonymize.job import STANDARD, Job
 from dpbeam.transforms.filesystems import locate
 
@@ -22,6 +28,34 @@ def open_stored(job: Job) -> Source:
         source.header.check_names(job.roles.names, "An option")
         return feeds.open_source(*locate(job.input), job.reading, job.json_keys)
     return source
+
+
+def _batches(source: Source, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    return (a.batch for a in feeds.read_files(source, columns) if a.batch is not None)
+
+
+def bound_roles(job: Job, source: Source) -> Roles:
+    """The job's roles in this table, unless the table is one that it cannot protect."""
+    header, reading = source.header, job.reading
+    named = {name.casefold() for name in job.roles.names} & {n.casefold() for n in header.names}
+    try:
+        roles = job.roles.bound(header)
+    except UserError as error:
+        if job.input != STANDARD or named:
+            raise
+        hint = "On standard input, the first line is the header unless --skip-rows says otherwise."
+        raise UserError(f"{error} {hint}") from None
+    unchecked = job.is_live and header.separator and reading.header_rows is None
+    if unchecked and not (named or reading.names):
+        raise UserError(
+            "Columns are chosen by position, and the first line would be published as their names. "
+            "Pass --header-rows 1 if it is a header, or --header-rows 0."
+        )
+    is_classic = isinstance(job.method, Classic)
+    read = functools.partial(_batches, source) if is_classic and not job.is_live else None
+    check_one_row_each(roles, header, read)
+    check_not_its_source(roles.schema, None if is_classic or job.input == STANDARD else source)
+    return roles
 
 
 def sink_for(job: Job, source: Source) -> Sink:
@@ -51,5 +85,4 @@ def classic_plan(job: Job, roles: Roles, source: Source, sink: Sink) -> ClassicP
     sink.writer.check(plan.titles)
     if job.input == STANDARD:  # its first rows will settle the types
         return plan
-    arrivals = feeds.read_files(source, roles.columns.names)
-    return plan.settled(a.batch for a in arrivals if a.batch is not None)
+    return plan.settled(_batches(source, roles.columns.names))

@@ -1,0 +1,47 @@
+"""Refuses to take each row for a person where a column may show that people have several."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from dpbeam.algorithms.anonymizing.roles import Roles
+from dpbeam.algorithms.hashing import hash_texts
+from dpbeam.descriptors import storage
+from dpbeam.descriptors.cells import Cells
+from dpbeam.descriptors.header import Header
+from dpbeam.descriptors.identifiers import FEW_VALUES, MANY_ROWS, Suspect, repeats_message, suspects
+from dpbeam.errors import UserError
+
+Reading = Callable[[list[str]], Iterable[pa.RecordBatch]]
+"""Reads the named columns of a whole table."""
+
+
+def _hashes(suspect: Suspect, batch: pa.RecordBatch) -> np.ndarray:
+    texts, places = storage.distinct_cells(storage.column_of(batch, suspect.field.name), trim=True)
+    return hash_texts(texts.fill_null(""))[places[suspect.identifying(Cells(texts))[places]]]
+
+
+def check_one_row_each(roles: Roles, table: Header, read: Reading | None) -> None:
+    """`table` has all the columns. Without `read`, a column's name alone decides.
+
+    The count is exact, so safe mode gives no `read`.
+    """
+    found = [] if roles.person_id is not None else suspects(table, roles.schema)
+    if read is None:
+        if name := next((suspect.field.name for suspect in found if suspect.named), None):
+            raise UserError(
+                f"Column {name!r} may identify people, and this job cannot check that each has one "
+                f"row. If it tells whose row it is, pass --person-id {name!r}, which costs nothing "
+                "where none repeats. If it does not, declare its type in a schema, as in "
+                f"`columns: {{{name}: {{type: category}}}}`."
+            )
+        return
+    hashes = {suspect: [np.zeros(0, np.uint64)] for suspect in found}
+    for batch in read([suspect.field.name for suspect in found]) if found else ():
+        for suspect, own in hashes.items():
+            own.append(_hashes(suspect, batch))
+    for suspect, own in hashes.items():
+        repeats = np.unique(np.concatenate(own), return_counts=True)[1] - 1
+        if repeats.clip(max=MANY_ROWS).sum() > (0 if suspect.named else FEW_VALUES * MANY_ROWS):
+            raise UserError(repeats_message(suspect.field.name))
