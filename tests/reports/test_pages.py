@@ -79,7 +79,7 @@ def test_the_plain_words_round_against_the_release(pages, epsilon, expected):
 
 def test_a_schema_that_no_budget_paid_for_is_not_called_safe(pages):
     model = from_json((pages.folder / "model.json").read_bytes(), "model.json")
-    model.ledger = replace(model.ledger, inherited=Origin(epsilon=0, delta=0, public="old.csv"))
+    model._ledger = replace(model.ledger, inherited=Origin(epsilon=0, delta=0, public="old.csv"))
     text = words(release_page(model, ""))
     assert "Publish only if 'old.csv' is already public" in text and "safe to publish" not in text
 
