@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
 from dpbeam.algorithms.anonymizing.classic_stream import ClassicStream
+from dpbeam.algorithms.anonymizing.date_order import check_day_first
 from dpbeam.algorithms.anonymizing.measures import Measures
 from dpbeam.algorithms.anonymizing.repeats import check_one_row_each
 from dpbeam.algorithms.anonymizing.roles import Roles
@@ -132,6 +133,7 @@ def anonymize(
     stream: ClassicStream | SafeStream
     if isinstance(method, Safe):
         check_one_row_each(roles, header, None)
+        check_day_first(roles, batches)
         check_not_its_source(roles.schema, cells)
         stream = SafeStream(SafePlan.of(roles, method, accountant_for(roles, method, seed)), key)
     else:

@@ -8,6 +8,7 @@ from apache_beam.transforms import trigger
 from apache_beam.transforms.window import FixedWindows, GlobalWindows, Sessions
 
 from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
+from dpbeam.algorithms.anonymizing.date_order import check_day_first
 from dpbeam.algorithms.anonymizing.repeats import check_one_row_each
 from dpbeam.algorithms.anonymizing.roles import Roles
 from dpbeam.algorithms.anonymizing.safe_plan import SafePlan, accountant_for
@@ -154,6 +155,7 @@ class Anonymize(Composite):
     ) -> Anonymized:
         if facts.source:
             check_timed(method)
+            check_day_first(roles, facts.source.batches(roles.names))
             check_not_its_source(roles.schema, facts.source)
         if not (table.is_bounded or method.window):
             raise UserError("Safe mode on a stream needs a window. Add one, such as window='1h'.")

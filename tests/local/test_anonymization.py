@@ -241,6 +241,28 @@ def test_bad_settings_are_refused(settings, message):
         dpbeam.anonymize(people(20), **COLUMNS | settings)
 
 
+@pytest.mark.parametrize(
+    ("days", "format", "first"),
+    [
+        (["01/02/2024", "01/25/2024"], None, None),
+        (["01/02/2024", "01/03/2024"], None, None),
+        (["01/02/2024", "01/25/2024"], "%m/%d/%Y", "2024-01-02"),
+        (["02/01/2024", "25/01/2024"], None, "2024-01-02"),
+        (["2024-01-02", "2024-01-03"], None, "2024-01-02"),
+    ],
+)
+def test_safe_mode_does_not_misread_month_first_dates(days, format, first):
+    table = pa.table({"at": days * 400, "age": [1] * 800, "pay": [1] * 800, "job": [1] * 800})
+    columns = {name: {"type": "integer", "min": 0, "max": 3} for name in ("age", "pay", "job")}
+    columns |= {"at": {"type": "date", "format": format}} if format else {}
+    job = COLUMNS | SAFE | {"schema": {"columns": columns}, "window": "1d", "time_column": "at"}
+    if first:
+        assert str(dpbeam.anonymize(table, **job, seed=0).data["windowStart"][0]).startswith(first)
+    else:
+        with pytest.raises(UserError, match="may be month first"):
+            dpbeam.anonymize(table, **job)
+
+
 def test_hierarchy_files():
     hierarchy = parse_hierarchy("\ufeffa;x, y;*\r\nb;x, y;*\r\n\r\nc;z;*\r\n".encode(), "h.csv")
     a, b, c = map(hierarchy.lift, "abc")

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
+from dpbeam.algorithms.anonymizing.date_order import check_day_first
 from dpbeam.algorithms.anonymizing.repeats import check_one_row_each
 from dpbeam.algorithms.anonymizing.roles import Roles
 from dpbeam.algorithms.anonymizing.settings import Classic
@@ -54,7 +55,9 @@ def bound_roles(job: Job, source: Source) -> Roles:
     is_classic = isinstance(job.method, Classic)
     read = functools.partial(_batches, source) if is_classic and not job.is_live else None
     check_one_row_each(roles, header, read)
-    check_not_its_source(roles.schema, None if is_classic or job.input == STANDARD else source)
+    if not is_classic and job.input != STANDARD:
+        check_not_its_source(roles.schema, source)
+        check_day_first(roles, _batches(source, roles.names))
     return roles
 
 
