@@ -52,7 +52,7 @@ def read(path, **options):
 
 
 def write(table, path, like=None, **options):
-    sink = Sink.open(LocalFiles(), str(path), WriteOptions(**options), like)
+    sink = Sink.open(LocalFiles(), str(path), WriteOptions(**{"overwrite": True, **options}), like)
     sink.commit([sink.write_part(batch) for batch in table.to_batches()], None)
     sink.destination.discard()
     return path

@@ -31,6 +31,7 @@ def _flights() -> bytes:
         return archive.read("flights.csv")
 
 
+@o.taking(o.OVERWRITE)
 def demo(
     context: typer.Context,
     output: Annotated[Path, o.output("DIR", "A local folder for the files.")] = Path("demo"),
@@ -43,6 +44,7 @@ def demo(
     Beam's own options, such as --runner, may follow.
     """
     from dpbeam.formats.files import explained
+    from dpbeam.formats.options import WriteOptions
     from dpbeam.pipelines.inputs import Inputs
     from dpbeam.pipelines.synthesize import synthesize_files
 
@@ -63,7 +65,13 @@ def demo(
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
         ledger = synthesize_files(
-            Inputs(path=str(real)), str(synthetic), engine, epsilon=1, seed=seed, save_model=model
+            Inputs(path=str(real)),
+            str(synthetic),
+            engine,
+            epsilon=1,
+            seed=seed,
+            save_model=model,
+            writing=WriteOptions(overwrite=context.params["overwrite"]),
         )
     display.summarize(ledger, str(synthetic), quiet)
     if ledger is None:

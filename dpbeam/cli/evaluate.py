@@ -102,7 +102,7 @@ def compare(
         if "reading" not in settings:
             settings["reading"] = o.reading_of(context)
         comparison = Comparison(real, synthetic, copies=output is not None, **settings)
-        page = None if output is None else PageFile(output, comparison.files)
+        page = None if output is None else PageFile(output, comparison.files + engine.other_inputs)
         findings = comparison.run(engine)
     if page:
         page.write(evaluation_page(findings, comparison.request.paths))

@@ -286,4 +286,5 @@ def engine_of(context: typer.Context, progress: "Progress" = no_progress) -> "En
         progress=progress,
         own_options=_option_names(context),
         history=_history_of(context),
+        other_inputs=[path] if (path := context.params.get("proto_descriptors")) else [],
     )

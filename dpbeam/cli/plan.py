@@ -119,9 +119,11 @@ def plan(
     """See what a synthesis would keep. It reads only the header, and costs no budget."""
     from dpbeam.algorithms.fitting import Fitting
     from dpbeam.algorithms.forecast import forecast, remedies
+    from dpbeam.algorithms.limits import MAX_ROWS, MAX_ROWS_IN_MEMORY, check_at_most
 
     if rows < 1:
         raise UserError("--rows must be 1 or more. A rough, public figure will do.")
+    check_at_most("--rows", rows, MAX_ROWS_IN_MEMORY if rehearse else MAX_ROWS)
     o.engine_of(context)
     inputs = o.inputs_of(context)
     _, source, declared, _ = inputs.open()

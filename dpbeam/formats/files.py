@@ -1,7 +1,7 @@
 """What the formats need of a filesystem, and the local one."""
 
 import contextlib
-import glob
+import math
 import os
 import shutil
 import stat
@@ -25,10 +25,11 @@ class Files(Protocol):
     def info(self, path: str) -> FileInfo | None:
         """None unless `path` is a file."""
 
-    def under(self, folder: str) -> list[FileInfo]:
-        """Every file in a folder, at any depth."""
+    def under(self, folder: str, start: str = "", depth: int | None = None) -> list[FileInfo]:
+        """A folder's files, in order, whose paths in it begin with `start`.
 
-    def matching(self, pattern: str) -> list[FileInfo]: ...
+        Those more than `depth` folders down may be left out.
+        """
 
     def open(self, path: str) -> BinaryIO: ...
 
@@ -40,7 +41,23 @@ class Files(Protocol):
         """A file, or a folder with all it holds. It need not exist."""
 
     def identity(self, path: str) -> str:
-        """The same for two spellings of one path."""
+        """The same for every name of one file. A folder's is its path, without links."""
+
+
+def is_within(files: Files, path: str, folder: str) -> bool:
+    return (files.identity(path) + "/").startswith(files.identity(folder).rstrip("/") + "/")
+
+
+def _walk(folder: str, start: str, depth: float, above: tuple[str, ...] = ()) -> Iterator[str]:
+    """Follows links, but not back to a folder that it came through, or to one that holds it."""
+    real = os.path.join(os.path.realpath(folder), "")
+    if depth < 0 or any(path.startswith(real) for path in above):
+        return
+    _, folders, names = next(os.walk(folder), ("", [], []))
+    yield from (folder + name for name in names if name.startswith(start))
+    for name in folders:
+        if name.startswith(start):
+            yield from _walk(f"{folder}{name}/", "", depth - 1, (*above, real))
 
 
 class LocalFiles:
@@ -53,12 +70,9 @@ class LocalFiles:
             return None
         return FileInfo(path, found.st_size, f"{found.st_mtime_ns} {found.st_ctime_ns}")
 
-    def under(self, folder: str) -> list[FileInfo]:
-        paths = (os.path.join(root, name) for root, _, names in os.walk(folder) for name in names)
+    def under(self, folder: str, start: str = "", depth: int | None = None) -> list[FileInfo]:
+        paths = _walk(folder.rstrip("/") + "/", start, math.inf if depth is None else depth)
         return sorted(filter(None, map(self.info, paths)))
-
-    def matching(self, pattern: str) -> list[FileInfo]:
-        return sorted(filter(None, map(self.info, glob.glob(pattern, recursive=True))))
 
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb")
@@ -79,7 +93,11 @@ class LocalFiles:
                 os.remove(path)
 
     def identity(self, path: str) -> str:
-        return os.path.normcase(os.path.realpath(path))
+        # Hard links and letter case show only in the inode, which some filesystems give as 0.
+        # The time tells a new file from a deleted one whose inode it was given.
+        if os.path.isfile(path) and (found := os.stat(path)).st_ino:
+            return f"{found.st_dev} {found.st_ino} {found.st_mtime_ns}"
+        return os.path.normcase(os.path.realpath(path)).replace(os.sep, "/")
 
 
 NOTHING_SPENT = (0.0, 0.0)

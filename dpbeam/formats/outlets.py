@@ -5,7 +5,6 @@ from typing import BinaryIO, Protocol
 
 import pyarrow as pa
 
-from dpbeam.errors import UserError
 from dpbeam.formats import streams
 from dpbeam.formats.base import StreamWriter
 from dpbeam.formats.files import explained
@@ -102,17 +101,10 @@ class GrowingFolder(WholeTable):
     def __init__(self, sink: Sink) -> None:
         super().__init__(sink)
         self._written = 0
-        place = sink.destination
-        with explained("write", place.path):
-            if place.files.under(place.path):
-                raise UserError(
-                    f"The folder {place.path} is not empty, and a stream cannot be resumed into "
-                    "it. Choose a new one."
-                )
 
     def open(self, ledger: str) -> None:
         with explained("write", self._sink.destination.path):
-            self._sink.destination.put_ledger(ledger)
+            self._sink.destination.begin(ledger)
 
     def write(self, batch: pa.RecordBatch) -> None:
         place, part = self._sink.destination, self._sink.write_part(batch)
@@ -124,8 +116,8 @@ class GrowingFolder(WholeTable):
 
     def close(self, empty: pa.RecordBatch, ledger: str) -> None:
         place = self._sink.destination
-        self.open(ledger)
         if not self._written:
             self.write(empty)
         with explained("write", place.path):
+            place.put_ledger(ledger)
             place.files.rename(place.stage([b"\n"]), place.path + SUCCESS)

@@ -1,11 +1,13 @@
 """An output that appears whole or not at all: one file, or a folder of shards.
 
-Workers write parts into a hidden folder beside the output. The commit puts the ledger in place,
-then the data. Each step can be run again after a failure part-way.
+Workers write parts into a hidden folder beside the output. The commit takes away any earlier rows,
+puts the ledger in place, and then the data. So wherever it stops, no rows stand beside another
+release's ledger, and it can be run again.
 """
 
+import contextlib
+import itertools
 import posixpath
-import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,21 +18,20 @@ import pyarrow as pa
 from dpbeam.descriptors.header import Header
 from dpbeam.errors import UserError
 from dpbeam.formats.base import Writer
-from dpbeam.formats.files import Files, explained
+from dpbeam.formats.files import NOTHING_SPENT, Files, explained
+from dpbeam.formats.listing import FOLDER_LEDGER, LEDGER_ENDING, SHARD
 from dpbeam.formats.options import WriteOptions
 from dpbeam.formats.registry import format_of
 from dpbeam.formats.source import Source
 
 SUCCESS = "_SUCCESS"
-_FOLDER_LEDGER = "_privacy.json"
-_OUR_FILES = re.compile(rf"part-\d{{5,}}-of-\d{{5,}}\.[a-z.]+|{SUCCESS}|{_FOLDER_LEDGER}")
 _FILLER = b"\n"
 """Beam cannot write an empty file to S3."""
 _STAGING = ".dpbeam-tmp-"
 
 
 def ledger_path_of(path: str) -> str:
-    return path + (_FOLDER_LEDGER if path.endswith("/") else ".privacy.json")
+    return path + (FOLDER_LEDGER if path.endswith("/") else LEDGER_ENDING)
 
 
 class Part(NamedTuple):
@@ -61,35 +62,55 @@ class Destination:
     def ledger_path(self) -> str:
         return ledger_path_of(self.path)
 
+    def _held(self) -> list[str]:
+        """The files that writing here would replace: `_SUCCESS` first, and the ledger last."""
+        files, ledger = self.files, self.ledger_path
+        if not self.is_folder:
+            return [path for path in (self.path, ledger) if files.info(path)]
+        held = [info.path for info in files.under(self.path)]
+        for name in (path[len(self.path) :] for path in held):
+            if not (SHARD.fullmatch(name) or name in (SUCCESS, FOLDER_LEDGER)):
+                raise UserError(
+                    f"The folder {self.path} holds other files, such as {name}. "
+                    "Choose an empty or new one.",
+                    NOTHING_SPENT,
+                )
+        return sorted(held, key=lambda path: (path == ledger, path != self.path + SUCCESS))
+
+    def _replaceable(self) -> list[str]:
+        if (held := self._held()) and not self.overwrite:
+            raise UserError(
+                f"{self.path if self.is_folder else held[0]} exists. A release cannot be made "
+                "again, and its ledger records what was spent. Choose another path, or replace it "
+                "with --overwrite (in Python, WriteOptions(overwrite=True)).",
+                NOTHING_SPENT,
+            )
+        return held
+
     def check(self, inputs: Iterable[str]) -> None:
         """Refuse, before any work, a place that would lose something or cannot be written."""
-        files = self.files
+        files, bare = self.files, self.path.rstrip("/")
         with explained("write", self.path):
-            mine = {files.identity(self.path), files.identity(self.ledger_path)}
-            inside = files.identity(self.path).rstrip("/") + "/"
+            inside = [info.path for info in files.under(bare)]
+            mine = {files.identity(path) for path in (self.path, self.ledger_path, *inside)}
             for path in inputs:
-                if files.identity(path) in mine or files.identity(path).startswith(inside):
+                if files.identity(path) in mine:
                     raise UserError(
                         f"The output {self.path} would overwrite the input {path}. "
                         "Choose another path."
                     )
-            held = [
-                info.path[len(self.path) :] for info in files.under(self.path.rstrip("/") + "/")
-            ]
-            if held and not self.is_folder:
+            if inside and not self.is_folder:
                 raise UserError(
                     f"{self.path} is a folder. Name a file, or end the path in / for shards."
                 )
-            if self.is_folder and files.info(self.path.rstrip("/")):
+            if self.is_folder and files.info(bare):
+                raise UserError(f"{bare} is a file. Remove the final /, or choose another path.")
+            if files.info(posixpath.join(posixpath.dirname(bare), FOLDER_LEDGER)):
                 raise UserError(
-                    f"{self.path.rstrip('/')} is a file. "
-                    "Remove the final /, or choose another path."
+                    f"{self.path} is inside a folder of shards, and would stand under that "
+                    "release's ledger. Choose a path outside it."
                 )
-            if others := [name for name in held if not _OUR_FILES.fullmatch(name)]:
-                raise UserError(
-                    f"The folder {self.path} holds other files, such as {others[0]}. "
-                    "Choose an empty or new one."
-                )
+            self._replaceable()
             self.stage([_FILLER])
             self.discard()
 
@@ -117,31 +138,74 @@ class Destination:
 
     def pledge(self, key_tag: str) -> None:
         """Call before publishing. A runner may restart a whole job, and that draws a new key."""
-        path = f"{self.staging}/pledge"
+        path, pledge = f"{self.staging}/pledge", key_tag.encode() + _FILLER
         with explained("write", self.path):
-            if self._read(path) not in (None, key_tag.encode()):
+            if self._read(path) not in (None, pledge):
                 raise UserError(
                     f"The runner restarted the job after it had begun to publish {self.path}. A "
                     "second draw of noise was refused. If that output is there, it is valid."
                 )
-            self._put(path, key_tag.encode())
+            self._put(path, pledge)
 
     def put_ledger(self, ledger: str | None) -> None:
         self._put(self.ledger_path, None if ledger is None else ledger.encode())
 
+    def has_begun(self, ledger: str | None) -> bool:
+        """Whether what is at the path comes from an earlier attempt of this job."""
+        begun = self.files.info(f"{self.staging}/begun")
+        return bool(begun) and self._read(self.ledger_path) == (ledger and ledger.encode())
+
+    def begin(self, ledger: str | None) -> None:
+        """Take away an earlier release, if that is allowed, and put this one's ledger in place."""
+        for path in self._replaceable():
+            if path == self.path:  # kept until the end, in case the new file cannot be moved in
+                self.files.rename(path, f"{self.staging}/earlier")
+            elif path != self.ledger_path:
+                self.files.remove(path)
+        self._put(f"{self.staging}/begun", _FILLER)
+        self.put_ledger(ledger)
+
+    def _restore(self, ledger: bytes | None) -> None:
+        if self.files.info(f"{self.staging}/begun"):
+            self.files.remove(self.path)
+            self._put(self.ledger_path, ledger)
+            self.files.remove(f"{self.staging}/begun")
+        if self.files.info(f"{self.staging}/earlier"):
+            self.files.rename(f"{self.staging}/earlier", self.path)
+
     def publish(self, staged: str, ledger: str | None) -> None:
-        """Put one staged file in place, after its ledger."""
+        """Put one staged file in place, after its ledger. A failure leaves what was there."""
         with explained("write", self.path):
-            earlier = self._read(self.ledger_path)
-            self.put_ledger(ledger)
-            try:
+            if self.has_begun(ledger):
                 self.files.rename(staged, self.path)
-            except OSError:
-                self._put(self.ledger_path, earlier)
+                return
+            self.files.remove(f"{self.staging}/begun")
+            earlier = self._read(self.ledger_path)
+            try:
+                self.begin(ledger)
+                self.files.rename(staged, self.path)
+            except BaseException:
+                with contextlib.suppress(OSError):
+                    self._restore(earlier)
                 raise
 
     def discard(self) -> None:
         self.files.remove(self.staging)
+
+
+def check_apart(destinations: Sequence[Destination]) -> None:
+    """Refuse outputs of one job that are one file, in any letter case, or lie in each other."""
+
+    def spelled(files: Files, path: str) -> str:
+        folder, name = posixpath.split(path)
+        return posixpath.join(files.identity(folder), name, "").casefold()
+
+    for one, other in itertools.permutations(destinations, 2):
+        for mine, its in itertools.product(
+            (one.path, one.ledger_path), (other.path, other.ledger_path)
+        ):
+            if spelled(one.files, mine).startswith(spelled(other.files, its)):
+                raise UserError(f"Two outputs would be written to {its}. Give each its own path.")
 
 
 @dataclass(frozen=True)
@@ -174,7 +238,22 @@ class Sink:
                 proto_message=source.options.proto_message,
             )
         _, writer = format.classes(bool(options.proto_descriptors))
-        return cls(destination, writer(options, format.compression, labels), format.extension)
+        sink = cls(destination, writer(options, format.compression, labels), format.extension)
+        if source and "/" in path:  # as standard output has no folder
+            sink.check_outside(source)
+        return sink
+
+    def _shard_path(self, number: int, of: int) -> str:
+        return f"{self.destination.path}part-{number:05}-of-{of:05}.{self.extension}"
+
+    def check_outside(self, source: Source) -> None:
+        place = self.destination
+        first = self._shard_path(0, 1) if place.is_folder else place.path
+        if source.listing and source.listing.would_hold(first):
+            raise UserError(
+                f"The output {place.path} would overwrite the input or lie in it, and the next run "
+                "would read it as more people. Write it elsewhere."
+            )
 
     def check_rows(self, rows: int) -> None:
         limit = self.writer.max_rows
@@ -222,24 +301,20 @@ class Sink:
         if not place.is_folder:
             place.publish(self._join(parts[0].schema, self._contents(parts)), ledger)
             return
-        targets = [
-            f"{place.path}part-{n:05}-of-{len(parts):05}.{self.extension}"
-            for n in range(len(parts))
-        ]
-        marker, wanted = place.stage([_FILLER]), set(targets)
+        marker = place.stage([_FILLER])
         with explained("write", place.path):
-            files.remove(place.path + SUCCESS)
-            place.put_ledger(ledger)
-            for info in files.under(place.path):
-                name = info.path[len(place.path) :]
-                if (
-                    name.startswith("part-")
-                    and _OUR_FILES.fullmatch(name)
-                    and info.path not in wanted
-                ):
-                    files.remove(info.path)
-            for part, target in zip(parts, targets, strict=True):
-                # An earlier attempt at this commit may have moved it already.
-                if files.info(part.path) or not files.info(target):
-                    files.rename(part.path, target)
+            begun = place.has_begun(ledger)
+            moved = {info.path for info in files.under(place.path)} if begun else set()
+            staged = {info.path for info in files.under(place.staging)}
+            moves = [(part.path, self._shard_path(n, len(parts))) for n, part in enumerate(parts)]
+            if not all(path in staged or target in moved for path, target in moves):
+                raise UserError(
+                    f"A part of {place.path} is missing from {place.staging}, so nothing was "
+                    "released. Check that every worker sees the same files, and run again."
+                )
+            if not begun:
+                place.begin(ledger)
+            for path, target in moves:
+                if path in staged:
+                    files.rename(path, target)
             files.rename(marker, place.path + SUCCESS)

@@ -10,8 +10,9 @@ from dpbeam.descriptors.header import Header
 from dpbeam.errors import UserError
 from dpbeam.formats.base import Reader, Span
 from dpbeam.formats.files import FileInfo, Files, InputFile, costless, explained
+from dpbeam.formats.listing import Listing, copies_among
 from dpbeam.formats.options import ReadOptions
-from dpbeam.formats.registry import Format, format_by_name, format_of
+from dpbeam.formats.registry import Format, format_of
 
 
 @dataclass(frozen=True)
@@ -28,31 +29,6 @@ class Split:
             yield from self.reader.read(self.part, columns)
 
 
-def _find(files: Files, pattern: str, chosen: str | None) -> list[FileInfo]:
-    if info := files.info(pattern):
-        return [info]
-    found = files.under(pattern)
-    hidden = (".", "_")
-    found = [
-        f
-        for f in found
-        if not any(part.startswith(hidden) for part in f.path[len(pattern) :].split("/"))
-    ]
-    found = found or [
-        f for f in files.matching(pattern) if not f.path.rsplit("/", 1)[-1].startswith(hidden)
-    ]
-    found = [info for info in found if not info.path.endswith((".privacy.json", ".crc"))]
-    if not found:
-        raise UserError(f"There is no file at {pattern}. Check the path.")
-    strays = [info for info in found if not (chosen or format_by_name(info.path))]
-    if strays and len(strays) < len(found):
-        raise UserError(
-            f"{pattern} holds {strays[0].path}, which is not a table. Move it, or name the tables "
-            "with a glob such as 'folder/*.csv'."
-        )
-    return found
-
-
 @dataclass(frozen=True)
 class Source:
     files: Files
@@ -61,12 +37,20 @@ class Source:
     format: Format
     header: Header
     size: int
+    listing: Listing | None = None
+    """Of a folder or a glob."""
 
     @classmethod
     def open(cls, files: Files, pattern: str, options: ReadOptions) -> "Source":
         """Lists the files, and reads the header of the first."""
         with explained("read", pattern):
-            infos = _find(files, pattern, options.format)
+            if single := files.info(pattern):
+                listing, infos = None, [single]
+            else:
+                listing = Listing.of(files, pattern)
+                infos = listing.tables(options.format)
+        if not infos:
+            raise UserError(f"There is no file at {pattern}. Check the path.")
         if empty := [info for info in infos if not info.size]:
             raise UserError(
                 f"{empty[0].path} is empty (0 bytes). A table needs at least a header. "
@@ -79,12 +63,25 @@ class Source:
                     f"{info.path} and {infos[0].path} are in different formats. Name one kind with "
                     "a glob such as 'folder/*.csv'."
                 )
-        source = cls(files, tuple(infos), options, format, Header(()), sum(i.size for i in infos))
-        return replace(source, header=source._reader(infos[0]).header)
+        size = sum(info.size for info in infos)
+        source = cls(files, tuple(infos), options, format, Header(()), size, listing)
+        source = replace(source, header=source._reader(infos[0]).header)
+        with explained("read", pattern):
+            source._check_no_copies()
+        return source
+
+    def _check_no_copies(self) -> None:
+        """A writer's empty parts are alike, and do no harm."""
+        for first, second, *_ in copies_among(self.files, self.infos):
+            if any(map(len, self.reader(first).read(None, self.header.names[:1]))):
+                raise UserError(
+                    f"{second.path} is a copy of {first.path}, so its people would be read twice. "
+                    "Remove one, or name the tables with a narrower glob."
+                )
 
     def without_listing(self) -> "Source":
         """Enough for a worker to open any one file."""
-        return replace(self, infos=self.infos[:1])
+        return replace(self, infos=self.infos[:1], listing=None)
 
     def _reader(self, info: FileInfo) -> Reader:
         reader, _ = self.format.classes(bool(self.options.proto_descriptors))

@@ -19,6 +19,7 @@ from dpbeam.formats.feeds import (
     read_files,
 )
 from dpbeam.formats.files import FileInfo, Files, InputFile, explained
+from dpbeam.formats.listing import CHANCE_BYTES, Listing, digest_of
 from dpbeam.formats.options import ReadOptions
 from dpbeam.formats.registry import format_by_name, format_of
 from dpbeam.formats.source import Source
@@ -50,6 +51,10 @@ class WatchedFolder:
         self._warn, self._keys, self._by_line = warn, keys, bool(keys)
         self._listed: dict[str, FileInfo] = {}
         self._taken: dict[str, FileInfo] = {}
+        """Kept for good: a file that one listing lacks may be back in the next."""
+        self._read_as: dict[str | bytes, str] = {}
+        """The path that each file was read under, by its identity and by its content."""
+        self._unreachable = False
         self._ready: list[FileInfo] = []
         self._polled = -_POLL_SECONDS
         while (first := self._next()) is None:
@@ -57,27 +62,50 @@ class WatchedFolder:
         self._first, self.source = first, first.source
         self._keys = tuple(first.source.header.names)  # a later file's records may lack one
 
-    def _is_table(self, info: FileInfo) -> bool:
-        name = info.path[len(self._path) :]
-        hidden = any(part.startswith((".", "_", "~$")) for part in name.split("/"))
-        known = self._options.format or format_by_name(name)
-        return bool(info.size and known and not hidden and not name.endswith(".privacy.json"))
+    def _list(self) -> Listing | None:
+        """Once the stream has begun, a listing that fails is tried again at the next poll."""
+        try:
+            with explained("read", self._path):
+                listing = Listing(self._files, self._path)
+        except UserError as error:
+            if not self._taken:
+                raise
+            if not self._unreachable:
+                self._warn(f"{error} It is still watched.")
+            listing = None
+        self._unreachable, self._polled = listing is None, time.monotonic()
+        return listing
 
     def _poll(self) -> None:
-        with explained("read", self._path):
-            listed = {i.path: i for i in self._files.under(self._path) if self._is_table(i)}
-        self._taken = {path: info for path, info in self._taken.items() if path in listed}
-        for path, info in listed.items():
-            if info == self._listed.get(path) and info != self._taken.get(path):
-                if path in self._taken:
-                    self._warn(
-                        f"{path} changed after it was read, and is not read again. Write each file "
-                        "under a name that starts with a dot, and rename it when it is whole."
-                    )
-                else:
-                    self._ready.append(info)
-                self._taken[path] = info
-        self._listed, self._polled = listed, time.monotonic()
+        if not (listing := self._list()):
+            return
+        chosen = self._options.format
+        listed = {i.path: i for i in listing.infos if i.size and (chosen or format_by_name(i.path))}
+        new = [
+            i for path, i in listed.items() if self._listed.get(path) == i != self._taken.get(path)
+        ]
+        listing.check_no_lake(new, chosen)
+        for info in new:
+            if info.path in self._taken:
+                self._warn(
+                    f"{info.path} changed after it was read, and is not read again. Give each file "
+                    "a new name. Write it with a dot in front, and rename it when it is whole."
+                )
+            elif listing.release_of(info.path) not in (None, self._path):
+                self._warn(f"{info.path} is a dpbeam release, and was passed over.")
+            else:
+                self._ready.append(info)
+            self._taken[info.path] = info
+        self._listed = listed
+
+    def _marks(self, info: FileInfo) -> list[str | bytes]:
+        """What a file is known by again, after it is moved, linked or copied."""
+        with explained("read", info.path):
+            marks: list[str | bytes] = [self._files.identity(info.path)]
+            marks += [digest_of(self._files, info)] if info.size > CHANCE_BYTES else []
+        if earlier := next(filter(None, map(self._read_as.get, marks)), None):
+            raise UserError(f"{info.path} was read before, as {earlier}.")
+        return marks
 
     def _open(self, info: FileInfo) -> _Table:
         options = self._options
@@ -97,8 +125,11 @@ class WatchedFolder:
         if not self._ready and time.monotonic() - self._polled >= _POLL_SECONDS:
             self._poll()
         while self._ready:
+            info = self._ready.pop(0)
             try:
-                return self._open(self._ready.pop(0))
+                marks, table = self._marks(info), self._open(info)
+                self._read_as |= dict.fromkeys(marks, info.path)
+                return table
             except UserError as error:
                 self._warn(f"A file was passed over. {error}")
         return None

@@ -1,6 +1,6 @@
 """`dpbeam cluster`: files in; centroids and their ledger out, and on request an elbow or labels."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError
 from dpbeam.formats.options import WriteOptions
-from dpbeam.formats.sink import Destination, Part, Sink
+from dpbeam.formats.sink import Destination, Part, Sink, check_apart
 from dpbeam.formats.source import Source, Split
 from dpbeam.pipelines.engine import Engine
 from dpbeam.pipelines.inputs import Inputs
@@ -153,17 +153,6 @@ def _label_header(source: Source, schema: Schema) -> Header:
     return replace(source.header, fields=fields)
 
 
-def _check_apart(destinations: Sequence[Destination]) -> None:
-    paths = [
-        place.files.identity(path).rstrip("/") + "/"
-        for place in destinations
-        for path in ([place.path] if place.is_folder else [place.path, place.ledger_path])
-    ]
-    for place, path in enumerate(paths):
-        if any(other.startswith(path) for other in paths[:place] + paths[place + 1 :]):
-            raise UserError(f"Two outputs would be written to {path[:-1]}. Give each its own path.")
-
-
 def cluster_files(
     inputs: Inputs,
     output: str,
@@ -190,7 +179,7 @@ def cluster_files(
         if own:
             own.writer.check([*columns.names, free_name("cluster", columns.names)])
     others = [own.destination for own in (elbow, labels) if own] + ([plot] if plot else [])
-    _check_apart([sink.destination, *others])
+    check_apart([sink.destination, *others])
     for destination in (sink.destination, *others):
         engine.check_reachable(inputs.path, destination.path)
         inputs.protect(source, destination)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from apache_beam.options import pipeline_options as beam_options
 from apache_beam.runners.runner import PipelineState, create_runner
 
 from dpbeam.errors import JobFailed, UserError, unseal
-from dpbeam.formats.files import NOTHING_SPENT, explained
+from dpbeam.formats.files import NOTHING_SPENT, FileInfo, explained
 from dpbeam.formats.sink import Destination
 from dpbeam.pipelines.arguments import UnknownOptions
 from dpbeam.pipelines.history import History, Totals
@@ -26,9 +27,16 @@ from dpbeam.transforms.local_runner import LocalRunner, Progress
 # Beam's DirectRunner would try to download Prism first.
 _LOCAL_NAMES = {"", "local", "direct", "switchingdirect", "fnapi"}
 _WITH_JOB_SERVER = {"flink", "portable", "spark"}
+_MAX_WORKERS = 32_768
+"""The most that Flink takes."""
 _IDLE_MILLIS = 3_000
 _DATAFLOW_THREADS = 2
 """For each core. The default of 12 would hold 12 sets of counts in memory."""
+
+
+def _stamps(places: Sequence[Destination]) -> list[FileInfo | None]:
+    with explained("write", places[0].path):
+        return [d.files.info(path) for d in places for path in (d.path, d.ledger_path)]
 
 
 class Engine:
@@ -42,8 +50,13 @@ class Engine:
         progress: Progress | None = None,
         own_options: Sequence[str] = (),
         history: History | None = None,
+        other_inputs: Sequence[str] = (),
     ) -> None:
         self.history = history
+        self.other_inputs = [locate(path)[1] for path in other_inputs]
+        """Files that no output may replace, beyond those that a job knows of."""
+        if history:
+            self.other_inputs.append(os.path.realpath(history.path))
         self.totals: Totals | None = None
         """The history's, after a release."""
         unknown = UnknownOptions(arguments, own_options)
@@ -53,11 +66,13 @@ class Engine:
         FileSystems.set_options(self.options)
         name = self.options.view_as(beam_options.StandardOptions).runner or ""
         self._name = name.lower().rsplit(".", 1)[-1].removesuffix("runner")
-        self._runner = LocalRunner(workers, progress)
         if self._name not in _WITH_JOB_SERVER:
             unknown.refuse()
         if self._name in _LOCAL_NAMES:
+            self._runner = LocalRunner(workers, progress)
             return
+        if workers is not None and not 1 <= workers <= _MAX_WORKERS:
+            raise UserError(f"--workers must be from 1 to {_MAX_WORKERS:,}, not {workers}.")
         try:
             self._runner = create_runner(name)
         except (ValueError, ImportError):
@@ -122,7 +137,7 @@ class Engine:
             return False
         try:
             state = result.wait_until_finish()
-        except KeyboardInterrupt:
+        except BaseException:  # its staging folder is about to go
             with contextlib.suppress(Exception):
                 result.cancel()
             raise
@@ -149,21 +164,16 @@ class Engine:
         them. So budget comes back only after an interrupt, or an error that states its own cost.
         """
 
-        def stamps() -> list[object]:
-            return [d.files.info(path) for d in places for path in (d.path, d.ledger_path)]
-
         def book(pipeline: beam.Pipeline) -> None:
             if history is None:
                 return
             if self.options.view_as(beam_options.GoogleCloudOptions).template_location:
                 raise UserError("A template can run many times, unseen. Leave out --budget-file.")
-            for place in places:
-                place.check([locate(history.path)[1]])
             booked.extend(history.book(terms, places[0].path) for terms in terms_of(pipeline))
             if not booked:
                 raise RuntimeError("A job that takes a budget file must spend from an accountant.")
 
-        history, before, released = self.history, self.history and stamps(), True
+        history, before, released = self.history, self.history and _stamps(places), True
         booked: list[str] = []
         spent = None
         try:
@@ -173,7 +183,7 @@ class Engine:
                 spent = error.spent
             elif isinstance(error, KeyboardInterrupt) and isinstance(self._runner, LocalRunner):
                 spent = NOTHING_SPENT
-            released = bool(booked) and (spent is None or stamps() != before)
+            released = bool(booked) and (spent is None or _stamps(places) != before)
             raise
         finally:
             for id in booked:
@@ -185,12 +195,22 @@ class Engine:
         self, build: Callable[[beam.Pipeline], object], destination: Destination, *more: Destination
     ) -> Ledger | None:
         """Run a graph that writes to `destination`, and return the ledger that it left there."""
+        places = [destination, *more]
+        for place in places if self.other_inputs else ():
+            place.check(self.other_inputs)
+        before = _stamps([destination])
         try:
-            with self._booking([destination, *more]) as book:
+            with self._booking(places) as book:
                 if not self.run(lambda pipeline: (build(pipeline), book(pipeline))):
                     return None
+                if not is_remote(destination.path) and _stamps([destination]) == before:
+                    raise UserError(
+                        f"The job ran, but wrote {destination.path} on a worker's own disk. Fetch "
+                        "it and its ledger from there. Next time, give a path on a shared disk or "
+                        "an object store."
+                    )
         finally:
-            for place in (destination, *more):
+            for place in places:
                 with contextlib.suppress(OSError):
                     place.discard()
         with (

@@ -50,8 +50,7 @@ def histograms_of_files(
     layout, _ = combine._lay_out(source.header)
     sink.writer.check([EPSILON] * (len(epsilons) > 1) + layout.header.names)
     sink.check_rows((rows or 0) * len(epsilons))
-    inputs.protect(source, sink.destination)
-    sink.destination.check([locate(config_path)[1]])
+    inputs.protect(source, sink.destination, config_path)
 
     def build(pipeline: beam.Pipeline) -> None:
         synthetic = pipeline | table | combine

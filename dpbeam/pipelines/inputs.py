@@ -51,6 +51,6 @@ class Inputs:
         choice = self.columns, self.exclude, self.person_id, self.max_rows_per_person
         return Subject.of(source.header, schema, *choice, self.weight, self.max_weight)
 
-    def protect(self, source: Source, destination: Destination) -> None:
-        schema = [locate(self.schema_path)[1]] if self.schema_path else []
-        destination.check([*(info.path for info in source.infos), *schema])
+    def protect(self, source: Source, destination: Destination, *more: str) -> None:
+        others = [locate(path)[1] for path in (self.schema_path, *more) if path]
+        destination.check([*(info.path for info in source.infos), *others])

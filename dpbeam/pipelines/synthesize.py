@@ -9,7 +9,7 @@ from dpbeam.algorithms.focus import Marginals
 from dpbeam.algorithms.model import Model, to_json
 from dpbeam.errors import UserError
 from dpbeam.formats.options import WriteOptions
-from dpbeam.formats.sink import Destination, Sink
+from dpbeam.formats.sink import Destination, Sink, check_apart
 from dpbeam.pipelines.engine import Engine
 from dpbeam.pipelines.inputs import Inputs
 from dpbeam.privacy.accountant import DEFAULT_DELTA, check_budget
@@ -23,10 +23,9 @@ from dpbeam.transforms.writing import CommitTable
 
 def _model_destination(path: str, output: Destination) -> Destination:
     destination = Destination.at(*locate(path), overwrite=output.overwrite)
-    mine, folder = destination.files.identity(destination.path), output.files.identity(output.path)
-    taken = mine in (folder, output.files.identity(output.ledger_path))
-    if destination.is_folder or taken or mine.startswith(folder.rstrip("/") + "/"):
+    if destination.is_folder:
         raise UserError("A model is a file of its own, beside the output. Try model.json.")
+    check_apart([output, destination])
     return destination
 
 

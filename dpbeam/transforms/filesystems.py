@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import posixpath
+import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -70,15 +72,13 @@ class BeamFiles:
                 return None
             return _info(FileSystems.get_filesystem(path).metadata(path))
 
-    def under(self, folder: str) -> list[FileInfo]:
-        if any(char in folder for char in "*?["):
-            return []
-        return self.matching(folder.rstrip("/") + "/**")
-
-    def matching(self, pattern: str) -> list[FileInfo]:
-        with _as_os_errors():
-            found = FileSystems.match([pattern])[0].metadata_list
-        return sorted(_info(metadata) for metadata in found if not metadata.path.endswith("/"))
+    def under(self, folder: str, start: str = "", depth: int | None = None) -> list[FileInfo]:
+        prefix = f"{folder.rstrip('/')}/{start}"
+        with _as_os_errors():  # Beam cannot quote a wildcard, but one matches itself
+            found = FileSystems.match([re.sub(r"[*[]", "?", prefix) + "**"])[0].metadata_list
+        return sorted(
+            _info(m) for m in found if m.path.startswith(prefix) and not m.path.endswith("/")
+        )
 
     def open(self, path: str) -> BinaryIO:
         with _as_os_errors():
@@ -102,4 +102,4 @@ class BeamFiles:
             FileSystems.delete([info.path for info in found])
 
     def identity(self, path: str) -> str:
-        return path
+        return posixpath.normpath(path)

@@ -21,6 +21,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.pipeline_utils import group_by_key_input_visitor
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+from dpbeam.algorithms.limits import MAX_LOCAL_WORKERS, check_at_most
 from dpbeam.errors import UserError
 from dpbeam.formats.files import explained
 
@@ -54,6 +55,7 @@ class LocalRunner(FnApiRunner):
             raise UserError(
                 f"workers must be 1 or more, not {workers}. Leave it out to use every core."
             )
+        check_at_most("workers", workers, MAX_LOCAL_WORKERS)
         self._num_workers = workers or usable_cores()
         self._progress = progress
         self._token = uuid.uuid4().hex

@@ -1,5 +1,6 @@
 """Tables in files, on any of Beam's filesystems."""
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from dpbeam.descriptors.header import Header
 from dpbeam.formats.base import Reader, Span
 from dpbeam.formats.files import FileInfo
 from dpbeam.formats.options import ReadOptions
+from dpbeam.formats.sink import Sink, check_apart
 from dpbeam.formats.source import Source, Split
 from dpbeam.transforms.filesystems import locate
 from dpbeam.transforms.local_runner import Workspace
@@ -40,6 +42,18 @@ def _read(split: Split, header: Header) -> Iterator[pa.RecordBatch]:
     return split.batches(header.names)
 
 
+def note_files(pipeline: beam.Pipeline, new: Source | Sink) -> None:
+    """Refuses an output that would replace or join an input or output of the same pipeline."""
+    known = vars(pipeline).setdefault("dpbeam_files", [])
+    known.append(new)
+    sinks = [sink for sink in known if isinstance(sink, Sink)]
+    check_apart([sink.destination for sink in sinks])
+    for source, sink in itertools.product(known, sinks):
+        if isinstance(source, Source) and (new is source or new is sink):
+            sink.destination.check(info.path for info in source.infos)
+            sink.check_outside(source)
+
+
 class OpenTable(Composite):
     """A file, folder or glob, as a PCollection of splits: small handles on pieces of the files.
 
@@ -52,6 +66,7 @@ class OpenTable(Composite):
         self._source = Source.open(*locate(path), options or ReadOptions())
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        note_files(begin.pipeline, self._source)
         source = self._source.without_listing()
         splits = (
             begin

@@ -9,6 +9,7 @@ from apache_beam.pvalue import AsIter, AsSingleton
 from apache_beam.utils.shared import Shared
 
 from dpbeam.algorithms.conditioning import Where
+from dpbeam.algorithms.limits import MAX_ROWS, check_at_most
 from dpbeam.algorithms.model import Model
 from dpbeam.algorithms.sampling import Shard, check_rows, draw_shard, key_tag_of, plan_shards
 from dpbeam.descriptors.column import AsText
@@ -50,7 +51,9 @@ class _Draw:
         if self._same_run:
             check_one_key([key.tag, key_tag_of(self._model)])
         self._workspace.advance("Drawing rows", 0)
-        yield Drawn(shard, key.tag, draw_shard(self._model, shard, key, self._as_text))
+        # The ledger vouches for the key that the model was fitted under.
+        tag = key_tag_of(self._model) or key.tag
+        yield Drawn(shard, tag, draw_shard(self._model, shard, key, self._as_text))
         self._workspace.advance("Drawing rows", 1 / shard.of)
 
 
@@ -73,6 +76,7 @@ class SampleRows(Composite):
     ) -> None:
         super().__init__()
         check_rows(rows)
+        check_at_most("rows", rows, MAX_ROWS)
         self._accountant, self._rows, self._as_text = accountant, rows, as_text
         self._where, self._seed = where, seed
 

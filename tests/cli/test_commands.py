@@ -100,7 +100,12 @@ def test_each_format_in_and_out(dpbeam_command, extension):
 def test_a_european_file_comes_back_european(dpbeam_command):
     rows = "".join(f"{n % 28 + 1:02}.03.2024;{n % 700},{n % 97:02};Köln\r\n" for n in range(4_000))
     Path("in.csv").write_bytes(("Bericht\r\nTag;Preis;Ort\r\n" + rows).encode("cp1252"))
-    assert dpbeam_command(*JOB, *QUICK, "--columns", "tag, PREIS,Ort").code == 0
+    assert (
+        dpbeam_command(
+            *JOB, *QUICK, "--columns", "tag, PREIS,Ort", "--encoding", "windows-1252"
+        ).code
+        == 0
+    )
     header, *lines = Path("out.csv").read_text(encoding="utf-8").splitlines()
     assert header == "Tag;Preis;Ort"
     assert all(re.fullmatch(r"\d\d\.0[234]\.2024;\d+,\d\d;Köln", line) for line in lines)

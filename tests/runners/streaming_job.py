@@ -62,7 +62,9 @@ if __name__ == "__main__":
         ticks = pipeline | PeriodicImpulse(start, start + 600, SECONDS_A_TICK)
         messages = ticks | beam.FlatMap(rows, start)
         # The delay is longer than the stream, so only the timer can let a row out.
-        classic = Anonymize(**columns, keep=["row"], k=8, max_delay=10_000, max_wait=15, dp=False)
+        classic = Anonymize(
+            **columns, keep=["row"], k=8, max_delay=10_000, max_wait=15, mode="classic", noise=False
+        )
         (messages | "Classic" >> classic).data | "SaveClassic" >> beam.Map(save, "classic")
         safe = Anonymize(**columns, mode="safe", epsilon=1, window=4, lateness=1)
         (messages | "Safe" >> safe).data | "SaveSafe" >> beam.Map(save_window)

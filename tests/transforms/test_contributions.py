@@ -31,7 +31,8 @@ def test_the_stages_protect_people_once_their_rows_are_bounded(tmp_path):
         codes = bounded.data | t.EncodeColumns(learnt.descriptor)
         counted = codes | t.CompressDomain(accountant.allot("count", 0.5), learnt.descriptor)
         ledger = [bounded.receipt, learnt.receipt, counted.receipt] | t.BuildLedger(accountant)
-        bounded.data | t.WriteTable(tmp_path / "kept.parquet", ledger=ledger)
+        bounded.data | t.WriteTable(tmp_path / "kept.parquet")
+        ledger | beam.Map(lambda own: (tmp_path / "ledger.json").write_text(own.to_json()))
 
     def sizes(table):
         return {row["values"]: row["counts"] for row in table["patient"].value_counts().to_pylist()}
@@ -40,7 +41,7 @@ def test_the_stages_protect_people_once_their_rows_are_bounded(tmp_path):
     kept = kept.combine_chunks().to_batches()[0]
     assert kept.schema.types == [pa.string()] * real.num_columns
     assert sizes(kept) == {k: min(n, 3) for k, n in sizes(real.to_batches()[0]).items()}
-    ledger = Ledger.from_json((tmp_path / "kept.parquet.privacy.json").read_text())
+    ledger = Ledger.from_json((tmp_path / "ledger.json").read_text())
     steps = {step.name: step for step in ledger.steps}
     assert steps["1-way marginals"].sensitivity == pytest.approx(3 * 2**0.5)
     assert steps["row count"].sensitivity == 1

@@ -9,6 +9,9 @@ from apache_beam.testing.util import assert_that, equal_to
 
 import dpbeam
 from dpbeam import transforms as t
+from dpbeam.formats.files import LocalFiles
+from dpbeam.formats.sink import Sink
+from dpbeam.transforms.writing import CommitTable
 from tests.made_up import people
 
 
@@ -53,5 +56,6 @@ def test_a_ledger_that_never_comes_stops_the_release(tmp_path):
         beam.Pipeline(t.LocalRunner()) as pipeline,
     ):
         ledger = pipeline | "Nothing" >> beam.Create([])
-        pipeline | beam.Create([people()]) | t.WriteTable(tmp_path / "out.csv", ledger=ledger)
+        sink = Sink.open(LocalFiles(), str(tmp_path / "out.csv"), t.WriteOptions())
+        pipeline | beam.Create([people()]) | CommitTable(sink, ledger)
     assert not list(tmp_path.glob("out*"))

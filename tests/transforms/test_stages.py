@@ -211,7 +211,8 @@ def test_a_ledger_that_lacks_a_receipt_stops_the_release(tmp_path, table_path):
         first, _ = (
             table | n >> t.LearnDescriptor(accountant.allot(n, 0.5, delta_share=0.5)) for n in "ab"
         )
-        table | t.WriteTable(
+        names = first.descriptor | beam.Map(lambda own: pa.table({"name": own.names}))
+        names | t.WriteTable(
             tmp_path / "out.csv", ledger=[first.receipt] | t.BuildLedger(accountant)
         )
     assert not list(tmp_path.glob("out*"))
@@ -226,7 +227,7 @@ def test_bundles_that_run_twice_change_nothing(table_path, tmp_path):
 
 
 def test_rows_drawn_under_another_key_than_the_ledgers_are_refused(table_path, tmp_path):
-    with pytest.raises(Exception, match="second key"), beam.Pipeline(t.LocalRunner()) as pipeline:
+    with pytest.raises(Exception, match="own ledger"), beam.Pipeline(t.LocalRunner()) as pipeline:
         table = pipeline | t.OpenTable(table_path)
         first, second = (
             table | n >> t.Synthesize(epsilon=1, mechanism="independent") for n in "ab"
