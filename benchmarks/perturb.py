@@ -17,7 +17,7 @@ def main() -> None:
         source, output = arguments.table or taxi(folder, arguments.rows), folder / "out.csv"
         least = floor(source, folder)
         job = ["perturb", source, "-o", output, "--label", "payment_type", "--exclude", "taxi_id"]
-        cost = measure([*DPBEAM, *job, "--quiet", *options])
+        cost = measure([*DPBEAM, *job, "--epsilon", 1, "--quiet", *options])
         with output.open("rb") as lines:
             rows = sum(1 for _ in lines) - 1
     ratio = cost.seconds / least.seconds

@@ -16,6 +16,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import yaml
+
 from benchmarks import standings
 from benchmarks.journal import DONE, FAILED, OURS, Cell, Journal, Run, version_of
 from benchmarks.peers import environments
@@ -71,6 +73,10 @@ class Bench:
         elif not schema:
             schema = scratch / "schema.yaml"
             measure([*DPBEAM, "schema", self._data / table.file, "-o", schema, "--public"])
+            # These tables are public, and every peer is told the same facts for free.
+            declared = yaml.safe_load(schema.read_text(encoding="utf-8"))
+            del declared["origin"]
+            schema.write_text(yaml.safe_dump(declared, sort_keys=False), encoding="utf-8")
         return command + (["--schema", schema] if schema else [])
 
     def _scored(self, cell: Cell, run: Run, output: Path) -> Run:

@@ -70,7 +70,7 @@ def perturb(
     input: o.Input,
     output: o.Output,
     label: Annotated[str, o.option("COL", "The column that a model is to predict.")],
-    epsilon: o.Epsilon = 1.0,
+    epsilon: o.Epsilon,
     delta: o.Delta = o.DEFAULT_DELTA,
     schema: o.SchemaFile = None,
     columns: o.Columns = None,

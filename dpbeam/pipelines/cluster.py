@@ -17,6 +17,7 @@ from dpbeam.errors import UserError
 from dpbeam.formats.options import WriteOptions
 from dpbeam.formats.sink import Destination, Part, Sink, check_apart
 from dpbeam.formats.source import Source, Split
+from dpbeam.local.public_source import check_not_its_source
 from dpbeam.pipelines.engine import Engine
 from dpbeam.pipelines.inputs import Inputs
 from dpbeam.privacy.ledger import Ledger
@@ -166,6 +167,7 @@ def cluster_files(
     if settings.method == "kccm" and (extras.elbow or picture):
         raise UserError("DP-KCCM has no summary to draw an elbow from. Use the default method.")
     table, source, schema, header = inputs.open()
+    check_not_its_source(schema, source)
     plan = Plan.of(settings, source.header, schema, header.names)
     sink = Sink.open(*locate(output), writing, like=source)
     by_name = replace(writing, format=None)

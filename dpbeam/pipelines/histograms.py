@@ -8,6 +8,7 @@ from dpbeam.algorithms.histograms.budgeting import EPSILON
 from dpbeam.algorithms.histograms.config import parse_config
 from dpbeam.formats.options import WriteOptions
 from dpbeam.formats.sink import Sink
+from dpbeam.local.public_source import check_not_its_source
 from dpbeam.pipelines.engine import Engine
 from dpbeam.pipelines.inputs import Inputs, read_file, read_schema
 from dpbeam.privacy.accountant import DEFAULT_DELTA
@@ -33,13 +34,14 @@ def histograms_of_files(
     engine.check_reachable(inputs.path, output)
     config = parse_config(read_file(config_path), config_path)
     table = OpenTable(inputs.path, inputs.reading)
-    source = table._source
+    source, schema = table._source, read_schema(inputs.schema_path)
+    check_not_its_source(schema, source)
     sink = Sink.open(*locate(output), writing or WriteOptions(), like=source)
     combine = CombineHistograms(
         config,
         epsilon=epsilons,
         delta=delta,
-        schema=read_schema(inputs.schema_path),
+        schema=schema,
         exclude=inputs.exclude,
         person_id=inputs.person_id,
         max_rows_per_person=inputs.max_rows_per_person,

@@ -10,6 +10,7 @@ from dpbeam.algorithms.model import Model, to_json
 from dpbeam.errors import UserError
 from dpbeam.formats.options import WriteOptions
 from dpbeam.formats.sink import Destination, Sink, check_apart
+from dpbeam.local.public_source import check_not_its_source
 from dpbeam.pipelines.engine import Engine
 from dpbeam.pipelines.inputs import Inputs
 from dpbeam.privacy.accountant import DEFAULT_DELTA, check_budget
@@ -58,6 +59,7 @@ def synthesize_files(
     engine.check_reachable(inputs.path, output, *filter(None, [save_model]))
     fitting = fitting or Fitting()
     table, source, schema, _ = inputs.open()
+    check_not_its_source(schema, source)
     header = inputs.subject(source, schema).header
     sink = Sink.open(*locate(output), writing or WriteOptions(), like=source)
     synthesize = Synthesize(

@@ -100,7 +100,17 @@ def test_equal_rows_in_other_splits_and_files_get_other_noise(
 def test_a_budget_file_counts_what_the_ledger_does(dpbeam_command):
     Path("in.csv").write_text("row,same,label\nr1,4,no\n")
     Path("schema.json").write_text(json.dumps(SCHEMA | {"origin": {"epsilon": 0.5, "delta": 0}}))
-    job = ["perturb", "in.csv", "-o", "out.csv", *LOCAL, "--budget-file", "budget.json"]
+    job = [
+        "perturb",
+        "in.csv",
+        "-o",
+        "out.csv",
+        *LOCAL,
+        "--epsilon",
+        1,
+        "--budget-file",
+        "budget.json",
+    ]
     assert dpbeam_command(*job).code == 0
     assert "no ε to add" in dpbeam_command(*job, "--calibration", "source").err
     booked = sum(e["epsilon"] for e in json.loads(Path("budget.json").read_text())["releases"])
@@ -110,7 +120,7 @@ def test_a_budget_file_counts_what_the_ledger_does(dpbeam_command):
 def test_a_runner_that_doubles_rows_releases_nothing(numbered, dpbeam_command, monkeypatch):
     deal = shuffling.deal
     monkeypatch.setattr(shuffling, "deal", lambda parts, shards: [*deal(parts, shards)] * 2)
-    ended = dpbeam_command("perturb", "in", "-o", "out.csv", *LOCAL)
+    ended = dpbeam_command("perturb", "in", "-o", "out.csv", "--epsilon", 1, *LOCAL)
     assert ended.code == 2 and "lost or doubled" in ended.err
     assert not list(Path().glob("*out*"))
 
@@ -119,7 +129,16 @@ def test_a_runner_that_doubles_rows_releases_nothing(numbered, dpbeam_command, m
 def test_a_header_alone(dpbeam_command, calibration):
     Path("in.csv").write_text("a,b\n")
     ended = dpbeam_command(
-        "perturb", "in.csv", "-o", "o.csv", "--label", "b", "--calibration", calibration
+        "perturb",
+        "in.csv",
+        "-o",
+        "o.csv",
+        "--label",
+        "b",
+        "--epsilon",
+        1,
+        "--calibration",
+        calibration,
     )
     assert ended.code == 0, ended.err
     assert Path("o.csv").read_text() == "a,b\n"
@@ -134,7 +153,7 @@ def test_a_header_alone(dpbeam_command, calibration):
 )
 def test_a_mistake_is_refused_before_any_work(dpbeam_command, settings, words):
     write_people("people.csv", 10)
-    ended = dpbeam_command("perturb", "people.csv", "-o", "out.csv", *settings)
+    ended = dpbeam_command("perturb", "people.csv", "-o", "out.csv", "--epsilon", 1, *settings)
     assert ended.code == 2 and words in ended.err
     assert [path.name for path in Path().iterdir()] == ["people.csv"]
 

@@ -14,7 +14,7 @@ def test_a_plan_needs_only_the_header_and_matches_the_run(dpbeam_command):
     Path("s.yaml").write_text("columns:\n  member: {type: category, values: [true, false]}\n")
     settings = ["--rows", 4_000, "--epsilon", 1, "--schema", "s.yaml", "--mechanism", "mst"]
     plan = json.loads(dpbeam_command("plan", "head.csv", *settings, "--json", "--rehearse").out)
-    frame = people().to_pandas().astype(object)
+    frame = people().to_pandas().astype(object)[::-1].assign(case_id=range(500))
     ledger = dpbeam.synthesize(frame, epsilon=1, schema="s.yaml", mechanism="mst", seed=0).ledger
     steps = {step.name: step for step in ledger.steps}
     second = steps["rarer values"].threshold / steps["rarer values"].sensitivity

@@ -78,12 +78,16 @@ def test_a_schema_made_from_it_knows_the_table_too(table, dpbeam_command):
     "job",
     [
         "schema",
+        "synthesize",
+        "cluster --k 2",
+        "histograms --config config.yaml",
         "perturb --label member",
         "anonymize --mode safe --quasi-identifiers age --sensitive job",
     ],
 )
 def test_each_command_refuses(table, dpbeam_command, job):
     name, *options = job.split()
+    Path("config.yaml").write_text("combo_dict: {one: [job]}")
     output = "out.yaml" if name == "schema" else "out.csv"
     ended = dpbeam_command(
         name, "old.csv", "-o", output, "--epsilon", 1, "--schema", "s.yaml", *options
