@@ -251,6 +251,7 @@ def anonymize(
     check_shards(1 if shards is None else shards)
     check_count("--sample-size", 1 if sample_size is None else sample_size)
     files = _hierarchy_files(hierarchy)
+    others = schema, context.params["budget_file"], context.params["proto_descriptors"]
     job = Job(
         input=input,
         output=output or "-",
@@ -266,8 +267,9 @@ def anonymize(
         method=method,
         reading=o.reading_of(context),
         writing=o.writing_of(context),
-        other_inputs=(*filter(None, [schema, context.params["budget_file"]]), *files.values()),
+        other_inputs=(*filter(None, others), *files.values()),
         ledger_path=ledger,
+        plot_path=plot,
         watch=watch,
         shards=shards or 1,
         max_wait=max_wait,

@@ -140,7 +140,7 @@ def test_safe_mode_tells_nothing_but_its_rows(anonymize):
     ]
 
     def everything():
-        ended = anonymize("in.csv", "-o", "out.csv", *SAFE, *windows, "--seed", 2)
+        ended = anonymize("in.csv", "-o", "out.csv", "--overwrite", *SAFE, *windows, "--seed", 2)
         ended = ended._replace(err=re.sub(r".*: \d+%\n", "", ended.err))  # a slow run's progress
         return ended, Path("out.csv").read_text(), Path("out.csv.privacy.json").read_text()
 
@@ -253,13 +253,13 @@ def test_a_watched_folder(anonymize):
                 time.sleep(0.05)
             if rows == 38:
                 ledger_came_first.append(Path("out/_privacy.json").exists())
-                write_people("drop/2.csv", 40)
+                write_people("drop/2.csv", 41)
         if signal.getsignal(signal.SIGINT) != usual:  # the command is still running
             signal.raise_signal(signal.SIGINT)
 
     threading.Thread(target=user, daemon=True).start()
     ended = anonymize("drop", "--watch", "-o", "out/", "--max-wait", "0.2s", "--seed", 1, code=130)
-    assert f"Of 80 rows: {published()} published" in ended.out and published() >= 76
+    assert f"Of 81 rows: {published()} published" in ended.out and published() >= 76
     assert ledger_came_first == [True] and Path("out/_SUCCESS").exists()
     assert "Choose" in anonymize("drop", "--watch", "-o", "out/", code=2).err
 
@@ -303,6 +303,33 @@ def test_columns_are_named_by_position_and_glob_as_in_other_commands(anonymize):
     assert list(read_csv("out.csv"))[::3] == ["minpay", "minage", "job"]
     assert list(read_csv("out.csv"))[-2:] == ["since", "member"]
     assert "fits 3" in anonymize("in.csv", "-o", "out.csv", "--sensitive", "*e*", code=2).err
+
+
+def test_a_picture_replaces_nothing_unasked_and_stays_out_of_the_release(anonymize):
+    Path("c.png").write_text("mine")
+    assert "--overwrite" in anonymize("in.csv", "-o", "out.csv", "--plot", "c.png", code=2).err
+    Path("out").mkdir()
+    assert "Two outputs" in anonymize("in.csv", "-o", "out/", "--plot", "out/c.png", code=2).err
+    assert Path("c.png").read_text() == "mine" and not Path("out.csv").exists()
+
+
+def test_a_file_on_standard_input_is_not_overwritten(anonymize):
+    before = Path("in.csv").read_bytes()
+    job = [
+        sys.executable,
+        "-m",
+        "dpbeam",
+        "anonymize",
+        "-",
+        *COLUMNS,
+        "-o",
+        "in.csv",
+        "--overwrite",
+    ]
+    paths = {"PYTHONPATH": str(Path(dpbeam.__file__).parents[1])}
+    with open("in.csv") as stdin:
+        ended = subprocess.run(job, stdin=stdin, capture_output=True, env=os.environ | paths)
+    assert b"would overwrite" in ended.stderr and Path("in.csv").read_bytes() == before
 
 
 def test_a_ledger_never_replaces_the_budget_file(anonymize):

@@ -21,13 +21,20 @@ from dpbeam.errors import UserError
 from dpbeam.formats import feeds
 from dpbeam.formats.base import StreamWriter
 from dpbeam.formats.feeds import Arrival
+from dpbeam.formats.files import is_within
 from dpbeam.formats.outlets import GrowingFolder, Outlet, Pipe, WholeTable
-from dpbeam.formats.sink import Destination, Sink
+from dpbeam.formats.sink import Destination, Sink, check_apart
 from dpbeam.formats.source import Source
 from dpbeam.formats.watching import WatchedFolder
 from dpbeam.local.secret_order import in_secret_order
 from dpbeam.pipelines.anonymize.job import STAGE, STANDARD, Job, Outcome, Scene
-from dpbeam.pipelines.anonymize.opening import bound_roles, classic_plan, open_stored, sink_for
+from dpbeam.pipelines.anonymize.opening import (
+    bound_roles,
+    classic_plan,
+    inputs_of,
+    open_stored,
+    sink_for,
+)
 from dpbeam.pipelines.history import History
 from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.filesystems import is_remote, locate
@@ -37,13 +44,16 @@ _RECENT_RELEASES, _HISTORY_RELEASES = 32, 400
 
 
 def _outlet_for(job: Job, source: Source, sink: Sink) -> Outlet:
+    ledger, plot = (
+        Destination.at(*locate(path), overwrite=job.writing.overwrite) if path else None
+        for path in (job.ledger_path, job.plot_path)
+    )
+    others = [place for place in (ledger, plot) if place]
+    check_apart([*others, *[sink.destination] * (job.output != STANDARD)])
+    for place in others:
+        place.check(inputs_of(job, source))
     if job.output != STANDARD:
         return GrowingFolder(sink) if job.publishes_as_it_goes else WholeTable(sink)
-    ledger = None
-    if job.ledger_path:
-        ledger = Destination.at(*locate(job.ledger_path), overwrite=job.writing.overwrite)
-        others = (locate(path)[1] for path in job.other_inputs)
-        ledger.check([*(info.path for info in source.infos), *others])
     assert isinstance(sink.writer, StreamWriter)
     return Pipe(sys.stdout.buffer, sink.writer, ledger)
 
@@ -52,8 +62,7 @@ def _check_watched(job: Job) -> None:
     files, folder = locate(job.input)
     if not (is_remote(folder) or os.path.isdir(folder)):
         raise UserError(f"--watch takes a folder, and {job.input} is not one. Check the path.")
-    inside = files.identity(folder).rstrip("/") + "/"
-    if job.output != STANDARD and (files.identity(locate(job.output)[1]) + "/").startswith(inside):
+    if job.output != STANDARD and is_within(files, locate(job.output)[1], folder):
         raise UserError(f"The output would be read again from {job.input}. Put it elsewhere.")
 
 

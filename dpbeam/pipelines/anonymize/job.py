@@ -30,8 +30,9 @@ class Job:
     reading: ReadOptions = field(default_factory=ReadOptions)
     writing: WriteOptions = field(default_factory=WriteOptions)
     other_inputs: tuple[str, ...] = ()
-    """The schema, the hierarchies and the budget file, which no output may replace."""
+    """The schema, the hierarchies, the budget file and the like, which no output may replace."""
     ledger_path: str | None = None
+    plot_path: str | None = None
     watch: bool = False
     shards: int = 1
     max_wait: str | None = None

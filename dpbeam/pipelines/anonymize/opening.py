@@ -61,11 +61,16 @@ def bound_roles(job: Job, source: Source) -> Roles:
     return roles
 
 
+def inputs_of(job: Job, source: Source) -> list[str]:
+    """The files that no output may replace. The shell may have put one on standard input."""
+    tables = ["/dev/stdin"] if job.input == STANDARD else [info.path for info in source.infos]
+    return [*tables, *(locate(path)[1] for path in job.other_inputs)]
+
+
 def sink_for(job: Job, source: Source) -> Sink:
     if job.output != STANDARD:
         sink = Sink.open(*locate(job.output), job.writing, like=source)
-        others = [locate(path)[1] for path in job.other_inputs]
-        sink.destination.check([*(i.path for i in source.infos if not job.is_live), *others])
+        sink.destination.check(inputs_of(job, source))
         return sink
     own = source.format.name if source.format.name in ("tsv", "jsonl") else "csv"
     options = replace(job.writing, format=job.writing.format or own)
