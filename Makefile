@@ -15,7 +15,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	touch $@
 
 demo: install
-	$(BIN)/dpbeam demo
+	$(BIN)/dpbeam demo --overwrite
 
 test: install
 	$(BIN)/pytest -q -n 2 --ignore tests/audit

@@ -43,6 +43,7 @@ def main() -> None:
         least = floor(source, folder)
         print(f"{source.stat().st_size / 1e6:.0f} MB in; the floor is {least.seconds:.1f} s")
         job = ["cluster", source, "-o", folder / "out.csv", "--k", 8, "--epsilon", 1, "--quiet"]
+        job += ["--overwrite"]
         for case in arguments.cases.split(","):
             cost = measure([*DPBEAM, *job, "--exclude", "taxi_id", *cases[case], *options])
             ratio = cost.seconds / least.seconds

@@ -58,7 +58,10 @@ def main() -> None:
             else:
                 epsilon = 1
                 source.write_bytes(REFUSED[name]())
-            cost = measure([*job, epsilon, "--header-rows", 1], expect=0 if name in TABLES else 2)
+            cost = measure(
+                [*job, epsilon, "--header-rows", 1, "--overwrite"],
+                expect=0 if name in TABLES else 2,
+            )
             print(
                 f"{name} | ε = {epsilon} | {cost.seconds:.0f} s | {cost.peak_gb:.2f} GB", flush=True
             )

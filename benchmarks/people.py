@@ -57,7 +57,8 @@ def main() -> None:
             for method in arguments.methods:
                 command, *options = methods(arguments.data)[method]
                 job = [command, source, "-o", output, "--epsilon", epsilon, "--quiet", *options]
-                cost, label = measure([*DPBEAM, *job]), f"{method} at ε = {epsilon:g}"
+                cost = measure([*DPBEAM, *job, "--overwrite"])
+                label = f"{method} at ε = {epsilon:g}"
                 print(
                     f"{label}: {cost.seconds:.0f} s, {cost.seconds / least:.1f} times the floor "
                     f"({verdict(cost.seconds / least, 10)}); {cost.peak_gb:.2f} GB "

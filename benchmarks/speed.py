@@ -47,7 +47,7 @@ class Parts:
     def _job(self, source: Path, *options: object) -> Cost:
         output = self._folder / "out.csv"
         command = [*DPBEAM, "synthesize", source, "-o", output, "--epsilon", 1, "--quiet"]
-        cost = measure([*command, *options, *self._more])
+        cost = measure([*command, "--overwrite", *options, *self._more])
         given, drawn = _lines_in(source), _lines_in(output)
         if abs(given - drawn) > given / 100 + _SMALL_ROWS:
             raise SystemExit(f"{given:,} lines went in, and {drawn:,} came out")

@@ -33,6 +33,8 @@ def main() -> None:
     parser.add_argument("--epsilon", type=float, default=1.0)
     parser.add_argument("--repeat", type=int, default=1, help="measure over so many releases")
     given = parser.parse_args()
+    if Path(given.output).exists() or Path(f"{given.output}.privacy.json").exists():
+        parser.error(f"{given.output} or its ledger exists. Choose another path with -o.")
     if given.path:
         real = detroit_convert.read(given.path)
     else:

@@ -79,7 +79,8 @@ def test_flink_retries_to_the_rows_of_an_untroubled_run(
 ):
     installed_command(*job, "--seed", 1)
     expected = (tmp_path / "out/t.csv").read_bytes()
-    (tmp_path / "out/t.csv").unlink()
+    for name in written(tmp_path):
+        (tmp_path / "out" / name).unlink()
     with services.worker_pool(tmp_path, fault(WHILE_WRITING, action)) as workers:
         installed_command(*job, "--seed", 1, *flink, *workers)
     assert_released_once(tmp_path)
