@@ -7,6 +7,7 @@ release's ledger, and it can be run again.
 
 import contextlib
 import itertools
+import os
 import posixpath
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -99,9 +100,10 @@ class Destination:
                         f"The output {self.path} would overwrite the input {path}. "
                         "Choose another path."
                     )
-            if inside and not self.is_folder:
+            if not self.is_folder and (inside or (os.path.exists(bare) and not files.info(bare))):
                 raise UserError(
-                    f"{self.path} is a folder. Name a file, or end the path in / for shards."
+                    f"{self.path} is a folder, a pipe or a device. Name a file, or end the path "
+                    "in / for shards."
                 )
             if self.is_folder and files.info(bare):
                 raise UserError(f"{bare} is a file. Remove the final /, or choose another path.")

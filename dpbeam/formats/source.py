@@ -66,8 +66,9 @@ class Source:
         size = sum(info.size for info in infos)
         source = cls(files, tuple(infos), options, format, Header(()), size, listing)
         source = replace(source, header=source._reader(infos[0]).header)
-        with explained("read", pattern):
-            source._check_no_copies()
+        if listing and not listing.release_of(infos[0].path):  # whose shards may well be alike
+            with explained("read", pattern):
+                source._check_no_copies()
         return source
 
     def _check_no_copies(self) -> None:

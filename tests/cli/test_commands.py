@@ -55,7 +55,7 @@ def test_a_release(dpbeam_command, tmp_path):
     assert 0 < json.loads(out)["tvd"]["1-way"] < 0.15
 
     first = Path("out.csv").read_bytes()
-    assert dpbeam_command(*JOB, *UNSEEDED, "--quiet")[:2] == (0, "")
+    assert dpbeam_command(*JOB, *UNSEEDED, "--quiet", "--overwrite")[:2] == (0, "")
     assert Path("out.csv").read_bytes() != first
 
 
@@ -149,7 +149,7 @@ def test_a_learnt_schema_adds_its_cost_and_a_template_costs_nothing(dpbeam_comma
 
     assert dpbeam_command("schema", "in.csv", "-o", "template.yaml").code == 0
     assert "nurse" not in Path("template.yaml").read_text()
-    assert dpbeam_command(*JOB, *QUICK, "--schema", "template.yaml").code == 0
+    assert dpbeam_command(*JOB, *QUICK, "--schema", "template.yaml", "--overwrite").code == 0
     assert ledger_of("out.csv")["epsilon"] == 5
     assert "may hold edits" in dpbeam_command("schema", "in.csv", "-o", "template.yaml").err
 

@@ -14,7 +14,7 @@ def test_a_plan_needs_only_the_header_and_matches_the_run(dpbeam_command):
     Path("s.yaml").write_text("columns:\n  member: {type: category, values: [true, false]}\n")
     settings = ["--rows", 4_000, "--epsilon", 1, "--schema", "s.yaml", "--mechanism", "mst"]
     plan = json.loads(dpbeam_command("plan", "head.csv", *settings, "--json", "--rehearse").out)
-    frame = people().to_pandas().astype(object)[::-1].assign(case_id=range(500))
+    frame = people().to_pandas().astype(object)
     ledger = dpbeam.synthesize(frame, epsilon=1, schema="s.yaml", mechanism="mst", seed=0).ledger
     steps = {step.name: step for step in ledger.steps}
     second = steps["rarer values"].threshold / steps["rarer values"].sensitivity
@@ -55,7 +55,7 @@ def test_a_public_schema_holds_no_ids_or_text_and_reaches_the_ledger(dpbeam_comm
     assert (schema.spec("age").min, schema.spec("age").max) == (18, 79)
     assert "example.org" not in text
     assert "things" not in text
-    frame = table.to_pandas().astype(object)
+    frame = table.to_pandas().astype(object)[::-1].assign(case_id=range(500))
     ledger = dpbeam.synthesize(frame, epsilon=5, schema=schema, mechanism="independent").ledger
     assert ledger.epsilon == 5
     assert "read without noise from 'old.csv'" in ledger.warnings[-1]

@@ -43,7 +43,7 @@ def test_a_model_is_saved_and_sampled_for_free_in_the_inputs_spelling(dpbeam_com
         (["sample", "m.json", "-o", "x.csv", "--where", "job=spy"], "no rows"),
         (["sample", "m.json", "-o", "m.json", "--output-format", "csv"], "overwrite the input"),
         (["sample", "in.csv", "-o", "x.csv"], "not a dpbeam model"),
-        ([*JOB, "--epsilon", 1, "-o", "x.csv", "--save-model", "x.csv"], "file of its own"),
+        ([*JOB, "--epsilon", 1, "-o", "x.csv", "--save-model", "x.csv"], "Two outputs"),
         ([*JOB, "--epsilon", 1, "-o", "x.csv", "--save-model", "in.csv"], "overwrite the input"),
         ([*JOB, "--epsilon", 1, "-o", "x.csv", "--marginal", "sex,hi=2"], "no such column"),
         ([*JOB, "--epsilon", 1, "-o", "x.csv", "--save-model", "b.json"], "overwrite the input"),

@@ -101,7 +101,8 @@ def test_a_lakes_files_are_refused_however_they_are_reached(store, log, kind):
 
 def test_a_release_is_read_alone_and_never_among_other_tables(store):
     shards = ["b/out/part-00000-of-00002.csv", "b/out/part-00001-of-00002.csv"]
-    store.put("a/real.csv", "a/out.csv", "a/out.csv.privacy.json", "b/real.csv", *shards)
+    store.put("a/real.csv", "a/out.csv", "a/out.csv.privacy.json", "b/real.csv")
+    store.put(*shards, content=b"a,b\n" + b"1,2\n" * 1_000)
     store.put("b/out/_privacy.json", "b/out/_SUCCESS")
     for pattern in ("a", "a/*.csv", "b", "b/**/*.csv", "?/**/*o*.csv"):
         with pytest.raises(UserError, match=r"out(\.csv|/) is a dpbeam release"):

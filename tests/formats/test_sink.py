@@ -181,6 +181,7 @@ def test_a_folder_written_again_keeps_no_old_shard_or_ledger(tmp_path):
         ("shards/part-00000-of-00003.csv", "other.csv", "inside a folder of shards"),
         ("data/", "other.csv", "holds other files"),
         ("data", "other.csv", "is a folder"),
+        ("pipe", "other.csv", "a pipe or a device"),
         ("link.csv/", "other.csv", "is a file"),
         ("link.csv/under.csv", "other.csv", "Cannot write"),
     ],
@@ -192,6 +193,7 @@ def test_places_that_would_lose_something_are_refused_even_with_overwrite(
     (tmp_path / "data/in.csv").write_text("a\n")
     (tmp_path / "link.csv").symlink_to(tmp_path / "data/in.csv")
     (tmp_path / "hard.csv").hardlink_to(tmp_path / "data/in.csv")
+    os.mkfifo(tmp_path / "pipe")
     (tmp_path / "linked").symlink_to(tmp_path / "data")
     release(f"{tmp_path}/shards/", "old")
     before = sorted(tmp_path.rglob("*"))
