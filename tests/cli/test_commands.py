@@ -151,7 +151,7 @@ def test_a_learnt_schema_adds_its_cost_and_a_template_costs_nothing(dpbeam_comma
     assert "nurse" not in Path("template.yaml").read_text()
     assert dpbeam_command(*JOB, *QUICK, "--schema", "template.yaml", "--overwrite").code == 0
     assert ledger_of("out.csv")["epsilon"] == 5
-    assert "may hold edits" in dpbeam_command("schema", "in.csv", "-o", "template.yaml").err
+    assert "--overwrite" in dpbeam_command("schema", "in.csv", "-o", "template.yaml").err
 
 
 @pytest.mark.parametrize(

@@ -38,9 +38,9 @@ def numbered(dpbeam_command, monkeypatch):
     monkeypatch.setattr(perturbation, "_DEALT_BYTES", 10_000)
     Path("schema.json").write_text(json.dumps(SCHEMA))
     Path("in").mkdir()
-    for name in "ab":
+    for name, end in (("a", "\n"), ("b", "\r\n")):  # or one would be refused as a copy
         pd.DataFrame({"row": SCHEMA["columns"]["row"]["values"], "same": 4, "label": "no"}).to_csv(
-            f"in/{name}.csv", index=False
+            f"in/{name}.csv", index=False, lineterminator=end
         )
 
 
@@ -60,7 +60,7 @@ def test_the_command(dpbeam_command):
 
 def test_the_source_warns_even_when_quiet(dpbeam_command):
     write_people("people.csv", 500)
-    settings = ["--label", "member", "--calibration", "source", "--quiet"]
+    settings = ["--label", "member", "--calibration", "source", "--epsilon", 1, "--quiet"]
     ended = dpbeam_command("perturb", "people.csv", "-o", "out.parquet", *settings)
     assert (ended.code, ended.out) == (0, "") and "protects nobody" in ended.err
     assert json.loads(Path("out.parquet.privacy.json").read_text())["guarantee"] == "none"

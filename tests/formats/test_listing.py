@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+from unittest.mock import Mock
 
 import boto3
 import moto
@@ -55,7 +56,10 @@ def store(request, disk, monkeypatch):
     monkeypatch.delenv("AWS_ENDPOINT_URL", raising=False)
     monkeypatch.setattr(FileSystems, "_pipeline_options", PipelineOptions([]))
     with moto.mock_aws():
-        boto3.client("s3", "us-east-1").create_bucket(Bucket="bucket")
+        client = boto3.client("s3", "us-east-1")
+        client.create_bucket(Bucket="bucket")
+        # Beam would spend most of a second on a new client for each request.
+        monkeypatch.setattr(boto3.session, "Session", lambda: Mock(client=lambda **_: client))
         yield Store("s3://bucket/")
 
 
