@@ -6,6 +6,7 @@ import apache_beam as beam
 
 from dpbeam.algorithms.histograms.budgeting import EPSILON
 from dpbeam.algorithms.histograms.config import parse_config
+from dpbeam.algorithms.limits import MAX_ROWS, check_at_most
 from dpbeam.formats.options import WriteOptions
 from dpbeam.formats.sink import Sink
 from dpbeam.local.public_source import check_not_its_source
@@ -31,6 +32,7 @@ def histograms_of_files(
     seed: int | None = None,
     writing: WriteOptions | None = None,
 ) -> Ledger | None:
+    check_at_most("--rows", rows, MAX_ROWS)
     engine.check_reachable(inputs.path, output)
     config = parse_config(read_file(config_path), config_path)
     table = OpenTable(inputs.path, inputs.reading)

@@ -6,6 +6,7 @@ import apache_beam as beam
 
 from dpbeam.algorithms.fitting import Fitting
 from dpbeam.algorithms.focus import Marginals
+from dpbeam.algorithms.limits import MAX_MODEL_CELLS, check_at_most
 from dpbeam.algorithms.model import Model, to_json
 from dpbeam.errors import UserError
 from dpbeam.formats.options import WriteOptions
@@ -58,6 +59,7 @@ def synthesize_files(
     check_budget(epsilon, delta)
     engine.check_reachable(inputs.path, output, *filter(None, [save_model]))
     fitting = fitting or Fitting()
+    check_at_most("--max-model-cells", fitting.max_model_cells, MAX_MODEL_CELLS)
     table, source, schema, _ = inputs.open()
     check_not_its_source(schema, source)
     header = inputs.subject(source, schema).header

@@ -1,0 +1,32 @@
+"""A count that would run away is refused at once, with its limit."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.made_up import write_people
+
+MODEL = Path(__file__).parent / "stored" / "model_v1.json"
+JOB = "in.csv -o out.csv --epsilon 1"
+CONFIG = {"combo_dict": {"one": ["job"]}}
+
+
+@pytest.mark.parametrize(
+    ("words", "limit"),
+    [
+        (f"synthesize {JOB} --rows", "100,000,000,000"),
+        (f"histograms {JOB} --config config.yaml --rows", "100,000,000,000"),
+        ("sample model.json -o out/ --rows", "100,000,000,000"),
+        ("plan in.csv --epsilon 1 --rehearse --rows", "1,000,000,000"),
+        (f"synthesize {JOB} --max-model-cells", "100,000,000"),
+        (f"synthesize {JOB} --workers", "1,024"),
+        (f"synthesize {JOB} --runner FlinkRunner --workers", "32,768"),
+        (f"cluster {JOB} --k", "256"),
+    ],
+)
+def test_options(dpbeam_command, words, limit):
+    write_people("in.csv", 1_000)
+    Path("config.yaml").write_text(str(CONFIG))
+    Path("model.json").write_bytes(MODEL.read_bytes())
+    ended = dpbeam_command(*words.split(), 10**12)
+    assert ended.code == 2 and limit in [word.strip(".,") for word in ended.err.split()]
