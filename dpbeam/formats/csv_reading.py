@@ -16,6 +16,7 @@ from dpbeam.descriptors.header import Field, Header
 from dpbeam.errors import UserError
 from dpbeam.formats.csv_writing import unescaped
 from dpbeam.formats.files import InputFile
+from dpbeam.formats.fillers import is_filler, possible_fillers
 from dpbeam.formats.layout import Row, find_layout, unnamed_column
 from dpbeam.formats.options import ReadOptions
 from dpbeam.formats.quoting import BadQuote, Lexer
@@ -41,14 +42,6 @@ def _rows(lines: list[bytes], separator: str, first: int = 0, quoted: bool = Tru
 
 def _filled(cells: pa.ChunkedArray) -> np.ndarray:
     return pc.not_equal(pc.utf8_trim_whitespace(cells), "").to_numpy()
-
-
-def _empty_rows(table: pa.Table) -> np.ndarray:
-    rows = np.flatnonzero(~_filled(table.column(0)))
-    for column in table.columns[1:]:
-        if len(rows):
-            rows = rows[~_filled(column.take(rows))]
-    return rows
 
 
 class CsvReader(TextReader):
@@ -147,18 +140,21 @@ class CsvReader(TextReader):
     def _parse_width(
         self, block: bytes, width: int, places: list[int]
     ) -> tuple[pa.Table, list, int]:
-        """As `_split`, less empty rows and those with a value under no name; and how many rows."""
+        """As `_split`, less fillers and rows with a value under no name. Also counts them all."""
         named = len(self.header.fields)
-        table, others = self._split(block, width, [*places, *range(named, width)])
+        wanted = sorted({0, *places})
+        table, others = self._split(block, width, [*wanted, *range(named, width)])
         dropped = np.zeros(len(table), bool)
-        for column in table.columns[len(places) :]:
+        for column in table.columns[len(wanted) :]:
             dropped |= _filled(column)
         if dropped.any() and self.options.on_bad_row == "error":
             raise self._first_bad_record(block)
         # In a table of one column, an empty cell is a missing value rather than an empty row.
-        if named > 1 and len(_empty_rows(table)):
-            dropped[_empty_rows(self._split(block, width, list(range(named)))[0])] = True
-        table = table.select(range(len(places)))
+        if named > 1 and len(rows := possible_fillers(table)):
+            whole = table if len(wanted) == named else self._split(block, width, [*range(named)])[0]
+            cells = (column.take(rows).to_pylist() for column in whole.columns[:named])
+            dropped[rows] |= np.array([is_filler(row) for row in zip(*cells, strict=True)])
+        table = table.select([str(place) for place in places])
         return table.filter(~dropped) if dropped.any() else table, others, len(table)
 
     def _first_bad_record(self, block: bytes) -> BadRecord:

@@ -17,18 +17,19 @@ _FORMULA = r"[\t\r]|[\s\p{Z}]*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]"
 _UNIT = r"(\p{Zs}?((R|US)?\p{Sc}|EUR|USD|GBP|CHF|kr|zł|Kč|%)\p{Zs}?)?"
 _DIGITS = r"[.,]?[0-9][0-9.,'\x{2019}\p{Zs}]*([eE][+-]?[0-9]+)?"
 _HARMLESS = rf"^ *(-|[+-]({_UNIT}{_DIGITS}{_UNIT}|inf|Infinity)) *$"
-_MAY_START_A_FORMULA = np.zeros(256, bool)
-_MAY_START_A_FORMULA[list(b"=+-@ \t\n\f\r\xc2\xe1\xe2\xe3\xef")] = True
+_SAFE_STARTS = bytes(set(range(256)) - set(b"=+-@ \t\n\f\r\xc2\xe1\xe2\xe3\xef"))
 
 
 def escaped(texts: pa.Array) -> pa.Array:
     """With an apostrophe before each text that a spreadsheet would run. A number is not one."""
     offsets, data = string_buffers(texts)
-    firsts = data[offsets[:-1][offsets[:-1] < offsets[1:]]]
-    if not _MAY_START_A_FORMULA[firsts].any():
+    firsts = data.take(offsets[:-1], mode="clip") if len(data) else data
+    if not firsts.tobytes().translate(None, _SAFE_STARTS):
         return texts
     # A column of plain numbers, whose only signs are leading ones, needs no closer look.
-    if data.tobytes().translate(None, b"0123456789.") == b"-" * int((firsts == ord("-")).sum()):
+    signs = np.count_nonzero((firsts == ord("-")) & (offsets[:-1] < offsets[1:]))
+    others = np.count_nonzero((data < ord(".")) | (data > ord("9")) | (data == ord("/")))
+    if others == signs:
         return texts
     risky = pc.and_not(
         pc.match_substring_regex(texts, f"^({_FORMULA})"),

@@ -59,7 +59,7 @@ class TextReader(Reader):
         self.encoding = options.encoding or marked_encoding(start)
         if self.encoding not in ("utf-8", "utf-8-sig"):
             self._encoding = self.encoding
-        elif b"\0" in start[:64]:
+        elif b"\0" in start[:64].partition(b"\n")[0]:
             raise UserError(
                 f"{file.path}, line 1: this is not UTF-8 text. If it is UTF-16, pass --encoding "
                 "utf-16-le or utf-16-be. If it is not a text file, pass --format."

@@ -23,6 +23,7 @@ class CheckedParts(zipfile.ZipFile):
         self._path = file.path
         self._elements_left = max(limits.FREE_ELEMENTS, limits.MAX_ELEMENTS_A_BYTE * size)
         self._openings: Counter[str] = Counter()
+        self._unsaved: dict[str, int] = {}
 
     def open(self, name: Any, *arguments: Any, **options: Any) -> IO[bytes]:
         self._openings[name] += 1
@@ -31,25 +32,38 @@ class CheckedParts(zipfile.ZipFile):
         if self._openings[name] == 1:
             # What is not XML is an image, or is for openpyxl to refuse.
             with super().open(name) as part, contextlib.suppress(expat.ExpatError):
-                self._measure(part)
+                self._measure(name, part)
         return super().open(name, *arguments, **options)
+
+    def check_formulas(self, sheet: str) -> None:
+        """A program may write formulas without their values, which would be read as blanks."""
+        if row := self._unsaved.get(sheet):
+            raise UserError(
+                f"{self._path}, row {row}: a formula has no saved value. Open the workbook in a "
+                "spreadsheet program, and save it."
+            )
 
     def _refuse(self, what: str) -> NoReturn:
         raise UserError(f"{self._path} has {what}. If it is genuine, save the sheet as CSV.")
 
-    def _measure(self, part: IO[bytes]) -> None:
+    def _measure(self, name: str, part: IO[bytes]) -> None:
         from openpyxl.utils import column_index_from_string
 
         row = cells = inner = outer = depth = 0
-        reference = None
+        reference, kind, awaited = None, None, False
 
         def start(tag: str, attributes: dict[str, str]) -> None:
-            nonlocal row, cells, inner, outer, depth, reference
+            nonlocal row, cells, inner, outer, depth, reference, kind, awaited
             self._elements_left -= 1
             if depth:
                 inner, depth = inner + 1, depth + 1
                 if depth == 2:
                     cells, reference = cells + 1, attributes.get("r", reference)
+                    kind = attributes.get("t")
+                elif tag.endswith("main f"):
+                    awaited = kind not in ("str", "inlineStr")  # a text may be empty
+                elif awaited:
+                    parser.CharacterDataHandler = saved
             elif tag.endswith(("main row", "main si")):
                 cells, inner, depth, reference = 0, 0, 1, None
             else:
@@ -66,8 +80,14 @@ class CheckedParts(zipfile.ZipFile):
             if self._elements_left < 0 or max(inner, outer) > limits.MAX_HELD_ELEMENTS:
                 self._refuse("more cells, texts or styles than the limit for a file of its size")
 
+        def saved(value: str) -> None:
+            nonlocal awaited
+            awaited, parser.CharacterDataHandler = False, None
+
         def end(tag: str) -> None:
             nonlocal depth
+            if awaited and depth == 2:
+                self._unsaved.setdefault(name, row)
             if depth == 1 and reference:
                 width = column_index_from_string(reference.rstrip("0123456789").replace("$", ""))
                 self._elements_left -= max(width - cells, 0) // _GAPS_AN_ELEMENT

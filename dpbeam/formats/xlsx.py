@@ -19,6 +19,7 @@ from dpbeam.formats import limits
 from dpbeam.formats.base import Reader, Span, WholeFileWriter
 from dpbeam.formats.csv_writing import cell_texts
 from dpbeam.formats.files import InputFile
+from dpbeam.formats.fillers import is_filler
 from dpbeam.formats.layout import SAMPLE_ROWS, Row, find_layout, unnamed_column
 from dpbeam.formats.options import ReadOptions
 from dpbeam.formats.workbook_parts import CheckedParts
@@ -82,6 +83,8 @@ class XlsxReader(Reader):
         with self.file.open() as stream:
             try:
                 sheet = self._sheet(stream, check)
+                if check:
+                    sheet.parent._archive.check_formulas(sheet._worksheet_path)
                 sheet.reset_dimensions()
                 for line, cells in enumerate(sheet.iter_rows(min_row=first + 1), first + 1):
                     if not (cells or self.options.keep_blank_rows):
@@ -104,8 +107,9 @@ class XlsxReader(Reader):
             extent = row.extent
             if extent > named and self.options.on_bad_row == "error":
                 raise UserError(f"{self.file.path}, row {row.line}: {unnamed_column(extent)}")
-            if 0 < extent <= named:
-                yield [row.cells[place] if place < extent else "" for place in places]
+            cells = row.cells[:named] + [""] * (named - len(row.cells))
+            if 0 < extent <= named and not (named > 1 and is_filler(cells)):
+                yield [cells[place] for place in places]
             elif self.options.keep_blank_rows:
                 yield [""] * len(places)
 

@@ -63,6 +63,8 @@ TWINS = {
     "all quoted": lines('"{}","{}","{}"\n'),
     "spaces": lines(" {} , {} , {} \n"),
     "spaces round quotes": lines('"{}", "{}" , "{}"\n'),
+    "a row of dashes": CLEAN.replace("\n", "\n,-,--\n", 1),
+    "a row of totals": CLEAN + "Total,155,\n",
     "DOS end of file": CLEAN + "\x1a",
 }
 
@@ -201,6 +203,15 @@ def test_one_column_keeps_its_quoted_blanks(saved):
 def test_a_row_is_empty_by_all_its_cells_not_the_chosen_ones(saved):
     batches = open_source(saved("a,b\n,1\n,\n2,\n")).batches(["a"])
     assert next(batches).to_pydict() == {"a": ["", "2"]}
+
+
+def test_only_a_row_that_can_be_nothing_else_is_taken_for_totals(saved):
+    path = saved("type,age,side\nPartial,70,\nTotal,64,left\nTotal,61,2\nTotal,,\nTOTAL:,195,\n")
+    assert next(open_source(path).batches(["age"]))["age"].to_pylist() == ["70", "64", "61", ""]
+
+
+def test_a_nul_in_a_row_does_not_make_the_file_binary(saved):
+    assert read(saved("age,job\n1,cook\0\n")) == {"age": ["1"], "job": ["cook\0"]}
 
 
 def test_files_of_a_glob_may_differ_in_order_and_dialect_but_not_in_columns(saved, tmp_path):

@@ -82,6 +82,15 @@ def test_a_workbook_may_reach_excels_own_limits(tmp_path):
     assert read(edited_workbook(tmp_path, (END, last)))["age"] == ["1", "2"]
 
 
+def test_a_formula_needs_its_saved_value_and_totals_are_no_row(tmp_path):
+    row = '<row><c><f>1+1</f>{}</c><c t="str"><f>""</f><v/></c></row>'
+    totals = '<row><c t="str"><v>Total</v></c><c><v>3</v></c></row>'
+    path = edited_workbook(tmp_path, (END, row.format("<v>2</v>") + totals))
+    assert read(path, names=("a", "b", "c"))["a"] == ["1", "2"]
+    with pytest.raises(UserError, match="row 3: a formula has no saved value"):
+        read(edited_workbook(tmp_path / "other", (END, row.format("<v/>"))))
+
+
 def test_a_shared_text_counts_each_time_it_is_used(tmp_path):
     shared = '<Override PartName="/s.xml" ContentType="{}"/>'.format(
         "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"

@@ -27,7 +27,19 @@ COLUMNS = {
     "wobble": ["up", "down"],
 }
 CELLS = [
-    *("", "51", "Zed Example", "refused", "forty", "age", "city", "Staff list", "x" * 140_000),
+    *(
+        "",
+        "51",
+        "Zed Example",
+        "refused",
+        "forty",
+        "age",
+        "city",
+        "Staff list",
+        "Total",
+        "-",
+        "x" * 140_000,
+    ),
     *('"', '"Big', '"Big, red box', 'end"', '""', ' "', "\ufeff", '\ufeff"', "a,b", "a;b", "a\tb"),
 ]
 OPTIONS = [{}, {}, {"on_bad_row": "skip"}]
