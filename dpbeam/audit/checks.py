@@ -4,8 +4,10 @@ import contextlib
 import functools
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +25,7 @@ from dpbeam.audit.neighbours import (
     MARK,
     ORDINARY,
     Neighbour,
+    degenerate,
     messy,
     neighbours_of,
     odd_lines,
@@ -35,7 +38,7 @@ from dpbeam.privacy.ledger import Step
 
 _EPSILONS, _DELTAS = (0.01, 0.1, 1.0, 10.0, 100.0), (1e-5, 1e-9, 1e-15)
 _SWEPT_ROWS, _TRIAL_ROWS, _SMALL_PART = 500, (60, 600), 10
-_QUICK_LEAKS = 3
+_QUICK_LEAKS, _KEY_BYTES = 3, 32
 _MAY_STOP, _SEEDS_TRIED = ("synthesize", "schema"), 5
 _GROWTH = (1, 4, 16)
 _TELLING = (CANARY, ORDINARY, GIANT)
@@ -169,7 +172,7 @@ class Audit:
         return self._examine(self.made.table, _TELLING, plant=plant, probing=plant.in_core)
 
     def _files(self, plant: Planted | None = None) -> Findings:
-        names = None if self._effort.thorough and not plant else [CANARY]
+        names = None if self._effort.thorough and not plant else [FIRST, LAST]
         more = {"runner": self.job.on_files, "plant": plant, "report": True}
         return self._examine(self.made.table, names, **more)
 
@@ -180,10 +183,18 @@ class Audit:
         return self._examine(table, names, plant=plant, seed=self._stopping_seed, **more)
 
     def _keys(self, plant: Planted | None = None) -> Findings:
-        runs = (self._record(self.made.table[:0], seed=None, plant=plant) for _ in range(2))
+        secret: set[bytes] = set()
+
+        def token_bytes(size: int) -> bytes:
+            secret.add(drawn := os.urandom(size))
+            return drawn
+
+        with mock.patch("secrets.token_bytes", token_bytes):
+            runs = [self._record(self.made.table[:0], seed=None, plant=plant) for _ in range(2)]
         one, other = (run.tape.keys for run in runs)
-        if not one or one & other:
-            yield Finding(Fault.STREAMS, "two runs without a seed do not each draw a key")
+        if not one or one & other or one - secret or min(map(len, one)) < _KEY_BYTES:
+            text = f"a run without a seed does not draw a key of {_KEY_BYTES} bytes from the system"
+            yield Finding(Fault.STREAMS, text)
 
     def _groups(self, plant: Planted | None = None) -> Findings:
         table = self.made.table[: anonymity.FLOOD_ROWS]
@@ -234,26 +245,29 @@ class Audit:
             yield from self._examine(small, _TELLING if thorough else [ORDINARY], force=True)
 
     def _distant_tables(self) -> Findings:
-        """A table must keep its rows for their values to be released, so most of these add some."""
-        table, job = self.made.table, self.job
-        others = strangers(job, self.made, 2 * len(table), self._seed)
-        wild = self._dirty(others, wild=True)
+        """A value can be released only from a table that has it.
+
+        So a run that released some is replayed only on tables that keep its rows.
+        """
+        job, table, half = self.job, self.made.table, len(self.made.table) // 2
+        wild = self._dirty(strangers(job, self.made, 2 * len(table), self._seed), wild=True)
         if job.replaces:  # copies of one row make way, and enough of them stay
             copies = table.take(np.zeros(len(table), int))
-            half = len(table) // 2
-            pairs = [(copies, table), (wild[:half], copies[half:], table)]
-            table, changed = map(pa.concat_tables, pairs)
-            distant = {"a quarter of the rows dirty": changed}
+            keeping = {"a quarter dirty": pa.concat_tables([wild[:half], copies[half:], table])}
+            table = pa.concat_tables([copies, table])
+            others = dict(degenerate(table))
         else:
-            distant = {"many dirty rows more": pa.concat_tables([wild, table])}
+            keeping = {"many dirty rows more": pa.concat_tables([wild, table])}
+            others = dict(degenerate(table[:_SWEPT_ROWS])) | {"one row": table[:1]}
         for runner in self._runners:
             first = self._record(table, runner)
-            if not (job.replaces or first.tape.names_cells):
-                distant |= {"no row": table[:0], "one row": table[:1]}
-            yield from self.replays(first, _far(distant))
-            if not job.replaces:
+            yield from self.replays(first, _far(keeping))
+            if not first.tape.names_cells:
+                empty = {} if job.replaces else {"no row": table[:0]}
+                yield from self.replays(first, _far(others | empty))
+            elif not job.replaces:
                 first = self._record(table[:0], runner, force=True)
-                yield from self.replays(first, _far({"all rows in place of none": table}))
+                yield from self.replays(first, _far(others | {"rows in place of none": table}))
 
     def _several_files(self) -> Findings:
         """On a dirty table, whose quotes and line breaks then lie across the cuts."""
@@ -390,34 +404,40 @@ class Audit:
             summary = f"{name}: {'missed' if missed else f'caught ({finding.fault.value})'}."
             yield Result("Planted leak", summary, (finding,) * missed)
 
+    @property
+    def replay_checks(self) -> dict[str, Callable[[], Findings]]:
+        """Those that the job and the effort call for, by their titles."""
+        job, files = self.job, self._effort.files and self.job.on_files
+        checks: list[tuple[str, Callable[[], Findings], object]] = [
+            (
+                "Replay in memory" if job.in_memory else "Replay on files",
+                self._hard_neighbours,
+                True,
+            ),
+            ("Replay on files", self._files, files and job.in_memory),
+            ("Small tables", self._small_tables, True),
+            ("Distant tables", self._distant_tables, True),
+            ("Several files", self._several_files, True),
+            ("Odd lines", self._odd_lines, files and not (job.replaces or is_typed(job.header))),
+            ("Large tables", self._large_tables, self._effort.files),
+        ]
+        return {title: check for title, check, applies in checks if applies}
+
     def _of_privacy(self) -> Iterator[Result]:
-        job, first = self.job, self.first
+        first = self.first
         yield self._result(
             "Noise and ledger",
             replay.check_recording(first),
             lambda: f"{_some(len(first.claim.steps), 'step')}, on {len(self.made.table):,} rows.",
         )
 
-        def replayed() -> str:
-            return f"{_some(self._replays, 'replay')}."
+        def replayed(with_reach: bool) -> str:
+            most = with_reach and max(self.reach.values(), default=0)
+            reached = f" The largest move is {most:.0%} of a sensitivity." * bool(most)
+            return f"{_some(self._replays, 'replay')}.{reached}"
 
-        def reached() -> str:
-            most = max(self.reach.values(), default=None)
-            return replayed() + f" The largest move is {most or 0:.0%} of a sensitivity." * bool(
-                most
-            )
-
-        where = "in memory" if job.in_memory else "on files"
-        yield self._result(f"Replay {where}", self._hard_neighbours(), reached)
-        if job.in_memory and job.on_files and self._effort.files:
-            yield self._result("Replay on files", self._files(), replayed)
-        yield self._result("Small tables", self._small_tables(), replayed)
-        yield self._result("Distant tables", self._distant_tables(), replayed)
-        yield self._result("Several files", self._several_files(), replayed)
-        if self._effort.files:
-            if job.on_files and not (job.replaces or is_typed(job.header)):
-                yield self._result("Odd lines", self._odd_lines(), replayed)
-            yield self._result("Large tables", self._large_tables(), replayed)
+        for place, (title, check) in enumerate(self.replay_checks.items()):
+            yield self._result(title, check(), functools.partial(replayed, not place))
         yield self.sweep()
         if self._effort.trials:
             yield self._bound(first.claim.epsilon)

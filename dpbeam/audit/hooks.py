@@ -37,6 +37,7 @@ Original = Callable[..., Any]
 
 class _Where(threading.local):
     now = _IN_JOB
+    derived = False
 
 
 def _fresh(curator: Curator) -> Curator:
@@ -60,6 +61,7 @@ class _Hooks:
         self._tape, self._probing, self._where = tape, probing, _Where()
         self._probed: dict[Hashable, object] = {}
         self._selections = 0
+        self._laws: set[str] = set()
 
     def _at(self, where: int, function: Original, *arguments: Any, **options: Any) -> Any:
         earlier, self._where.now = self._where.now, max(where, self._where.now)
@@ -98,7 +100,8 @@ class _Hooks:
 
         answer = self._run(original, curator, name, exact, *more, **named)
         step = self._step(curator, name)
-        self._probe_step(step, probes.dense, again, exact, answer)
+        self._probe_step(step, probes.dense, again, exact, answer, step.mechanism not in self._laws)
+        self._laws.add(step.mechanism)
         return self._tape.exchange(step, None, exact, answer, exact.shape)
 
     def select(
@@ -213,7 +216,20 @@ class _Hooks:
         if self._where.now == _IN_JOB and label[0] not in _HARMLESS_USES:
             text = f"the key gave noise for {label[1:3]} outside every mechanism that is known"
             self._tape.findings.append(Finding(Fault.UNKNOWN, text))
+        if key._secret not in self._tape.keys:
+            self._tape.findings.append(
+                Finding(Fault.STREAMS, "a key was used that was never drawn")
+            )
+        self._where.derived = True
         return original(key, *label)
+
+    def generator(self, original: Original, key: Key, *label: str | int) -> np.random.Generator:
+        self._where.derived = False
+        generator = original(key, *label)
+        if not self._where.derived:
+            text = "the fast generator's seed is no one-way function of the key"
+            self._tape.findings.append(Finding(Fault.STREAMS, text))
+        return generator
 
     def new_lanes(self, original: Original, lanes: Lanes, secret: bytes, ids: np.ndarray) -> None:
         original(lanes, secret, ids)
@@ -248,6 +264,7 @@ def taping(tape: Tape, *, probing: bool) -> Iterator[None]:
         (Response, "apply", hooks.randomize),
         (Key, "__init__", hooks.new_key),
         (Key, "_derive", hooks.derive),
+        (Key, "generator", hooks.generator),
         (Lanes, "__init__", hooks.new_lanes),
     ]
     with contextlib.ExitStack() as stack:

@@ -37,6 +37,11 @@ def is_typed(header: Header) -> bool:
     return any(own.stored is not None for own in header.fields)
 
 
+def with_metadata(table: pa.Table) -> pa.Table:
+    """It holds the row count, as that of pandas does."""
+    return table.replace_schema_metadata({"rows": str(len(table))})
+
+
 def _lines(table: pa.Table, separator: str) -> list[bytes]:
     """The header and the rows. Only cells that need quotes get them, so an inch mark is bare."""
     special = f'^\\s*"|[\\r\\n\\x{ord(separator):02x}]' + "|^$" * (table.num_columns == 1)
@@ -56,7 +61,7 @@ def _csv(table: pa.Table, header: Header, form: Form, windows: bool = False) -> 
 
 
 def _parquet(table: pa.Table, groups: int) -> bytes:
-    sink = pa.BufferOutputStream()
+    sink, table = pa.BufferOutputStream(), with_metadata(table)
     pyarrow.parquet.write_table(table, sink, row_group_size=1 + len(table) // groups)
     return sink.getvalue().to_pybytes()
 

@@ -8,7 +8,7 @@ from scipy import special
 
 DOUBT = 1e-12
 """The chance that one test rejects noise that is right."""
-_WIDEST_SUMMED = 500
+_WIDE, _WIDEST_SUMMED = 16, 500
 
 Tail = Callable[[int, float], float]
 """P[X ≥ least], for a least of 1 or more, and a scale."""
@@ -33,13 +33,26 @@ def is_unlikely(hits: int, trials: int, chance: float) -> bool:
 
 
 def fits(draws: np.ndarray, tail: Tail, scale: float) -> bool:
-    """Whether as many draws lie beyond a few cuts, on either side and on both, as should."""
-    for cut in {math.ceil(part * scale) for part in (0.2, 0.8, 1.6)}:
+    """Whether as many draws lie beyond a few cuts, on either side and on both, as should.
+
+    Wide noise must be odd half of the time, or a count's last bit would show through it.
+    """
+    for cut in {math.ceil(part * scale) for part in (0.2, 0.8, 1.6, 2.5, 3.5)}:
         above, below, chance = (draws >= cut).sum(), (draws <= -cut).sum(), tail(cut, scale)
         tests = (above, chance), (below, chance), (above + below, 2 * chance)
         if any(is_unlikely(int(hits), draws.size, own) for hits, own in tests):
             return False
-    return True
+    return scale < _WIDE or not is_unlikely(int((draws % 2).sum()), draws.size, 0.5)
+
+
+def are_independent(draws: np.ndarray) -> bool:
+    """Whether, at every lag, the signs of two draws agree about as often as they differ.
+
+    By Azuma's inequality, right noise fails with a chance of DOUBT.
+    """
+    signs, size = np.sign(draws), len(draws)
+    sums = np.fft.irfft(np.abs(np.fft.rfft(signs, 2 * size)) ** 2)[1:size]
+    return bool((np.abs(sums) <= math.sqrt(2 * size * math.log(2 * size / DOUBT))).all())
 
 
 def least_ratio(

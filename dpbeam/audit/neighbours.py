@@ -1,5 +1,6 @@
 """Tables that differ from a made-up one by one person, chosen to be as telling as can be."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -25,7 +26,7 @@ _SAME, _NAME = "=", "=name"
 """For the usual cell, and for the column's name."""
 _BLANK, _LINES, _LONG = "the only blank", "quotes and line breaks", "a very long cell"
 _MESS = (_BLANK, _BLANK, "nan", "a new spelling", "a value just outside", _LINES)
-_MESSY_SHARE, _KINDS_OF_MESS = 0.3, 4
+_MESSY_SHARE, _WITHOUT_ID, _KINDS_OF_MESS = 0.3, 0.05, 4
 
 
 class _Odd(NamedTuple):
@@ -61,6 +62,7 @@ _ODD = {
     "half a row": _Odd((None, _SAME), (None, _SAME), (None, _SAME)),
     "the column names": _Odd((_NAME,), (_NAME,), (_NAME,)),
     _LINES: _Odd(('12"', " 7 ", "1,5"), ("May 4, 2020",), ('pipe 12"', "a,b;c", '"so"', "a\nb")),
+    "personal details": _Odd(("4111111111111111", "+1 202 555 0100"), words=("ann@example.org",)),
     "unprintable text": _Odd(("1\0",), ("\x1b[2J",), ("\0", "\ufeffa", "e\u0301", "\u2028", " ")),
 }
 
@@ -181,7 +183,8 @@ def neighbours_of(
         makers["a person whose values are all new"] = maker.all_new
         makers["a row of nobody's"] = maker.nobodys
     found = [Neighbour(name, make) for name, make in makers.items()]
-    found += [Neighbour("the same rows in another order", maker.shuffled, 0)] * (not job.replaces)
+    if not job.replaces:
+        found.append(Neighbour("the same rows in another order", maker.shuffled, 0))
     return {own.name: own for own in found}
 
 
@@ -204,8 +207,41 @@ def messy(job: Job, made: MadeUp, table: pa.Table, seed: int, *, wild: bool = Fa
         if wild and cells.type == pa.string():
             unique = pc.binary_join_element_wise(MARK, pa.array(rows).cast(pa.string()), " ")
             cells = pc.if_else((draws >= _MESSY_SHARE) & (draws < 2 * _MESSY_SHARE), unique, cells)
+        if name == job.person and table.field(name).nullable:
+            cells = table[name].take(pa.array(rows, mask=rng.random(len(rows)) < _WITHOUT_ID))
         columns.append(cells)
     return pa.table(columns, schema=table.schema)
+
+
+def degenerate(table: pa.Table) -> Iterator[tuple[str, pa.Table]]:
+    """Tables of the same size, with the patterns that code likes to detect."""
+    fields, rows = list(table.schema), np.arange(len(table))
+    yield "one row many times", table.take(rows * 0)
+    ordered, twins = [], dict[pa.DataType, pa.ChunkedArray]()
+    for cells in table.columns:
+        with contextlib.suppress(pa.ArrowNotImplementedError, pa.ArrowTypeError):
+            cells = cells.take(pc.sort_indices(cells))
+        ordered.append(cells)
+        twins.setdefault(cells.type, cells)
+    yield "every column sorted", pa.table(ordered, schema=table.schema)
+    yield (
+        "columns that are the same",
+        pa.table([twins[f.type] for f in fields], schema=table.schema),
+    )
+    numbers = pa.array(rows + 1)
+    counting = [
+        numbers.cast(f.type, safe=False)
+        if f.type == pa.string() or pa.types.is_integer(f.type)
+        else table[f.name]
+        for f in fields
+    ]
+    yield "columns that number the rows", pa.table(counting, schema=table.schema)
+    for half in range(2):
+        columns = [
+            pa.nulls(len(rows), f.type) if f.nullable and place % 2 == half else table[place]
+            for place, f in enumerate(fields)
+        ]
+        yield f"empty {('odd', 'even')[half]} columns", pa.table(columns, schema=table.schema)
 
 
 def odd_lines(job: Job, table: pa.Table, form: Form) -> Iterator[Neighbour]:

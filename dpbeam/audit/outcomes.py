@@ -2,11 +2,11 @@
 
 import contextlib
 import io
-import logging
 import os
 import re
 import shutil
 import tempfile
+import time
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
@@ -19,7 +19,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dpbeam.audit.inputs import Form, is_typed, saved
+from dpbeam.audit import watching
+from dpbeam.audit.inputs import Form, is_typed, saved, with_metadata
 from dpbeam.audit.patching import wrapping
 from dpbeam.descriptors.header import Header
 from dpbeam.errors import UserError
@@ -31,10 +32,11 @@ from dpbeam.formats.source import Source
 from dpbeam.privacy.ledger import Ledger
 from dpbeam.transforms import LocalRunner
 
-_PACKAGE = str(Path(__file__).parents[1])
 _PROGRESS = re.compile(r"^[^\n:]+: \d+%\n", re.MULTILINE)
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _CHUNKS = 5
+_CLOCK_SLACK = 60 * 10**9
+"""In nanoseconds: a file system may keep a time of its own."""
 _READ_BACK = ("csv", "tsv", "parquet", "jsonl", "xlsx")
 
 
@@ -76,28 +78,16 @@ def _contents(value: Any, holders: tuple[int, ...] = ()) -> Iterator[bytes]:
 
 
 @contextlib.contextmanager
-def _logs() -> Iterator[list[str]]:
-    """What the package logs at any level, which a cluster would keep."""
-    lines: list[str] = []
-
-    def handle(logger: logging.Logger, record: logging.LogRecord) -> None:
-        if record.name.startswith("dpbeam") or record.pathname.startswith(_PACKAGE):
-            lines.append(record.getMessage())
-
-    with mock.patch.multiple(logging.Logger, handle=handle, isEnabledFor=lambda *_: True):
-        yield lines
-
-
-@contextlib.contextmanager
-def _overhearing() -> Iterator[Outcome]:
-    """Adds what is printed, logged, warned of and refused. Workers tell theirs in any order."""
+def _overhearing(folder: Path | None = None) -> Iterator[Outcome]:
+    """Adds what is printed, logged, warned of and refused, and files left outside `folder`."""
     outcome, printed, told = Outcome(), io.StringIO(), io.StringIO()
     with (
         warnings.catch_warnings(record=True) as warned,
         contextlib.redirect_stdout(printed),
         contextlib.redirect_stderr(told),
         mock.patch.dict(os.environ, DPBEAM_DEBUG="1"),  # or the command hides what workers tell
-        _logs() as logged,
+        watching.logs() as logged,
+        watching.writes() as written,
     ):
         warnings.simplefilter("always")
         try:
@@ -111,7 +101,10 @@ def _overhearing() -> Iterator[Outcome]:
         str(w.message)
         for w in warned
         if w.category is RuntimeWarning
-        or (w.filename.startswith(_PACKAGE) and not issubclass(w.category, DeprecationWarning))
+        or (
+            w.filename.startswith(watching.PACKAGE)
+            and not issubclass(w.category, DeprecationWarning)
+        )
     ]
     outcome.published |= {
         "the Python warnings": ascii(sorted(ours)).encode(),
@@ -119,13 +112,18 @@ def _overhearing() -> Iterator[Outcome]:
         "what is printed": ascii(printed.getvalue()).encode(),
         "standard error": ascii(_PROGRESS.sub("", told.getvalue())).encode(),
     }
+    for path in sorted(filter(Path.is_file, written)):
+        if not (folder and path.is_relative_to(folder)):
+            outcome.published[f"the file {path}"] = path.read_bytes()
 
 
 def in_memory(call: Callable[[Any], Any], header: Header, table: pa.Table, form: Form) -> Outcome:
     """The cells of an untyped table go in as Python objects, which are read like those of a CSV."""
     if form.several:
         table = pa.Table.from_batches(table.to_batches(1 + len(table) // _CHUNKS), table.schema)
-    given = table if is_typed(header) else table.to_pandas().astype(object)
+    given = with_metadata(table) if is_typed(header) else table.to_pandas().astype(object)
+    if isinstance(given, pd.DataFrame):
+        given.attrs["rows"] = len(table)
     with _overhearing() as outcome:
         result = call(given)
         parts = result._asdict() if hasattr(result, "_asdict") else {"data": result}
@@ -181,22 +179,26 @@ def on_files(
     for name in ("in", "out", "tmp"):
         (root / name).mkdir(parents=True)
     with saved(table, header, form, root / "in") as input:
-        before = _stamps(root)
+        before, start = _stamps(root), time.time_ns() - _CLOCK_SLACK
         with (
-            _overhearing() as outcome,
+            watching.descriptors() as unseen,
+            _overhearing(root) as outcome,
             wrapping(LocalRunner, "run_pipeline", run_pipeline),
             mock.patch.object(tempfile, "tempdir", str(root / "tmp")),
         ):
             output = command(str(input), str(root / "out"))
     outcome.published["the Beam metrics"] = ascii(sorted(metrics)).encode()
-    modes = []
+    outcome.published["what native code prints"] = bytes(unseen)
+    entries, now = [], range(start, time.time_ns() + _CLOCK_SLACK)
     for path, stamp in sorted(_stamps(root).items()):
         name = path.relative_to(root).as_posix().removeprefix("out/")
         if path.is_file() and stamp != before.get(path):
             outcome.published[f"the file {name}"] = _bytes_of(path)
         if path not in before:
-            modes.append((name, stamp[0]))
-    outcome.published["the names and modes of files"] = ascii(modes).encode()
+            keys = os.listxattr(path) if hasattr(os, "listxattr") else []
+            extended = [(key, os.getxattr(path, key)) for key in keys]
+            entries.append((name, stamp[0], "now" if stamp[1] in now else stamp[1], extended))
+    outcome.published["the names and attributes of files"] = ascii(entries).encode()
     if output and Path(ledger_path_of(output)).exists():
         outcome.ledger = Ledger.from_json(Path(ledger_path_of(output)).read_text("utf-8"))
         outcome.rows = _read_back(output)

@@ -17,21 +17,21 @@ from dpbeam.privacy.curator import Noisy
 from dpbeam.privacy.ledger import Step
 from dpbeam.privacy.sparse_counts import ExactCells, NoisyCells
 
-_DRAWS = 8_000
+_DRAWS, _DEEP_DRAWS = 8_000, 128_000
 _SURE = 1 << 50
 """A count that passes any threshold."""
 _SELECTIONS, _CANDIDATES, _GAP_SCALES = 300, 32, 2
-_CROWDS = 100
+_CROWDS, _LEVELS = 100, 16
 
 
 def _misfit(draws: np.ndarray, step: Step) -> str | None:
     tail = laws.gaussian_tail if "gaussian" in step.mechanism else laws.laplace_tail
-    if laws.fits(draws, tail, step.scale):
-        return None
-    return (
-        f"its {draws.size:,} draws have a standard deviation of {draws.std():.3g}, and do not fit "
-        f"{step.mechanism} at the scale {step.scale:.3g}"
-    )
+    if not laws.fits(draws, tail, step.scale):
+        return (
+            f"its {draws.size:,} draws have a standard deviation of {draws.std():.3g}, and do not "
+            f"fit {step.mechanism} at the scale {step.scale:.3g}"
+        )
+    return None if laws.are_independent(draws) else "the noise of one cell follows another's"
 
 
 def _passed_under(counts: np.ndarray, step: Step) -> str | None:
@@ -41,20 +41,33 @@ def _passed_under(counts: np.ndarray, step: Step) -> str | None:
 
 
 def _about_the_threshold(step: Step) -> np.ndarray:
-    """Counts that are sure to pass, and then some that may."""
+    """Counts that are sure to pass, in no order, and then some that may."""
     doubtful = np.linspace(1, (step.threshold or 0) + 1, 200).astype(np.int64)
-    return np.concatenate([np.full(_DRAWS, _SURE), doubtful])
+    return np.concatenate([_SURE + np.arange(_DRAWS) % 3, doubtful])
+
+
+def _passes_by_noise(passed: int, step: Step) -> str | None:
+    """`passed` of the counts just under the threshold did so."""
+    tail = laws.gaussian_tail if "gaussian" in step.mechanism else laws.laplace_tail
+    if laws.is_unlikely(passed, _DRAWS, tail(1, step.scale)):
+        return "counts just under its threshold do not pass as often as noise would lift them"
+    return None
 
 
 def dense(
-    again: Callable[[np.ndarray], Noisy], exact: np.ndarray, answer: Noisy, step: Step
+    again: Callable[[np.ndarray], Noisy], exact: np.ndarray, answer: Noisy, deep: bool, step: Step
 ) -> str | None:
-    """Noise goes by position, so a longer input continues the very stream that the job drew."""
-    padded = np.concatenate([exact.ravel().astype(np.int64), np.zeros(_DRAWS, np.int64)])
-    longer = again(padded).values
-    if not np.array_equal(longer[: exact.size], answer.values.ravel()):
+    """Noise goes by position, so a longer input continues the very stream that the job drew.
+
+    A `deep` probe has enough draws to see the tails.
+    """
+    noise = again(np.zeros(exact.size + (_DEEP_DRAWS if deep else _DRAWS), np.int64)).values
+    counts = np.append(exact.ravel(), np.geomspace(1, _SURE, 200).astype(np.int64)).astype(np.int64)
+    noisy = counts + noise[: len(counts)]
+    runs = (again(counts).values, noisy), (answer.values.ravel(), noisy[: exact.size])
+    if not all(np.array_equal(*own) for own in runs):
         return "its noise does not follow from the key, the step and the cell alone"
-    return _misfit(longer - padded, step)
+    return _misfit(noise, step)
 
 
 def selection(again: Callable[[int, np.ndarray], int], step: Step) -> str | None:
@@ -74,8 +87,16 @@ def threshold(
     again: Callable[[pa.Array, np.ndarray], tuple[np.ndarray, np.ndarray]], step: Step
 ) -> str | None:
     counts = _about_the_threshold(step)
-    kept, noisy = again(pa.array(np.arange(len(counts))).cast(pa.string()), counts)
-    return _passed_under(noisy, step) or _misfit(noisy[kept < _DRAWS] - _SURE, step)
+    texts = pa.array(np.arange(len(counts))).cast(pa.string())
+    kept, noisy = again(texts, counts)
+    lifted, _ = again(texts[:_DRAWS], np.full(_DRAWS, (step.threshold or 0) - 1))
+    if (np.diff(kept) <= 0).any():
+        return "it puts the values in an order of its own, which may tell of their exact counts"
+    return (
+        _passed_under(noisy, step)
+        or _misfit((noisy - counts[kept])[kept < _DRAWS], step)
+        or _passes_by_noise(len(lifted), step)
+    )
 
 
 def listed(again: Callable[[str], np.ndarray], size: int, step: Step) -> str | None:
@@ -87,7 +108,7 @@ def listed(again: Callable[[str], np.ndarray], size: int, step: Step) -> str | N
 def occupied(again: Callable[[ExactCells], NoisyCells], step: Step) -> str | None:
     counts = _about_the_threshold(step)
     noisy = again(ExactCells(np.arange(len(counts)), counts))
-    draws = noisy.counts[noisy.cells < _DRAWS] - _SURE
+    draws = (noisy.counts - counts[noisy.cells])[noisy.cells < _DRAWS]
     return _passed_under(noisy.counts, step) or _misfit(draws, step)
 
 
@@ -118,12 +139,13 @@ def crowds(again: Callable[[np.ndarray], np.ndarray], step: Step) -> str | None:
 
 
 def randomizer(apply: Callable[..., np.ndarray], own: Any) -> str | None:
-    """Compares what comes of the lowest level, of the highest, and of a cell without one."""
+    """Compares what comes of levels from the lowest to the highest, and of a cell without one."""
     rng = np.random.default_rng(0)
+    levels = np.unique(np.linspace(0, own.levels - 1, _LEVELS).astype(int)).tolist()
     for variant, epsilon in enumerate(own.epsilons):
         outputs = (
             apply(own, np.full(_DRAWS, level), rng.bit_generator.random_raw(_DRAWS), variant)
-            for level in (0, own.levels - 1, own.levels)
+            for level in (*levels, own.levels)
         )
         counts = np.array([np.bincount(out, minlength=own.levels + 1) for out in outputs])
         events = np.hstack([counts, counts.cumsum(1), _DRAWS - counts.cumsum(1)])

@@ -10,12 +10,14 @@ import pyarrow as pa
 import pytest
 
 from dpbeam.audit import accounting, laws, replay
+from dpbeam.audit.checks import Audit, Effort
 from dpbeam.audit.findings import Fault
 from dpbeam.audit.jobs import Job
 from dpbeam.audit.leaks import LEAKS
 from dpbeam.audit.neighbours import neighbours_of
 from dpbeam.audit.patching import wrapping
 from dpbeam.descriptors.header import Header
+from dpbeam.errors import UserError
 from dpbeam.privacy import crowds, samplers, sparse_counts
 from dpbeam.privacy.accountant import Grant
 from dpbeam.privacy.curator import Curator
@@ -186,3 +188,14 @@ def test_the_core_is_left_as_it_was_found():
     with pytest.raises(ZeroDivisionError), wrapping(Key, "draw", lambda draw, seed: draw(seed)):
         faults_of(lambda table, curator: 1 / 0)
     assert seams() == before and sparse_counts.noise_domain in before
+
+
+def test_a_column_that_the_job_takes_for_ids_gets_a_value_for_each_person():
+    def careful(table, epsilon, seed):
+        if table["patient"].duplicated().any():
+            raise UserError("'patient' repeats. Pass --person-id.")
+        return counted(table, Curator(Grant("test", 0.0, epsilon=epsilon), Key.draw(seed)))
+
+    job = Job.of_call(careful, Header.of(["patient", "age"]), epsilon=1.0)
+    table = Audit(job, Effort(False, 0), seed=0).made.table
+    assert len(table["patient"].unique()) == len(table) > len(table["age"].unique())

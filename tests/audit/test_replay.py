@@ -142,9 +142,7 @@ def test_one_person_moves_every_histogram_by_just_its_sensitivity():
 
 def test_a_fitted_kmeans_holds_nothing_exact():
     def fit(table, epsilon, seed):
-        return dpbeam.KMeans(2, epsilon=epsilon, bounds=(0, 300), random_state=seed).fit(
-            table.to_pandas()
-        )
+        return dpbeam.KMeans(2, epsilon=epsilon, bounds=(0, 300), seed=seed).fit(table.to_pandas())
 
     table = people(1_000).select(["age", "pay"])
     most = reach(recorded(fit, table, epsilon=2), {"": with_rows(table, [{"age": 7, "pay": 1e9}])})
@@ -153,7 +151,7 @@ def test_a_fitted_kmeans_holds_nothing_exact():
 
 def test_the_anonymizer_publishes_nothing_but_its_randomised_cells():
     def resample(table, epsilon, seed):
-        frame, own = table.to_pandas(), dpbeam.MIAdaptiveDPAnonymizer(epsilon, random_state=seed)
+        frame, own = table.to_pandas(), dpbeam.MIAdaptiveDPAnonymizer(epsilon, seed=seed)
         X, y = own.fit_resample(frame[["age", "job"]], frame["member"])
         return dpbeam.Perturbation(pd.concat([X, y], axis=1), own.ledger_, vars(own))
 
