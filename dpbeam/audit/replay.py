@@ -200,8 +200,17 @@ def moves(first: Recording, second: Recording) -> dict[Step, float]:
     return shares
 
 
+def _changed_rows(old: np.ndarray, new: np.ndarray, shuffled: bool) -> int:
+    """If a secret shuffle follows, a row that has only moved is the same."""
+    changed = (old != new).any(axis=1)
+    if not shuffled:
+        return int(changed.sum())
+    before, after = (Counter(map(bytes, rows[changed])) for rows in (old, new))
+    return (after - before).total()
+
+
 def _compare_rows(first: Tape, second: Tape, distance: float) -> Iterator[Finding]:
-    before, after, changed = first.cells(), second.cells(), set[Any]()
+    before, after, by_part = first.cells(), second.cells(), defaultdict(list)
     for stream in before | after:
         old, new = before.get(stream), after.get(stream)
         if not (old and new and np.array_equal(old.epsilons, new.epsilons)):
@@ -209,9 +218,11 @@ def _compare_rows(first: Tape, second: Tape, distance: float) -> Iterator[Findin
         elif not np.array_equal(old.variants, new.variants):
             yield Finding(Fault.CALLS, f"the randomiser of {stream[1]} follows true cells")
         else:
-            changed |= {(stream[0], row) for row in np.flatnonzero(old.exact != new.exact)}
-    if len(changed) > distance:
-        yield Finding(Fault.SENSITIVITY, f"the true cells of {len(changed):,} rows changed")
+            by_part[stream[0]].append((old.exact, new.exact))
+    shuffled = any(stream[1] == ("order",) for stream, _, _ in first.words.values())
+    tables = ([*map(np.column_stack, zip(*own, strict=True))] for own in by_part.values())
+    if (changed := sum(_changed_rows(old, new, shuffled) for old, new in tables)) > distance:
+        yield Finding(Fault.SENSITIVITY, f"the true cells of {changed:,} rows changed")
 
 
 def compare_outputs(first: Recording, second: Recording) -> Iterator[Finding]:

@@ -173,3 +173,12 @@ def test_a_table_is_made_up_for_every_stored_type(audit_of, tmp_path):
     assert audit.first.claim[:2] == (8, 1e-15)
     tables = hard(audit, "an outlier below") | hard(audit, "the only blank")
     assert max(reach(audit.first, tables).values()) == pytest.approx(1)
+
+
+def test_a_blank_row_of_a_file_replaces_one_row_and_two_are_too_many(audit_of):
+    audit = audit_of("perturb people.csv --columns 1-2 --label job --epsilon 30")
+    first = replay.record(audit.job, audit.job.on_files, audit.made.table, seed=0, probing=False)
+    (one,) = hard(audit, "the only blank, first").values()
+    assert not list(replay.compare(first, first.replay(one)))
+    two = first.replay(pa.concat_tables([one[:-1], one[:1]]))
+    assert "the true cells of 2 rows changed" in {own.text for own in replay.compare(first, two)}
