@@ -7,22 +7,22 @@ diffprivlib needs an older scikit-learn, so it runs in an environment of its own
 """
 
 import argparse
+import functools
 import subprocess
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import dpbeam
 from benchmarks.cluster_tables import Case, load
 from benchmarks.timing import data_folder
+from dpbeam.algorithms.kmeans import plan
 from dpbeam.algorithms.kmeans.clusters import Clusters
 from dpbeam.algorithms.kmeans.coreset import Coreset
 from dpbeam.evaluation.cluster_errors import cluster_errors, ordinary_clusters
-from dpbeam.local.clustering import batches_for, run_search
-from dpbeam.privacy.accountant import Grant
-from dpbeam.privacy.curator import Curator
-from dpbeam.privacy.randomness import Key
+from dpbeam.local.clustering import batches_for
 
 _TABLES = "adult,blood,mall,pima,housing,bank,ddos,flights,acs"
 _SETTINGS = {
@@ -56,12 +56,10 @@ def _peer(python: Path, case: Case, like: Clusters, epsilon: float, runs: int) -
 
 
 def _once(method: str, case: Case, like: Clusters, epsilon: float) -> Clusters:
-    if method in _SETTINGS:
-        settings = {"k": case.k, "epsilon": epsilon, "schema": case.schema, **_SETTINGS[method]}
+    settings = {"k": case.k, "epsilon": epsilon, "schema": case.schema, **_SETTINGS.get(method, {})}
+    coreset = functools.partial(Coreset, kind=None if method in _SETTINGS else method)
+    with mock.patch.object(plan, "Coreset", coreset):
         return dpbeam.cluster(case.table, **settings).model
-    curator = Curator(Grant("clustering", 0, epsilon=epsilon), Key.draw())
-    search = Coreset(like.space, curator, case.k, kind=method)
-    return run_search(search, batches_for(like, case.table))
 
 
 def main() -> None:

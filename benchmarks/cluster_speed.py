@@ -5,7 +5,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmarks.timing import DPBEAM, floor, measure, taxi, verdict
+from benchmarks.timing import DPBEAM, TRIPS, floor, measure, taxi, verdict
 
 BOUNDS = {
     "shift": (0, 20),
@@ -33,10 +33,10 @@ def main() -> None:
         folder = Path(name)
         source, schema = arguments.taxi or taxi(folder, arguments.rows), folder / "schema.json"
         columns = {n: {"type": "integer", "min": a, "max": b} for n, (a, b) in BOUNDS.items()}
-        schema.write_text(json.dumps({"columns": columns}))
+        schema.write_text(json.dumps({"columns": columns | {"taxi_id": "category"}}))
         cases = {
             "declared": ["--schema", schema],
-            "learnt": [],
+            "learnt": ["--schema", TRIPS],
             "kccm": ["--schema", schema, "--method", "kccm"],
             "people": ["--schema", schema, "--person-id", "taxi_id"],
         }

@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpbeam.algorithms.compression import compress_domain
-from dpbeam.algorithms.estimation import independent_model
-from dpbeam.algorithms.fit import Fit
-from dpbeam.descriptors.binned_columns import NumberColumn
-from dpbeam.descriptors.category_column import CategoryColumn
+from dpbeam.algorithms.pgm.estimation import independent_model
+from dpbeam.algorithms.table.compression import compress
+from dpbeam.algorithms.table.model import TableModel
+from dpbeam.descriptors.columns.binning import Binning
+from dpbeam.descriptors.columns.category import CategoryColumn
+from dpbeam.descriptors.columns.number import NumberColumn
 from dpbeam.descriptors.dataset import DatasetDescriptor
-from dpbeam.descriptors.number_text import NumberSpelling
-from dpbeam.descriptors.scale import Scale
+from dpbeam.descriptors.parsing.numbers import NumberSpelling
 from dpbeam.privacy.accountant import Grant
+from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.exact import Exact
 from dpbeam.privacy.randomness import Key
 from dpbeam.reports.bars import MAX_LISTED
 from dpbeam.reports.error_bars import distribution_of
@@ -41,8 +43,8 @@ def _descriptor(size: int, binned: bool) -> DatasetDescriptor:
         values = tuple(map(str, range(size)))
         return DatasetDescriptor((CategoryColumn(name="x", values=values, nullable=False),))
     edges = tuple(map(float, range(size)))
-    scale = Scale(edges=edges, pieces=tuple((e, e, 1.0) for e in edges), maximum=size - 1)
-    column = NumberColumn(name="x", scale=scale, spelling=NumberSpelling(), nullable=False)
+    binning = Binning(edges=edges, pieces=tuple((e, e, 1.0) for e in edges), maximum=size - 1)
+    column = NumberColumn(name="x", binning=binning, spelling=NumberSpelling(), nullable=False)
     return DatasetDescriptor((column,))
 
 
@@ -53,11 +55,11 @@ def simulate(table: str, runs: int) -> Outcome:
     exact = np.pad(counts, (0, attribute.size - len(counts)))
     held, errors = [], []
     for seed in range(runs):
-        grant = Grant("compression", 1 / (2 * sigma**2))
-        compression, _ = compress_domain(descriptor, exact, grant, Key.draw(seed))
+        curator = Curator(Grant("compression", 1 / (2 * sigma**2)), Key.draw(seed))
+        compression = compress(descriptor, [curator.counts("x", Exact.histogram(exact, 1), 1)], "")
         measured = compression.measurements
         graph = independent_model(compression.axes, measured)
-        fit = Fit(compression, graph, tuple(measured))
+        fit = TableModel(compression, graph, tuple(measured))
         found = distribution_of(fit, attribute, len(counts) * binned, MAX_LISTED)
         for code, _, interval in found.ordered + found.listed:
             if interval:

@@ -5,10 +5,11 @@ import time
 
 import numpy as np
 
-from dpbeam.algorithms import estimation
-from dpbeam.algorithms.domain import Domain
-from dpbeam.algorithms.junction_tree import JunctionTree
-from dpbeam.algorithms.marginals import MarginalTable, Measurement
+from dpbeam.algorithms.pgm import estimation
+from dpbeam.algorithms.pgm.domain import Domain
+from dpbeam.algorithms.pgm.junction_tree import JunctionTree
+from dpbeam.algorithms.pgm.measurements import Measurement
+from dpbeam.privacy.statistics.contingency import MarginalTable
 
 WIDTH, ROWS, SIGMA = 8, 1_000_000, 30.0
 
@@ -31,10 +32,10 @@ def main() -> None:
     for size in (8, 14, 20, 30):
         measurements, tree = problem(size)
         start = estimation.independent_model(tree.domain, measurements[:WIDTH])
-        start = estimation.nudged(start, tree, measurements[WIDTH:])
+        start = estimation.warm_start(start, tree, measurements[WIDTH:])
         for estimator in ("numpy", "mbi"):
             began = time.perf_counter()
-            model = estimation.final_fit(start, measurements, estimator)
+            model = estimation.ESTIMATORS[estimator].estimate(start, measurements)
             seconds = time.perf_counter() - began
             gaps = np.concatenate(
                 [(model.marginal(m.clique) - m.values).ravel() for m in measurements]

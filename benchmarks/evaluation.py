@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.timing import DPBEAM, floor, measure, taxi
+from benchmarks.timing import BY_TRIP, DPBEAM, floor, measure, taxi
 
 
 def main() -> None:
@@ -20,7 +20,9 @@ def main() -> None:
         synthetic, common = arguments.synthetic, ["--exclude", "taxi_id", "--quiet"]
         if synthetic is None:
             synthetic = folder / "synthetic.csv"
-            measure([*DPBEAM, "synthesize", real, "-o", synthetic, "--epsilon", 1, *common])
+            measure(
+                [*DPBEAM, "synthesize", real, "-o", synthetic, "--epsilon", 1, *BY_TRIP, "--quiet"]
+            )
         least, page = floor(real, folder), arguments.page or folder / "report.html"
         asked = ["--by", "company_id", "--target", "payment_type", "-o", page]
         cost = measure([*DPBEAM, "evaluate", real, synthetic, *asked, *common, *options])

@@ -10,7 +10,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.timing import measure, taxi
+from benchmarks.timing import BY_TRIP, measure, taxi
 from tests.runners import fetch, services
 
 
@@ -21,7 +21,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         job = [fetch.WORKER_PYTHON, "-m", "dpbeam", "synthesize", taxi(folder, rows), "--quiet"]
-        job += ["--epsilon", 1, "--exclude", "taxi_id", "--seed", 0]
+        job += ["--epsilon", 1, *BY_TRIP, "--seed", 0]
         os.chdir(folder)
         local = measure([*job, "-o", "local.csv"])
         with services.flink_server(folder) as address, services.worker_pool(folder) as workers:

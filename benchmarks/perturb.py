@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.timing import DPBEAM, floor, measure, taxi, verdict
+from benchmarks.timing import BY_TRIP, DPBEAM, floor, measure, taxi, verdict
 
 
 def main() -> None:
@@ -16,7 +16,7 @@ def main() -> None:
         folder = Path(name)
         source, output = arguments.table or taxi(folder, arguments.rows), folder / "out.csv"
         least = floor(source, folder)
-        job = ["perturb", source, "-o", output, "--label", "payment_type", "--exclude", "taxi_id"]
+        job = ["perturb", source, "-o", output, "--label", "payment_type", *BY_TRIP]
         cost = measure([*DPBEAM, *job, "--epsilon", 1, "--quiet", *options])
         with output.open("rb") as lines:
             rows = sum(1 for _ in lines) - 1

@@ -18,13 +18,15 @@ import apache_beam as beam
 from apache_beam.coders import coders
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner, execution
 
-from benchmarks.timing import taxi
+from benchmarks.timing import TRIPS, taxi
 from dpbeam import transforms as t
-from dpbeam.transforms import initialization, modelling, wiring, writing
+from dpbeam.algorithms.discovery.columns import LearnColumns
+from dpbeam.algorithms.table.fitting import FitModels
+from dpbeam.transforms import wiring, writing
 
 SERIAL = {
-    "learn": (initialization, "learn_descriptor"),
-    "fit": (modelling.Fitting, "fit"),
+    "learn": (LearnColumns, "learn"),
+    "fit": (FitModels, "learn"),
     "commit": (writing.Sink, "commit"),
 }
 
@@ -80,7 +82,7 @@ def observe(source: Path, output: str, exclude: list[str]) -> Counter[str]:
             result = (
                 pipeline
                 | t.OpenTable(source)
-                | t.Synthesize(epsilon=1, exclude=exclude, as_text=True)
+                | t.Synthesize(epsilon=1, schema=TRIPS, exclude=exclude, as_text=True)
             )
             result.data | t.WriteTable(output, ledger=result.ledger)
         seen["total"] = time.perf_counter() - began  # type: ignore[assignment]

@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from dpbeam.algorithms.marginals import Clique, cells_of
-from dpbeam.algorithms.survey import questions_for
 from dpbeam.descriptors import storage
+from dpbeam.descriptors.profile import profiles_of
 from dpbeam.descriptors.schema import Schema
 from dpbeam.evaluation.bins import ColumnBins
 from dpbeam.evaluation.distances import ORDERS, cliques_of, distance
 from dpbeam.evaluation.samples import sample_values
 from dpbeam.formats.options import ReadOptions
 from dpbeam.formats.source import Source
+from dpbeam.privacy.statistics.contingency import Clique, cells_of
 from dpbeam.transforms.filesystems import locate
 
 
@@ -34,8 +34,8 @@ class Yardstick:
         header, self.real = _open(path).header, read_table(path)
         samples, _ = sample_values(self.real.to_batches(), len(self.real), np.random.default_rng(0))
         self._bins = [
-            ColumnBins(question, *values, header.separator)
-            for question, values in zip(questions_for(header, Schema()), samples, strict=True)
+            ColumnBins(profile, *values, header.separator)
+            for profile, values in zip(profiles_of(header, Schema()), samples, strict=True)
         ]
         self._cliques = [c for order in ORDERS for c in cliques_of(len(self._bins), order)]
         self._occupied = []

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.make_wide import COLUMNS, write_wide
-from benchmarks.timing import DPBEAM, Cost, floor, measure, taxi, verdict
+from benchmarks.timing import BY_TRIP, DPBEAM, Cost, floor, measure, taxi, verdict
 
 _HEAVY = ("apache_beam", "jax", "pandas")
 _SMALL_ROWS = 1_000
@@ -55,7 +55,7 @@ class Parts:
         return cost
 
     def _taxi_job(self, source: Path, *options: object, workers: int = 2) -> Cost:
-        return self._job(source, "--exclude", "taxi_id", "--workers", workers, *options)
+        return self._job(source, *BY_TRIP, "--workers", workers, *options)
 
     @functools.cached_property
     def _taxi(self) -> Path:

@@ -10,12 +10,11 @@ import pandas as pd
 
 import dpbeam
 from benchmarks.timing import data_folder
-from dpbeam.algorithms.budgeting import Subject
-from dpbeam.algorithms.forecast import forecast
-from dpbeam.algorithms.guesses import TEXTS
-from dpbeam.algorithms.sampling import draw_table
+from dpbeam.algorithms.discovery.public_partitions import TEXTS
+from dpbeam.algorithms.synthesis.config import SynthesisConfig
+from dpbeam.algorithms.synthesis.forecast import forecast
+from dpbeam.algorithms.synthesis.plan import SynthesisPlan
 from dpbeam.descriptors.header import Header
-from dpbeam.descriptors.schema import Schema
 from dpbeam.evaluation.files import compare_files
 from dpbeam.privacy.randomness import Key
 
@@ -32,7 +31,7 @@ def read(path, separator=","):
 
 def drawn(frame, **settings):
     model = dpbeam.synthesize(frame, epsilon=1, **settings).model
-    return draw_table(model, None, Key.draw(), as_text=True).to_pandas().astype(object)
+    return model._sampler.table(None, Key.draw(), as_text=True).to_pandas().astype(object)
 
 
 def turning_point(outcomes):
@@ -44,7 +43,8 @@ def turning_point(outcomes):
 
 
 def check_plan(name, frame, mechanism):
-    plan = forecast(Subject.of(Header.of(list(frame)), Schema()), mechanism, 1, 1e-9, len(frame))
+    config = SynthesisConfig(epsilon=1, mechanism=mechanism)
+    plan = forecast(SynthesisPlan(config, Header.of(list(frame))), len(frame))
     outcomes, errors, data = {True: [], False: []}, [], drawn(frame, mechanism=mechanism)
     for column in frame:
         real, out = frame[column].value_counts(), data[column].value_counts()

@@ -17,6 +17,8 @@ from typing import IO, NamedTuple
 import psutil
 
 DPBEAM = (sys.executable, "-m", "dpbeam")
+TRIPS = Path(__file__).with_name("trips.yaml")
+BY_TRIP = ("--schema", TRIPS, "--exclude", "taxi_id")
 _FLOOR = """
 import sys, pyarrow as pa, pyarrow.csv as csv
 pa.set_cpu_count(1)

@@ -17,16 +17,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpbeam.algorithms.digits.codes import FIRST_BIN, Digits, bin_codes, join_digits, upper_ends
-from dpbeam.algorithms.digits.histograms import Domain, Weighted, sample_codes, weigh_domain
-from dpbeam.algorithms.digits.tables import DigitTable, names_of
 from dpbeam.algorithms.histograms.config import read_combo_dict, read_num_dict, read_sample_size
-from dpbeam.algorithms.histograms.counts import tally
+from dpbeam.algorithms.histograms.digits.codes import (
+    FIRST_BIN,
+    Digits,
+    bin_codes,
+    join_digits,
+    upper_ends,
+)
+from dpbeam.algorithms.histograms.digits.histograms import (
+    Domain,
+    Weighted,
+    histogram_of,
+    sample_codes,
+    weigh_domain,
+)
+from dpbeam.algorithms.histograms.digits.tables import DigitTable, names_of
 from dpbeam.algorithms.histograms.layout import suffix_problems
 from dpbeam.descriptors.header import Header
 from dpbeam.errors import UserError, did_you_mean
 from dpbeam.privacy.accountant import DEFAULT_DELTA, Grant, check_budget
 from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.exact import Exact
 from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.sparse_counts import noise_occupied
 
@@ -160,12 +172,12 @@ def create_private_histo(
         raise UserError("Give one of domain, delta and observed_bins. Each chooses the bins.")
     key, cost, delta = Key.draw(seed), float(epsilon * size / sensitivity), delta or DEFAULT_DELTA
     codes = _sampled(df, column, size, key)
-    curator = Curator(Grant(column, 0.0, delta, cost).over(size), key)
+    curator = Curator(Grant(column, 0.0, delta, cost), key)
     layout = [Digits(*digits) for digits in df.attrs.get(_LAYOUTS, {}).get(column, ())]
     remedy = "Combine fewer columns, widen the bins, or raise epsilon."
 
     if domain is None and not observed_bins:
-        noisy = noise_occupied(curator, "histogram", tally(codes), cost, delta)
+        noisy = noise_occupied(curator, "histogram", histogram_of(codes, size), cost, delta)
         result = Weighted(noisy.cells, noisy.counts)
         remedy = f"A bin needs about {noisy.threshold:,} sampled rows. Pass domain. Or: {remedy}"
     elif observed_bins:
@@ -175,10 +187,10 @@ def create_private_histo(
             stacklevel=2,
         )
         bins = np.unique(df[column].dropna().to_numpy(np.int64))
-        noised = curator.laplace("histogram", tally(codes).at(bins), cost)
+        noised = curator.laplace("histogram", histogram_of(codes, size).at(bins), cost)
         result = Weighted(bins, noised.values.clip(0))
     else:
-        result = weigh_domain(codes, Domain.of(domain, layout or None), curator)
+        result = weigh_domain(codes, size, Domain.of(domain, layout or None), curator)
 
     if not result.weights.any():
         raise UserError(f"No bin of {column!r} is left after the noise. {remedy}")
@@ -233,8 +245,8 @@ def laplaceMechanism(x: float, m: float, e: float, *, seed: int | None = None) -
     curator = Curator(Grant("query", 0.0, epsilon=float(e)), Key.draw(seed))
 
     def noised(exact: int, sensitivity: int) -> int:
-        held = np.array([min(max(exact, -(2**62)), 2**62)])
-        return int(curator.laplace("value", held, float(e), sensitivity=sensitivity).values[0])
+        held = Exact.histogram(np.array([min(max(exact, -(2**62)), 2**62)]), sensitivity)
+        return int(curator.laplace("value", held, float(e)).values[0])
 
     if isinstance(x, numbers.Integral):
         return noised(int(x), math.ceil(m))

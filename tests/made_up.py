@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from dpbeam.algorithms.sampling import draw_table
 from dpbeam.formats.files import LocalFiles
 from dpbeam.formats.options import ReadOptions, WriteOptions
 from dpbeam.formats.sink import Sink
@@ -75,7 +74,7 @@ def synthesize_text(columns, epsilon=30, seed=1, **settings):
     result = synthesize(
         frame, epsilon=epsilon, seed=seed, **{"mechanism": "mst", "force": True, **settings}
     )
-    table = draw_table(result.model, settings.get("rows"), Key.draw(seed), as_text=True)
+    table = result.model._sampler.table(settings.get("rows"), Key.draw(seed), as_text=True)
     return {
         name: [cell or "" for cell in cells] for name, cells in table.to_pydict().items()
     }, result

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.made_up import write_people
+import dpbeam
+from dpbeam import transforms
+from tests.made_up import people, write_people
 
 MODEL = Path(__file__).parent / "stored" / "model_v1.json"
 JOB = "in.csv -o out.csv --epsilon 1"
@@ -30,3 +32,20 @@ def test_options(dpbeam_command, words, limit):
     Path("model.json").write_bytes(MODEL.read_bytes())
     ended = dpbeam_command(*words.split(), 10**12)
     assert ended.code == 2 and limit in [word.strip(".,") for word in ended.err.split()]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda n: dpbeam.synthesize(people(), epsilon=1, rows=n),
+        lambda n: dpbeam.synthesize(people(), epsilon=1, max_model_cells=n),
+        lambda n: dpbeam.histograms(people(), CONFIG, epsilon=1, rows=n),
+        lambda n: dpbeam.histograms(people(), CONFIG, epsilon=1).model.sample(n),
+        lambda n: dpbeam.Model.load(MODEL).sample(n),
+        lambda n: transforms.Synthesize(epsilon=1, rows=n * 100),
+        lambda n: transforms.CombineHistograms(CONFIG, epsilon=1, rows=n * 100),
+    ],
+)
+def test_arguments(call):
+    with pytest.raises(dpbeam.UserError, match="the limit is"):
+        call(10**10)

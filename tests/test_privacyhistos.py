@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from dpbeam import privacyhistos as privacy
-from dpbeam.algorithms.digits.histograms import sample_codes
+from dpbeam.algorithms.histograms.digits.histograms import sample_codes
 from dpbeam.errors import UserError
 from dpbeam.privacy.randomness import Key
 

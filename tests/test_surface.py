@@ -23,7 +23,7 @@ from dpbeam.algorithms.kmeans.clusters import Clusters
 from dpbeam.cli.app import app
 from dpbeam.evaluation.cluster_errors import ClusterErrors
 from dpbeam.privacy.ledger import Step
-from dpbeam.transforms.initialization import LearntDescriptor
+from dpbeam.transforms.discovery import LearntDescriptor
 
 ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "tests" / "surface.txt"

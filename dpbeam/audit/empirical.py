@@ -16,7 +16,7 @@ from dpbeam.audit.jobs import Runner
 from dpbeam.audit.neighbours import MARK
 from dpbeam.audit.outcomes import Outcome
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.cells import Cells
+from dpbeam.descriptors.parsing.cells import Cells
 
 CONFIDENCE = 0.999
 _CHOOSING_DOUBT = 0.05

@@ -22,8 +22,8 @@ from dpbeam.audit.findings import Fault
 from dpbeam.audit.inputs import is_typed
 from dpbeam.audit.planting import Ground, Leak, Site
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.cells import Cells
 from dpbeam.descriptors.column_spec import NUMBERS, ColumnSpec
+from dpbeam.descriptors.parsing.cells import Cells
 from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError
 from dpbeam.formats.csv_reading import CsvReader

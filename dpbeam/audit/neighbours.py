@@ -15,8 +15,8 @@ from dpbeam.audit.inputs import Form
 from dpbeam.audit.jobs import Job
 from dpbeam.audit.tables import MadeUp
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.cells import Cells
-from dpbeam.descriptors.column_spec import MOMENTS, NUMBERS
+from dpbeam.descriptors.column_spec import DATETIMES, NUMBERS
+from dpbeam.descriptors.parsing.cells import Cells
 
 MARK = "Qzx canary"
 ORDINARY, CANARY, GIANT = "an ordinary row", "a row unlike all others", "a person with 100,000 rows"
@@ -108,7 +108,7 @@ class _Maker:
         weight, time = job.column("weight"), job.column("time_column")
         for name, type in self._made.types.items():
             texts = (
-                odd.numbers if type in NUMBERS else odd.moments if type in MOMENTS else odd.words
+                odd.numbers if type in NUMBERS else odd.moments if type in DATETIMES else odd.words
             )
             if name == weight and not everywhere:
                 texts = ("1e15",)

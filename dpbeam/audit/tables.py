@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dpbeam.algorithms.discovery.made_up import made_up_rows
 from dpbeam.algorithms.histograms.config import load_config
-from dpbeam.algorithms.made_up import made_up_rows
 from dpbeam.audit.jobs import Job
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.column_spec import ColumnSpec

@@ -47,27 +47,17 @@ def cluster(
 
     Beam's own options, such as --runner, may follow.
     """
-    from dpbeam.algorithms.kmeans.plan import Settings
+    from dpbeam.algorithms.kmeans.plan import ClusterConfig
     from dpbeam.evaluation.elbow_picture import elbow_painter
     from dpbeam.pipelines.cluster import Extras, Picture, cluster_files
 
     count: Any = int(k) if k.removeprefix("-").isdecimal() else k.lower()
-    settings = Settings(
-        k=count,
-        epsilon=epsilon,
-        delta=delta,
-        method=method,
-        schedule=schedule,
-        merge=merge,
-        person_id=person_id,
-        max_rows_per_person=max_rows_per_person,
-        seed=seed,
-    )
     picture = None if elbow_plot is None else Picture(elbow_plot, elbow_painter(elbow_plot))
     extras, writing = Extras(elbow=elbow, elbow_plot=picture, labels=labels), o.writing_of(context)
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
-        ledger = cluster_files(o.inputs_of(context), output, engine, settings, extras, writing)
+        config = o.config_of(context, ClusterConfig, k=count)
+        ledger = cluster_files(o.inputs_of(context), output, engine, config, extras, writing)
     display.summarize(ledger, output, quiet)
     if ledger and not quiet:
         if count == "auto":

@@ -43,6 +43,7 @@ def demo(
 
     Beam's own options, such as --runner, may follow.
     """
+    from dpbeam.algorithms.synthesis.config import SynthesisConfig
     from dpbeam.formats.files import explained
     from dpbeam.formats.options import WriteOptions
     from dpbeam.pipelines.inputs import Inputs
@@ -64,14 +65,12 @@ def demo(
         _say_running("synthesize", real, "-o", synthetic, "--epsilon", 1, "--save-model", model)
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
+        config, writing = (
+            SynthesisConfig(epsilon=1, seed=seed),
+            WriteOptions(overwrite=context.params["overwrite"]),
+        )
         ledger = synthesize_files(
-            Inputs(path=str(real)),
-            str(synthetic),
-            engine,
-            epsilon=1,
-            seed=seed,
-            save_model=model,
-            writing=WriteOptions(overwrite=context.params["overwrite"]),
+            Inputs(path=str(real)), str(synthetic), engine, config, writing, model
         )
     display.summarize(ledger, str(synthetic), quiet)
     if ledger is None:

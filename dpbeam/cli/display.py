@@ -121,7 +121,7 @@ def explain(ledger: "Ledger") -> Iterator[str]:
         yield f"  This includes ε = {ledger.inherited.epsilon:g} spent earlier, on the schema."
 
 
-def show_fates(ledger: "Ledger") -> None:
+def show_retention(ledger: "Ledger") -> None:
     if ledger.columns:
         say("Columns, by noisy shares of their cells:")
     for verdict, meaning in words.VERDICTS.items():
@@ -156,7 +156,7 @@ def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:
         say(line)
     if weight := ledger.parameters.get("noisy_weight_of_a_row"):
         say(f"The rows need no weights. Each stands for a weight of about {weight:g}.")
-    show_fates(ledger)
+    show_retention(ledger)
     if (dropped := ledger.parameters.get("noisy_rows_over_cap")) is not None:
         people, cap = (ledger.parameters[k] for k in ("noisy_people", "max_rows_per_person"))
         cut = f"about {dropped:,} rows" if dropped else "next to no rows"

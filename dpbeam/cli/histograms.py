@@ -33,21 +33,18 @@ def histograms(
 
     Beam's own options, such as --runner, may follow.
     """
+    from dpbeam.algorithms.histograms.config import parse_config
+    from dpbeam.algorithms.histograms.plan import HistogramsConfig
     from dpbeam.pipelines.histograms import histograms_of_files
+    from dpbeam.pipelines.inputs import read_file
 
     epsilons, writing = o.epsilons_in("--epsilon", ",".join(epsilon)), o.writing_of(context)
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
+        parsed = parse_config(read_file(config), config)
+        settings = o.config_of(context, HistogramsConfig, config=parsed, epsilon=epsilons)
         ledger = histograms_of_files(
-            o.inputs_of(context),
-            output,
-            engine,
-            config_path=config,
-            epsilons=epsilons,
-            delta=delta,
-            rows=rows,
-            seed=seed,
-            writing=writing,
+            o.inputs_of(context), output, engine, settings, config, writing
         )
     display.summarize(ledger, output, quiet)
     display.show_totals(engine.totals, quiet)

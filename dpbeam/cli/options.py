@@ -4,10 +4,11 @@ import csv
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from dpbeam.algorithms import mechanisms
 from dpbeam.cli.display import no_progress
 from dpbeam.errors import UserError, did_you_mean
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from dpbeam.pipelines.inputs import Inputs
     from dpbeam.transforms.local_runner import Progress
 
+T = TypeVar("T")
 WITH_BEAM_OPTIONS = {"allow_extra_args": True, "ignore_unknown_options": True}
 DEFAULT_DELTA = 1e-9
 
@@ -66,7 +68,7 @@ Columns = Annotated[
 ]
 Exclude = Annotated[str | None, option("A,B", "Leave these columns out.")]
 Rows = Annotated[int | None, option("N", "How many rows to draw. Default: a noisy count.")]
-Mechanism = Annotated[str, choice("aim, mst, swift or independent.")]
+Mechanism = Annotated[str, choice(f"One of {', '.join(mechanisms.NAMES)}.")]
 Force = Annotated[
     bool, flag("--force", "Go on even if a noisy count shows the table is too small.")
 ]
@@ -237,16 +239,18 @@ def inputs_of(context: typer.Context) -> "Inputs":
     from dpbeam.pipelines.inputs import Inputs
 
     given = context.params
-    return Inputs(
-        path=given["input"],
-        reading=reading_of(context),
-        schema_path=given.get("schema"),
-        columns=names_in(given.get("columns")),
-        exclude=names_in(given.get("exclude")),
-        person_id=given.get("person_id"),
-        max_rows_per_person=given.get("max_rows_per_person"),
-        weight=given.get("weight"),
-        max_weight=given.get("max_weight"),
+    return Inputs(path=given["input"], reading=reading_of(context), schema_path=given.get("schema"))
+
+
+def config_of(context: typer.Context, config: type[T], /, **arguments: Any) -> T:
+    """Each field is the option of its name, unless it is among the `arguments`."""
+    from dpbeam.algorithms.config import from_arguments
+    from dpbeam.pipelines.inputs import read_schema
+
+    given = context.params
+    lists = {name: names_in(given.get(name)) for name in ("columns", "exclude")}
+    return from_arguments(
+        config, given | lists | {"schema": read_schema(given["schema"])} | arguments
     )
 
 

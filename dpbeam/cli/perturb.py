@@ -85,21 +85,13 @@ def perturb(
 
     Beam's own options, such as --runner, may follow.
     """
-    settings = settings_of(context)
-
+    from dpbeam.algorithms.perturbing.settings import PerturbationConfig
     from dpbeam.pipelines.perturb import perturb_files
 
     writing = o.writing_of(context)
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
-        ledger = perturb_files(
-            o.inputs_of(context),
-            output,
-            engine,
-            label=label,
-            settings=settings,
-            seed=seed,
-            writing=writing,
-        )
+        config = o.config_of(context, PerturbationConfig)
+        ledger = perturb_files(o.inputs_of(context), output, engine, config, writing)
     display.summarize(ledger, output, quiet)
     display.show_totals(engine.totals, quiet)

@@ -13,8 +13,8 @@ from dpbeam.cli import options as o
 from dpbeam.errors import UserError
 
 if TYPE_CHECKING:
-    from dpbeam.algorithms.budgeting import Subject
-    from dpbeam.algorithms.forecast import Forecast, Remedy
+    from dpbeam.algorithms.synthesis.forecast import Forecast, Remedy
+    from dpbeam.algorithms.synthesis.plan import SynthesisPlan
 
 _KNOWN = {
     "declared": ("Declared in full", "A rarer value comes out, but unrelated to other columns."),
@@ -42,12 +42,12 @@ def _show(forecast: "Forecast", remedies: "list[Remedy]") -> None:
             f"This run would stop: these settings need about {forecast.least_rows:,} rows.\n"
         )
     display.say("The smallest group that will survive:")
-    for known, (title, fate) in _KNOWN.items():
+    for known, (title, outcome) in _KNOWN.items():
         if columns := [column for column in forecast.columns if column.known == known]:
             guessable = columns[0].smallest_guessable
             easier = guessable and f", or {rows(guessable)} for yes, no and small whole numbers"
             _paragraph(f"{title}: {', '.join(repr(column.name) for column in columns)}", "  ")
-            _paragraph(f"{rows(columns[0].smallest or 0)}{easier or ''}. {fate}", "    ")
+            _paragraph(f"{rows(columns[0].smallest or 0)}{easier or ''}. {outcome}", "    ")
     if replaced := [repr(c.name) for c in forecast.columns if c.known == "replaced"]:
         _paragraph(f"Replaced by fresh ids or a placeholder: {', '.join(replaced)}", "  ")
     display.say(f"Expect a value's count to be off by about {rows(forecast.error)}.")
@@ -62,36 +62,29 @@ def _show(forecast: "Forecast", remedies: "list[Remedy]") -> None:
         )
 
 
-def _rehearse(context: typer.Context, subject: "Subject", quiet: bool) -> dict[str, Any]:
+def _rehearse(context: typer.Context, planned: "SynthesisPlan", quiet: bool) -> dict[str, Any]:
     import pyarrow.parquet
 
-    from dpbeam.algorithms.fitting import Fitting
-    from dpbeam.algorithms.made_up import made_up_rows
+    from dpbeam.algorithms.discovery.made_up import made_up_rows
     from dpbeam.descriptors.schema_writing import template
     from dpbeam.evaluation.files import compare_files
     from dpbeam.pipelines.inputs import Inputs
     from dpbeam.pipelines.synthesize import synthesize_files
 
-    given, header = context.params, subject.header
+    header, declared = planned.header, replace(planned.schema.only(planned.header), origin=None)
     with tempfile.TemporaryDirectory() as folder, display.progress_display(quiet) as progress:
         real, synthetic, schema = (f"{folder}/{n}" for n in ("in.parquet", "out.parquet", "s.yaml"))
-        batches = made_up_rows(header, subject.schema, given["rows"])
+        batches = made_up_rows(header, planned.schema, context.params["rows"])
         first = next(batches)
         with pyarrow.parquet.ParquetWriter(real, first.schema) as writer:
             writer.write(first)
             for batch in batches:
                 writer.write(batch)
         with open(schema, "w", encoding="utf-8") as file:
-            file.write(template(header, header, replace(subject.schema.only(header), origin=None)))
+            file.write(template(header, header, declared))
+        config = replace(planned.config, schema=declared, columns=None, exclude=None, force=True)
         ledger = synthesize_files(
-            Inputs(path=real, schema_path=schema),
-            synthetic,
-            o.engine_of(context, progress),
-            epsilon=given["epsilon"],
-            delta=given["delta"],
-            fitting=Fitting(mechanism=given["mechanism"]),
-            rows=given["rows"],
-            force=True,
+            Inputs(path=real), synthetic, o.engine_of(context, progress), config
         )
         assert ledger is not None
         scores = compare_files(real, synthetic, schema)
@@ -117,20 +110,19 @@ def plan(
     quiet: o.Quiet = False,
 ) -> None:
     """See what a synthesis would keep. It reads only the header, and costs no budget."""
-    from dpbeam.algorithms.fitting import Fitting
-    from dpbeam.algorithms.forecast import forecast, remedies
     from dpbeam.algorithms.limits import MAX_ROWS, MAX_ROWS_IN_MEMORY, check_at_most
+    from dpbeam.algorithms.synthesis.config import SynthesisConfig
+    from dpbeam.algorithms.synthesis.forecast import forecast, remedies
+    from dpbeam.algorithms.synthesis.plan import SynthesisPlan
 
     if rows < 1:
         raise UserError("--rows must be 1 or more. A rough, public figure will do.")
     check_at_most("--rows", rows, MAX_ROWS_IN_MEMORY if rehearse else MAX_ROWS)
     o.engine_of(context)
-    inputs = o.inputs_of(context)
-    _, source, declared, _ = inputs.open()
-    subject = inputs.subject(source, declared)
-    settings = subject, Fitting(mechanism=mechanism).mechanism, epsilon, delta, rows
-    expected, helps = forecast(*settings), remedies(*settings)
-    rehearsal = _rehearse(context, subject, quiet) if rehearse else None
+    _, source = o.inputs_of(context).open()
+    planned = SynthesisPlan(o.config_of(context, SynthesisConfig), source.header)
+    expected, helps = forecast(planned, rows), remedies(planned, rows)
+    rehearsal = _rehearse(context, planned, quiet) if rehearse else None
     if as_json:
         document = asdict(expected) | {"columns": [c._asdict() for c in expected.columns]}
         document["remedies"] = [
@@ -149,7 +141,7 @@ def plan(
         display.say(
             "\nRehearsed on made-up rows, whose values fall off as 1/rank. Yours will differ."
         )
-        display.show_fates(rehearsal["ledger"])
+        display.show_retention(rehearsal["ledger"])
         errors = (
             f"{order} {tvd:.3f}" for order, tvd in rehearsal["tvd"].items() if tvd is not None
         )

@@ -11,7 +11,7 @@ from dpbeam.cli import options as o
 
 def write_release_report(model_path: str, output: str) -> tuple[str, str] | None:
     """A headline and its reason, if the page cannot be called safe to publish."""
-    from dpbeam.algorithms.model import from_json
+    from dpbeam.algorithms.synthesis.model import from_json
     from dpbeam.pipelines.inputs import read_file
     from dpbeam.reports.page import PageFile
     from dpbeam.reports.release import release_page, risk_of

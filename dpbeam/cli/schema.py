@@ -34,6 +34,7 @@ def schema(
 
     Beam's own options, such as --runner, may follow.
     """
+    from dpbeam.algorithms.synthesis.config import SynthesisConfig
     from dpbeam.pipelines.schema import learn_schema, write_template
 
     if public and epsilon is not None:
@@ -48,18 +49,11 @@ def schema(
     with display.progress_display(quiet) as progress:
         engine, inputs = o.engine_of(context, progress), o.inputs_of(context)
         if epsilon is None:
-            write_template(inputs, output, public=public, overwrite=overwrite)
+            chosen = o.names_in(columns), o.names_in(exclude)
+            write_template(inputs, output, *chosen, public=public, overwrite=overwrite)
         else:
-            ledger = learn_schema(
-                inputs,
-                output,
-                engine,
-                epsilon=epsilon,
-                delta=delta,
-                seed=seed,
-                force=force,
-                overwrite=overwrite,
-            )
+            config = o.config_of(context, SynthesisConfig)
+            ledger = learn_schema(inputs, output, engine, config, overwrite=overwrite)
     if epsilon is not None:
         display.summarize(ledger, output, quiet)
         display.show_totals(engine.totals, quiet)

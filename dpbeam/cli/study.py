@@ -77,7 +77,10 @@ def study(
     from dpbeam.transforms.local_runner import usable_cores
 
     o.engine_of(context)
-    data = load(o.inputs_of(context), label, data_dir, settings.max_rows, seed, display.warn)
+    chosen = o.names_in(columns), o.names_in(exclude)
+    data = load(
+        o.inputs_of(context), label, data_dir, settings.max_rows, seed, display.warn, *chosen
+    )
 
     from dpbeam.evaluation.study import summary
     from dpbeam.evaluation.study.running import run_study

@@ -53,28 +53,16 @@ def synthesize(
 
     Beam's own options, such as --runner, may follow.
     """
-    from dpbeam.algorithms.fitting import Fitting
+    from dpbeam.algorithms.synthesis.config import SynthesisConfig
     from dpbeam.pipelines.synthesize import synthesize_files
 
-    fitting = Fitting(mechanism=mechanism, estimator=estimator, max_model_cells=max_model_cells)
     writing = o.writing_of(context)
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
-        ledger = synthesize_files(
-            o.inputs_of(context),
-            output,
-            engine,
-            epsilon=epsilon,
-            delta=delta,
-            fitting=fitting,
-            target=target,
-            marginals=dict(map(_weighted, marginal or ())),
-            rows=rows,
-            save_model=save_model,
-            force=force,
-            seed=seed,
-            writing=writing,
+        config = o.config_of(
+            context, SynthesisConfig, marginals=dict(map(_weighted, marginal or ()))
         )
+        ledger = synthesize_files(o.inputs_of(context), output, engine, config, writing, save_model)
     display.summarize(ledger, output, quiet)
     if ledger and save_model and not quiet:
         display.say(f"Saved the model as {save_model}. `dpbeam sample` draws more rows, for free.")

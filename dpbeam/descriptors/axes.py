@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.category_column import place_in
-from dpbeam.descriptors.cells import Cells, Shape
-from dpbeam.descriptors.column import MISSING_MARKERS, AsText
-from dpbeam.descriptors.column_spec import MOMENTS, NUMBERS, ColumnSpec
-from dpbeam.descriptors.date_text import FIRST_DAY, LAST_DAY, order_of, spell_moments
+from dpbeam.descriptors.column_spec import DATETIMES, NUMBERS, ColumnSpec
+from dpbeam.descriptors.columns.base import MISSING_MARKERS, AsText
+from dpbeam.descriptors.columns.category import place_in
 from dpbeam.descriptors.header import Field, assumed_mark
 from dpbeam.descriptors.hierarchy import Hierarchy
-from dpbeam.descriptors.number_text import MAX_DECIMALS, NumberSpelling, spell_numbers
+from dpbeam.descriptors.parsing.cells import Cells, Shape
+from dpbeam.descriptors.parsing.dates import FIRST_DAY, LAST_DAY, order_of, spell_datetimes
+from dpbeam.descriptors.parsing.numbers import MAX_DECIMALS, NumberSpelling, spell_numbers
 from dpbeam.errors import UserError
 
 SECONDS_A_DAY = 86_400
@@ -119,7 +119,7 @@ class Quantity:
             values = cells.quantity(mark)
             return np.where(np.isnan(values), cells.quantity("," if mark == "." else "."), values)
         own = self.format if storage.is_text(self.stored) else None
-        moments = cells.moments(order_of(own or ""), own)
+        moments = cells.datetimes(order_of(own or ""), own)
         if self.kind == "time":
             return moments.micros / 1e6
         if self.kind == "date":
@@ -176,9 +176,9 @@ class Quantity:
             seconds = values * SECONDS_A_DAY if self.kind == "date" else values
             days, micros = np.divmod(np.rint(seconds * 1e6).astype(np.int64), storage.MICROS_A_DAY)
             if as_text:
-                cells = spell_moments(days, micros, self.format or _FORMATS[self.kind])
+                cells = spell_datetimes(days, micros, self.format or _FORMATS[self.kind])
             else:
-                cells = storage.from_moments(days, micros, type)
+                cells = storage.from_datetimes(days, micros, type)
         return (pc.if_else(blank, None, cells) if blank.any() else cells).cast(type)
 
 
@@ -245,16 +245,16 @@ def axis_of(
         kinds = Counter(map(_kind_of, shapes.elements()))
         if kinds["datetime"]:
             kinds["datetime"] += kinds.pop("date", 0)
-        kind = max((*MOMENTS, "float"), key=kinds.__getitem__)
+        kind = max((*DATETIMES, "float"), key=kinds.__getitem__)
         if kinds[kind] < max(_LEAST_SHARE * (shapes.total() - odd), 1):
             kind = "category"
-    if kind not in (*NUMBERS, *MOMENTS):
+    if kind not in (*NUMBERS, *DATETIMES):
         values = spec.values or (("false", "true") if kind == "boolean" else None)
         return Words(name=column.name, missing=spec.missing, values=values, hierarchy=hierarchy)
     axis = Quantity.declared(column, spec, kind)
     wanted = "number" if kind in NUMBERS else "moment"
     shapes = Counter({shape: n for shape, n in shapes.items() if shape.kind == wanted})
-    if kind in MOMENTS:
+    if kind in DATETIMES:
         return _moment_as_spelt(axis, shapes) if shapes and not spec.format else axis
     if axis.spelling != NumberSpelling(decimals=axis.spelling.decimals):
         return axis
@@ -279,7 +279,7 @@ def instants_of(column: pa.Array, format: str | None = None) -> np.ndarray:
         return np.where(column.is_null().to_numpy(zero_copy_only=False), np.nan, seconds)
     texts, places = storage.distinct_cells(column, trim=True)
     cells = Cells(texts)
-    moments = cells.moments(order_of(format or ""), format)
+    moments = cells.datetimes(order_of(format or ""), format)
     offsets = np.array([*map(_offset, moments.formats), 0])[moments.format_of]
     seconds = moments.days * SECONDS_A_DAY + np.nan_to_num(moments.micros) / 1e6 - offsets
     return np.where(np.isnan(seconds), cells.quantity("."), seconds)[places]

@@ -8,39 +8,17 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
-from dpbeam.descriptors.date_text import format_pattern
+from dpbeam.descriptors.columns import classes_by_type
+from dpbeam.descriptors.columns.number import NumberColumn
+from dpbeam.descriptors.columns.temporal import EPOCH, RESOLUTIONS, DatetimeColumn
+from dpbeam.descriptors.parsing.dates import format_pattern
 from dpbeam.errors import UserError, did_you_mean
 
-NUMBERS = ("integer", "float")
-MOMENTS = ("date", "datetime", "time")
-EPOCH = datetime.date(1970, 1, 1)
+NUMBERS, DATETIMES = tuple(NumberColumn.types), tuple(DatetimeColumn.types)
 _MAX_BINS = 1_000
 _NUMBER = r"-?[0-9]{1,15}(\.[0-9]{1,12})?"
 
 _ALWAYS = {"type", "nullable", "missing", "constant", "unknown"}
-_RANGE = {"min", "max", "bins"}
-_SPELLING = {"decimal_mark", "thousands_mark", "prefix", "suffix"}
-_KEYS = {
-    "integer": _RANGE | _SPELLING | {"width", "markers", "special", "step"},
-    "float": _RANGE | _SPELLING | {"decimals", "min_decimals", "markers", "special", "step"},
-    "date": _RANGE | {"format", "markers"},
-    "datetime": _RANGE | {"format", "resolution", "markers"},
-    "time": _RANGE | {"format", "resolution", "markers"},
-    "category": {"values", "ordered", "parents"},
-    "boolean": {"values"},
-    "id": set(),
-    "text": set(),
-    "drop": set(),
-}
-_RESOLUTIONS = {
-    "hour": 3_600_000_000,
-    "quarter_hour": 900_000_000,
-    "minute": 60_000_000,
-    "second": 1_000_000,
-    "millisecond": 1_000,
-    "microsecond": 1,
-}
-RESOLUTION_NAMES = {micros: name for name, micros in _RESOLUTIONS.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +94,7 @@ def _bound(value: Any, type: str) -> float:
             return (
                 (at.hour * 60 + at.minute) * 60 * 10**6 + at.second * 10**6 + at.microsecond
             ) / 3.6e9
-        if type in MOMENTS:
+        if type in DATETIMES:
             return (datetime.date.fromisoformat(text) - EPOCH).days
         if math.isfinite(float(text)):
             return float(text)
@@ -149,7 +127,6 @@ def _parents(value: Any) -> tuple[tuple[str, str], ...]:
 
 read_flag = _choice({"true": True, "false": False, "yes": True, "no": False})
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "type": _choice({name: name for name in _KEYS}),
     "nullable": read_flag,
     "constant": read_flag,
     "ordered": read_flag,
@@ -164,7 +141,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "min_decimals": _whole(0, 12),
     "width": _whole(0, 18),
     "decimal_mark": _choice({".": ".", ",": ","}),
-    "resolution": _choice(_RESOLUTIONS),
+    "resolution": _choice(RESOLUTIONS),
 }
 
 
@@ -180,17 +157,21 @@ def read_spec(name: str, entry: Any) -> ColumnSpec:
 
     if not isinstance(entry, Mapping):
         entry = {"type": entry} if entry else {}
-    type = read("type", _READERS["type"]) if "type" in entry else None
-    allowed = _ALWAYS | _KEYS.get(type or "", set())
+    keys = {name: own.types[name] for name, own in classes_by_type().items()} | {
+        "drop": frozenset[str]()
+    }
+    readers = _READERS | {"type": _choice({name: name for name in keys})}
+    type = read("type", readers["type"]) if "type" in entry else None
+    allowed = _ALWAYS | keys.get(type or "", set())
     if hhmm := type == "time" and entry.get("format") == "hhmm":
         allowed = allowed - {"resolution"} | {"special", "step", "width"}
     for key in entry:
         if key not in allowed:
-            if type is None and any(key in keys for keys in _KEYS.values()):
-                raise refuse(f"has {key} but no type. Add one of: {', '.join(_KEYS)}.")
+            if type is None and any(key in own for own in keys.values()):
+                raise refuse(f"has {key} but no type. Add one of: {', '.join(keys)}.")
             hint = did_you_mean(str(key), allowed) or f" It takes {', '.join(sorted(allowed))}."
             raise refuse(f"has the key {key!r}, which does not apply to it.{hint}")
-    readers = _READERS | dict.fromkeys(("min", "max"), lambda value: _bound(value, type or ""))
+    readers |= dict.fromkeys(("min", "max"), lambda value: _bound(value, type or ""))
     spec = ColumnSpec(**{key: read(key, readers.get(key, read_text)) for key in entry})
 
     if hhmm:

@@ -2,69 +2,39 @@
 
 import dataclasses
 import functools
-import json
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
+import pydantic
 
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.binned_columns import MomentColumn, NumberColumn
-from dpbeam.descriptors.category_column import CategoryColumn
-from dpbeam.descriptors.column import AsText, Attribute, Column, IdColumn
-from dpbeam.descriptors.documents import read_document
-from dpbeam.descriptors.number_text import NumberSpelling
+from dpbeam.descriptors.columns import CLASSES
+from dpbeam.descriptors.columns.base import AsText, Attribute, Column
+from dpbeam.descriptors.documents import normalized, read_document
 from dpbeam.descriptors.rules import Rule, read_rules
-from dpbeam.descriptors.scale import Scale
 from dpbeam.descriptors.schema import Origin
-from dpbeam.descriptors.weighting import CODE_NAME, Weighting
-
-if TYPE_CHECKING:
-    from dpbeam.algorithms.screening import Screening
+from dpbeam.descriptors.stored_formats import from_fields, save_text, to_fields, write_document
 
 _FORMAT, _VERSION = "dpbeam.descriptor", 1
-_CLASSES: dict[str, type[Column]] = {
-    "category": CategoryColumn,
-    "number": NumberColumn,
-    "moment": MomentColumn,
-    "id": IdColumn,
-}
 
 
-def _column_to_dict(column: Column) -> dict[str, Any]:
-    fields = {"kind": next(name for name, cls in _CLASSES.items() if type(column) is cls)}
-    for field in dataclasses.fields(column):
-        value = getattr(column, field.name)
-        if isinstance(value, Scale):
-            value = value.to_dict()
-        elif isinstance(value, NumberSpelling):
-            value = dataclasses.asdict(value)
-        elif isinstance(value, pa.DataType):
-            value = str(value)
-        fields[field.name] = value
-    return fields
+def _read_column(fields: dict[str, Any]) -> Column:
+    return from_fields({own.kind: own for own in CLASSES}[fields["kind"]], fields)
 
 
-def _column_from_dict(fields: dict[str, Any]) -> Column:
-    readers = {
-        "stored": storage.type_from_name,
-        "scale": Scale.from_dict,
-        "clock": Scale.from_dict,
-        "spelling": lambda spelling: NumberSpelling(**spelling),
-        "values": tuple,
-        "markers": tuple,
-        "missing": tuple,
-        "special": tuple,
-        "parents": lambda pairs: tuple(map(tuple, pairs)),
-    }
-    cls = _CLASSES[fields.pop("kind")]
-    for name, read in readers.items():
-        if fields.get(name) is not None:
-            fields[name] = read(fields[name])  # type: ignore[operator]
-    return cls(**fields)
+_StoredColumn = Annotated[
+    Column,
+    pydantic.PlainValidator(_read_column),
+    pydantic.PlainSerializer(lambda column: {"kind": column.kind, **to_fields(column)}),
+]
+_StoredRules = Annotated[
+    tuple[Rule, ...],
+    pydantic.PlainValidator(read_rules),
+    pydantic.PlainSerializer(lambda rules: [rule.entry for rule in rules]),
+]
 
 
 def batch_of_codes(names: list[str], codes: list[np.ndarray], rows: int) -> pa.RecordBatch:
@@ -77,23 +47,17 @@ def batch_of_codes(names: list[str], codes: list[np.ndarray], rows: int) -> pa.R
 class DatasetDescriptor:
     """Each column's type, spelling, and bins or values. It is as safe to publish as the rows."""
 
-    columns: tuple[Column, ...] = dataclasses.field(repr=False)
+    columns: tuple[_StoredColumn, ...] = dataclasses.field(repr=False)
     rows: int | None = None
     """The noisy row count, if one was bought."""
     origin: Origin | None = None
     """The budget of the run that learnt it. A release in any other run adds this to its own."""
-    key_tag: str = dataclasses.field(default="", repr=False, compare=False)
-    rules: tuple[Rule, ...] = ()
-    limits: Mapping[str, tuple[float | None, float | None]] = dataclasses.field(
-        default_factory=dict
+    key_tag: Annotated[str, pydantic.Field(exclude=True)] = dataclasses.field(
+        default="", repr=False, compare=False
     )
+    rules: _StoredRules = ()
+    limits: dict[str, tuple[float | None, float | None]] = dataclasses.field(default_factory=dict)
     """The declared ranges of the columns in `rules`, which mending must not leave."""
-    screening: "Screening | None" = dataclasses.field(default=None, repr=False, compare=False)
-    """Set only between the stages of one whole job."""
-
-    @property
-    def weighting(self) -> Weighting | None:
-        return self.screening.weighting if self.screening else None
 
     @property
     def names(self) -> list[str]:
@@ -115,8 +79,12 @@ class DatasetDescriptor:
             for column in self.columns
             for c in column.encode(storage.column_of(batch, column.name))
         ]
-        weights = {CODE_NAME: self.weighting.encode(batch)} if self.weighting else {}
-        return batch_of_codes([*self.domain, *weights], [*codes, *weights.values()], batch.num_rows)
+        return batch_of_codes(list(self.domain), codes, batch.num_rows)
+
+    def with_column(self, column: Column) -> "DatasetDescriptor":
+        """With `column` in place of the one of its name."""
+        columns = (column if old.name == column.name else old for old in self.columns)
+        return dataclasses.replace(self, columns=tuple(columns))
 
     def output_schema(self, as_text: AsText = False) -> pa.Schema:
         return pa.schema([column.output_field(as_text) for column in self.columns])
@@ -148,31 +116,17 @@ class DatasetDescriptor:
         return pa.record_batch(arrays, schema=self.output_schema(as_text))
 
     def to_json(self) -> str:
-        columns = [_column_to_dict(column) for column in self.columns]
-        document = {
-            "format": _FORMAT,
-            "version": _VERSION,
-            "rows": self.rows,
-            "origin": self.origin and dataclasses.asdict(self.origin),
-            "columns": columns,
-            "rules": [rule.entry for rule in self.rules],
-            "limits": self.limits,
-        }
-        return json.dumps(document, ensure_ascii=False, allow_nan=False) + "\n"
+        return write_document(_FORMAT, _VERSION, to_fields(self), ensure_ascii=False)
 
     @classmethod
     def from_json(cls, text: str) -> "DatasetDescriptor":
         with read_document(text, _FORMAT, _VERSION) as fields:
-            return cls(
-                tuple(map(_column_from_dict, fields["columns"])),
-                fields["rows"],
-                fields["origin"] and Origin(**fields["origin"]),
-                rules=read_rules(fields["rules"]),
-                limits={name: (low, high) for name, (low, high) in fields["limits"].items()},
-            )
+            # Cells are read in NFC, and version 1 may hold names and values that are not.
+            columns = [normalized(column) for column in fields.pop("columns")]
+            return from_fields(cls, normalized(fields) | {"columns": columns})
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(self.to_json(), encoding="utf-8")
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        save_text(path, self.to_json(), overwrite)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "DatasetDescriptor":

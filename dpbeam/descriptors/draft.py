@@ -6,16 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.binned_columns import BinnedColumn
-from dpbeam.descriptors.category_column import CategoryColumn
-from dpbeam.descriptors.cells import Cells
-from dpbeam.descriptors.column import AsText, Column
+from dpbeam.descriptors.columns.base import AsText, Column
 
 
 class Draft:
     """Each attribute's codes and, for the columns in `amounts`, each row's very value.
 
-    An amount is a number, or a moment in seconds. It is NaN where the cell holds none.
+    An amount is a number, or a date or time in seconds. It is NaN where the cell holds none.
     """
 
     def __init__(
@@ -34,8 +31,8 @@ class Draft:
             cells = storage.column_of(batch, name)
             names = [attribute.name for attribute in column.attributes]
             draft.codes.update(zip(names, column.encode(cells), strict=True))
-            if isinstance(column, BinnedColumn):
-                draft.amounts[name] = column.read_amounts(cells)
+            if column.binned:
+                draft.amounts[name] = column.binned.read_amounts(cells)
         return draft
 
     def codes_of(self, name: str) -> list[np.ndarray]:
@@ -44,22 +41,12 @@ class Draft:
     def settle(self, names: Iterable[str], rng: np.random.Generator) -> None:
         """Draw the values of these columns, where that is still to do."""
         for name in names:
-            column = self.columns[name]
-            if isinstance(column, BinnedColumn) and name not in self.amounts:
+            if (column := self.columns[name].binned) and name not in self.amounts:
                 self.amounts[name] = column.draw_amounts(self.codes_of(name), rng)
 
     def amount(self, name: str) -> np.ndarray:
-        """A category's is the number that it spells or, if it is ordered, its rank."""
         column = self.columns[name]
-        if not isinstance(column, CategoryColumn):
-            return self.amounts[name]
-        texts = [None if value in column.missing else value for value in column.values]
-        amounts = Cells(pa.array([*texts, None, None], pa.string())).quantity(".")
-        if column.ordered and np.isnan(amounts).all():
-            ranks = [rank for rank in range(column.ordered) if texts[rank] is not None]
-            amounts = amounts.copy()
-            amounts[ranks] = ranks
-        return amounts[self.codes[name]]
+        return self.amounts[name] if column.binned else column.amounts_of(self.codes[name])
 
     def take(self, rows: np.ndarray) -> "Draft":
         codes, amounts = ({k: v[rows] for k, v in d.items()} for d in (self.codes, self.amounts))
@@ -72,6 +59,6 @@ class Draft:
 
     def cells(self, name: str, rows: range, rng: np.random.Generator, as_text: AsText) -> pa.Array:
         column = self.columns[name]
-        if name in self.amounts and isinstance(column, BinnedColumn):
-            return column.write_amounts(self.codes[name], self.amounts[name], as_text)
+        if name in self.amounts and column.binned:
+            return column.binned.write_amounts(self.codes[name], self.amounts[name], as_text)
         return column.decode(self.codes_of(name), rows, rng, as_text)

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.category_column import place_in
-from dpbeam.descriptors.cells import Cells
-from dpbeam.descriptors.column import MISSING_MARKERS
+from dpbeam.descriptors.columns.base import MISSING_MARKERS
+from dpbeam.descriptors.columns.category import place_in
 from dpbeam.descriptors.header import Field, Header
+from dpbeam.descriptors.parsing.cells import Cells
 from dpbeam.descriptors.schema import Schema
 
 
@@ -158,7 +158,9 @@ def suspects(table: Header, schema: Schema) -> list[Suspect]:
     for field in table.fields:
         spec, words = schema.spec(field.name), _words(field.name)
         readable = field.stored is None or storage.is_supported(field.stored)
-        if spec.type not in (None, "id", "drop") or not readable:
+        # A codebook tells how a column is stored, and has not been asked whom it stands for.
+        described = schema.lenient and spec.values is None and may_identify(field.name)
+        if not readable or not (spec.type in (None, "id", "drop") or described):
             continue
         if storage.kind_of(field.stored) in ("boolean", "date", "datetime", "time"):
             continue

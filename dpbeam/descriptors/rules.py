@@ -1,5 +1,6 @@
 """The rules that a schema can state about a row. They are public, like the rest of it."""
 
+import graphlib
 import itertools
 import re
 from collections.abc import Iterator, Mapping
@@ -164,28 +165,23 @@ def _rule(entry: Any) -> Rule:
 
 def in_working_order(rules: tuple[Rule, ...]) -> list[Rule]:
     """A rule that sets a column comes before the rules that read it."""
-    ordered: list[Rule] = []
-    waiting = sorted(rules, key=lambda rule: isinstance(rule, BlankWhen))
-    while waiting:
-        ready = next(
-            (
-                rule
-                for rule in waiting
-                if not any(
-                    other.target in set(rule.columns) - {rule.target}
-                    for other in waiting
-                    if other is not rule
-                )
-            ),
-            None,
-        )
-        if ready is None:
-            raise UserError(
-                f"The schema's rules go round in a circle, by way of {waiting[0].text!r}. "
-                "Remove one."
-            )
-        ordered.append(ready)
-        waiting = [rule for rule in waiting if rule is not ready]
+    listed = sorted(rules, key=lambda rule: isinstance(rule, BlankWhen))
+    sorter: graphlib.TopologicalSorter[int] = graphlib.TopologicalSorter()
+    for place, rule in enumerate(listed):
+        reads = set(rule.columns) - {rule.target}
+        sorter.add(place, *(i for i, other in enumerate(listed) if other.target in reads))
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        text = listed[min(error.args[1])].text
+        raise UserError(
+            f"The schema's rules go round in a circle, by way of {text!r}. Remove one."
+        ) from None
+    ordered, ready = [], set[int]()
+    while ready := ready.union(sorter.get_ready()):
+        ready.remove(first := min(ready))
+        sorter.done(first)
+        ordered.append(listed[first])
     return ordered
 
 

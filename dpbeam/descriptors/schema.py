@@ -15,7 +15,7 @@ from dpbeam.descriptors.column_spec import (
     read_spec,
     read_text,
 )
-from dpbeam.descriptors.documents import check_version
+from dpbeam.descriptors.documents import check_version, normalized
 from dpbeam.descriptors.header import Field, Header
 from dpbeam.descriptors.rules import BlankWhen, Derived, Rule, read_rules
 from dpbeam.errors import UserError, did_you_mean
@@ -118,6 +118,7 @@ class Schema:
             )
         lists = document.get("lists") or {}
         entries = {str(k): _with_lists(str(k), e, lists) for k, e in document["columns"].items()}
+        entries = normalized(entries)  # a list may be named by many columns, so is counted again
         columns = {name: read_spec(name, entry) for name, entry in entries.items()}
         unknown = read_spec("*", {k: v for k, v in document.items() if k == "unknown"}).unknown
         origin = _read_origin(document["origin"]) if "origin" in document else None

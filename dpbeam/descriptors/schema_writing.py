@@ -3,16 +3,12 @@
 import dataclasses
 import json
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import yaml
 
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.binned_columns import BinnedColumn, MomentColumn, NumberColumn
-from dpbeam.descriptors.category_column import CategoryColumn
-from dpbeam.descriptors.cells import MICROS_AN_HOUR
-from dpbeam.descriptors.column import Column
-from dpbeam.descriptors.column_spec import RESOLUTION_NAMES
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.identifiers import may_identify
@@ -110,73 +106,14 @@ def _rules(rules: tuple[Rule, ...]) -> str:
     return "rules:\n" * bool(rules) + "".join(f"  - {_flow(rule.entry)}\n" for rule in rules)
 
 
-def _binned_entry(column: BinnedColumn) -> dict[str, Any]:
-    entry: dict[str, Any] = {"type": None}
-    if column.scale:
-        ends = {"min": column.scale.minimum, "max": column.scale.maximum}
-        natives = {key: column.native(value) for key, value in ends.items()}
-        entry |= {k: v if isinstance(column, NumberColumn) else str(v) for k, v in natives.items()}
-    if markers := [
-        marker for marker in column.markers if marker not in column.missing + column.special
-    ]:
-        entry["markers"] = markers
-    if isinstance(column, NumberColumn):
-        whole, step = column.is_integer, column.scale.lattice.step
-        entry |= {"special": list(column.special)} if column.special else {}
-        if step and step * 10 ** (column.spelling.decimals or 0) != 1:
-            entry["step"] = f"{float(step):.12f}".rstrip("0").rstrip(".")
-        if column.hhmm:
-            times = {
-                k: f"{entry[k] // 100:02}:{entry[k] % 100:02}"
-                for k in ("min", "max")
-                if entry.get(k, 2400) < 2400
-            }
-            rest = {k: v for k, v in entry.items() if k not in ("min", "max")}
-            return rest | times | {"type": "time", "format": "hhmm", "width": column.spelling.width}
-        unused = ("decimals", "min_decimals") if whole else ("width",)
-        spelling = {k: v for k, v in dataclasses.asdict(column.spelling).items() if k not in unused}
-        told = {k: v for k, v in spelling.items() if v or (v == 0 and "decimals" in k)}
-        return entry | {"type": "integer" if whole else "float"} | told
-    assert isinstance(column, MomentColumn)
-    clock = column.clock if column.has_date else column.scale
-    entry["type"] = "date" if clock is None else "datetime" if column.has_date else "time"
-    if storage.is_text(column.stored):
-        entry["format"] = column.format
-    if clock is not None and clock.lattice.step:
-        entry["resolution"] = RESOLUTION_NAMES[int(clock.lattice.step * MICROS_AN_HOUR)]
-    return entry
-
-
-def entry_of(column: Column) -> dict[str, Any]:
-    entry: dict[str, Any] = {"type": column.kind}
-    if isinstance(column, BinnedColumn):
-        entry = _binned_entry(column)
-    elif isinstance(column, CategoryColumn) and column.values:
-        entry = {
-            "type": "boolean" if column.ignore_case else "category",
-            "values": list(column.values),
-        }
-        if column.unknown is not None:
-            entry["unknown"] = column.unknown or "blank"
-        if column.ordered:
-            entry["ordered"] = True
-        for child, parent in column.parents:
-            entry.setdefault("parents", {}).setdefault(parent, []).append(child)
-    elif isinstance(column, CategoryColumn) and column.is_free_text:
-        entry = {"type": "text"}
-    if column.missing:
-        entry["missing"] = list(column.missing)
-    return entry if column.nullable is None else entry | {"nullable": column.nullable}
-
-
 def learnt_schema(
     descriptor: DatasetDescriptor,
     left_out: list[str],
     origin: Origin,
     fingerprints: tuple[Fingerprint, ...] = (),
-    constant: tuple[str, ...] = (),
+    constant: Iterable[str] = (),
 ) -> str:
-    entries = {column.name: entry_of(column) for column in descriptor.columns}
+    entries = {column.name: column.entry() for column in descriptor.columns}
     for name in constant:
         entries[name]["constant"] = True
     entries |= {name: {"type": "drop"} for name in left_out}

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from dpbeam.descriptors.axes import Quantity, instants_of
 from dpbeam.descriptors.header import assumed_mark
-from dpbeam.descriptors.number_text import NumberSpelling
+from dpbeam.descriptors.parsing.numbers import NumberSpelling
 
 
 def respelt(texts: pa.Array, separator: str | None) -> list[str | None]:

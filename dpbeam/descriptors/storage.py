@@ -173,7 +173,7 @@ def from_numbers(values: np.ndarray, stored: pa.DataType) -> pa.Array:
     return pa.array(np.rint(values).clip(float(limits.min), top).astype(dtype)).cast(stored)
 
 
-def from_moments(days: np.ndarray, micros: np.ndarray, stored: pa.DataType) -> pa.Array:
+def from_datetimes(days: np.ndarray, micros: np.ndarray, stored: pa.DataType) -> pa.Array:
     """Days since 1970 and microseconds since midnight, as a date, time or timestamp type."""
     stored = value_type(stored)
     if _types.is_date(stored):

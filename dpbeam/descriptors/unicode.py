@@ -5,7 +5,7 @@ import unicodedata
 
 import pyarrow as pa
 
-from dpbeam.descriptors.masks import string_buffers
+from dpbeam.descriptors.parsing.masks import string_buffers
 from dpbeam.errors import UserError
 
 _LONGEST = 2_048

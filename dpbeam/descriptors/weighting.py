@@ -6,12 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.cells import Cells
 from dpbeam.descriptors.header import Field
+from dpbeam.descriptors.parsing.cells import Cells
 
 STEPS = 1_024
 """A row at the cap counts this many times, so it multiplies every sensitivity by as much."""
-CODE_NAME = "\x1fweight"
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,3 @@ class Weighting:
         texts, places = storage.distinct_cells(storage.column_of(batch, self.field.name), trim=True)
         weights = np.nan_to_num(Cells(texts).quantity(self.decimal_mark)).clip(0, self.cap)
         return np.rint(weights / self.cap * STEPS).astype(np.int32).take(places)
-
-
-def weights_of(codes: pa.RecordBatch) -> np.ndarray | None:
-    return codes[CODE_NAME].to_numpy().clip(0, STEPS) if CODE_NAME in codes.schema.names else None

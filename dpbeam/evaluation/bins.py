@@ -1,6 +1,5 @@
 """Bins taken from the real table, which put both tables on one footing."""
 
-import datetime
 import itertools
 import math
 from collections import Counter
@@ -10,16 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dpbeam.algorithms.hashing import hash_texts
-from dpbeam.algorithms.survey import Question
-from dpbeam.algorithms.type_inference import Evidence
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.binned_columns import MomentColumn, NumberColumn
-from dpbeam.descriptors.category_column import CategoryColumn, place_in
-from dpbeam.descriptors.cells import Cells
-from dpbeam.descriptors.column import MISSING_MARKERS
-from dpbeam.descriptors.date_text import FIRST_DAY, LAST_DAY, order_of
+from dpbeam.descriptors.columns.base import MISSING_MARKERS
+from dpbeam.descriptors.columns.category import place_in
+from dpbeam.descriptors.evidence import Evidence
+from dpbeam.descriptors.parsing.cells import Cells
+from dpbeam.descriptors.profile import ColumnProfile
 from dpbeam.formats.limits import MAX_RECORD_BYTES
+from dpbeam.privacy.hashing import hash_texts
 
 MAX_LISTED = 100
 QUANTILES = 32
@@ -64,11 +61,11 @@ class ColumnBins:
     """
 
     def __init__(
-        self, question: Question, texts: pa.Array, counts: np.ndarray, separator: str | None
+        self, profile: ColumnProfile, texts: pa.Array, counts: np.ndarray, separator: str | None
     ) -> None:
         """`texts` are the distinct cells of a sample, and `counts` their rows."""
-        self.name, cells = question.field.name, Cells(texts)
-        shapes, shape_of = cells.shapes(question.spec.format)
+        self.name, cells = profile.field.name, Cells(texts)
+        shapes, shape_of = cells.shapes(profile.spec.format)
         seen: Counter[str] = Counter()
         for shape, count in zip(shapes, np.bincount(shape_of, counts, len(shapes)), strict=True):
             seen[shape.to_text()] += int(count)
@@ -78,9 +75,9 @@ class ColumnBins:
             rows = rows[np.argsort(-counts[rows], kind="stable")[:MAX_LISTED]]
             return dict(zip(texts.take(rows).to_pylist(), counts[rows].tolist(), strict=True))
 
-        evidence = Evidence(question, +seen, commonest(counts > 0), separator, lambda warning: None)
+        evidence = Evidence(profile, separator, +seen, commonest(counts > 0))
         self._column = evidence.column()
-        values = self._quantities(cells, typed=not storage.is_text(question.field.stored))
+        values = self._quantities(cells, typed=not storage.is_text(profile.field.stored))
         readable = ~np.isnan(values) & (counts > 0)
         self._words = list(
             dict.fromkeys(self._folded(pa.array(commonest(~readable), pa.string())).to_pylist())
@@ -98,22 +95,12 @@ class ColumnBins:
         self.size = len(self._points) + 1 + len(self._words) + 2
 
     def _folded(self, texts: pa.Array) -> pa.Array:
-        fold = isinstance(self._column, CategoryColumn) and self._column.ignore_case
+        fold = self._column.ignore_case
         return pc.utf8_lower(texts) if fold else texts
 
     def _quantities(self, cells: Cells, typed: bool) -> np.ndarray:
-        column = self._column
-        if isinstance(column, NumberColumn):
-            return cells.quantity("." if typed else column.spelling.decimal_mark)
-        if not isinstance(column, MomentColumn):
-            return np.full(len(cells.texts), np.nan)
-        hours = cells.quantity("clock", column.declared_format)
-        if not column.has_date:
-            return hours
-        return (
-            cells.quantity(order_of(column.format), column.declared_format)
-            + np.nan_to_num(hours) / 24
-        )
+        binned = self._column.binned
+        return binned.read_whole(cells, typed) if binned else np.full(len(cells.texts), np.nan)
 
     @property
     def ordered(self) -> int:
@@ -121,15 +108,8 @@ class ColumnBins:
         return len(self._points) + (not self._listed)
 
     def spell(self, value: float) -> str:
-        column = self._column
-        if not isinstance(column, MomentColumn):
-            return f"{value + 0.0:.15g}"
-        days = min(max(value, FIRST_DAY), LAST_DAY) if column.has_date else value / 24
-        moment = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=round(days * 86_400))
-        date, time = moment.isoformat().removesuffix(":00").split("T")
-        if not column.has_date:
-            return "24:00" if value >= 24 else time
-        return date if time == "00:00" else f"{date} {time}"
+        assert self._column.binned
+        return self._column.binned.spell(value)
 
     def labels(self) -> list[Label]:
         points = [self.spell(point) for point in self._points.tolist()]
@@ -160,7 +140,7 @@ class ColumnBins:
         words = place_in(folded, self._words)
         codes = np.where(is_word, np.where(words < 0, other, len(self._points) + 1 + words), codes)
         codes[cells.blank | (place_in(texts, self._column.missing) >= 0)] = blank
-        if not isinstance(self._column, CategoryColumn):
+        if self._column.values is None:
             codes[place_in(pc.utf8_lower(texts), sorted(MISSING_MARKERS)) >= 0] = blank
 
         histogram = np.zeros(len(self.edges) + 1)

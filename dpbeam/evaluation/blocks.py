@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.cells import Cells
+from dpbeam.descriptors.parsing.cells import Cells
 
 _HEAVIEST = 1e100
 """Products of totals must not overflow."""

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from dpbeam.algorithms.hashing import runs, scramble
 from dpbeam.evaluation.distances import REAL
+from dpbeam.privacy.hashing import runs, scramble
 
 VALUES, BINS = "values", "bins"
 """What two rows must share, in every column."""

@@ -49,7 +49,7 @@ def _no_rows(path: str) -> UserError:
 
 
 def _sample(split: Split, request: Request, workspace: Workspace) -> Iterator[tuple[int, Any]]:
-    fields = [question.field for question in request.questions]
+    fields = [question.field for question in request.profiles]
     batches = Batcher(fields, workspace, "Choosing bins").add(split)
     most = max(math.ceil(_SAMPLE_CELLS * split.share / len(fields)), _LEAST_ROWS_A_SPLIT)
     columns, rows = sample_values(batches, most, _rng_of(split, "bins"))
@@ -64,7 +64,7 @@ def _merge_samples(parts: list[Any]) -> Values | int:
 def _choose_bins(sample: tuple[int, Any], request: Request) -> Iterator[tuple[int, Any]]:
     axis, values = sample
     if axis != _ROW_COUNT:
-        values = ColumnBins(request.questions[axis], values.texts, values.counts, request.separator)
+        values = ColumnBins(request.profiles[axis], values.texts, values.counts, request.separator)
     yield axis, values
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln, xlog1py, xlogy
 
-from dpbeam.algorithms.marginals import Clique, MarginalTable, cells_of
 from dpbeam.evaluation.blocks import Block
+from dpbeam.privacy.statistics.contingency import Clique, MarginalTable, cells_of
 
 REAL, SYNTHETIC, HOLDOUT = "real", "synthetic", "holdout"
 ORDERS = (1, 2, 3)

@@ -10,8 +10,8 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 
-from dpbeam.algorithms.survey import questions_for
 from dpbeam.descriptors.header import Header
+from dpbeam.descriptors.profile import profiles_of
 from dpbeam.errors import UserError, check_installed
 from dpbeam.evaluation import prediction
 from dpbeam.evaluation.counting import CompareTables
@@ -121,7 +121,7 @@ class Comparison:
         if target is not None:
             check_installed("--target", "sklearn", "sklearn")
         self.request = Request(
-            questions=questions_for(header, schema),
+            profiles=profiles_of(header, schema),
             separator=header.separator,
             paths=paths,
             by=tuple(dict.fromkeys(_axis(name, "--by", whole, header) for name in by)),

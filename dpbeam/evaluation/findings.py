@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from dpbeam.algorithms.marginals import Clique
 from dpbeam.evaluation.bins import ColumnBins, Label
 from dpbeam.evaluation.blocks import Block
 from dpbeam.evaluation.copies import BINS, VALUES
@@ -24,6 +23,7 @@ from dpbeam.evaluation.distances import (
     worst_of,
 )
 from dpbeam.evaluation.plan import Plan, Request
+from dpbeam.privacy.statistics.contingency import Clique
 
 Json = dict[str, Any]
 _LISTED_FOR_BARS = 8

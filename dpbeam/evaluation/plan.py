@@ -3,11 +3,11 @@
 import functools
 from dataclasses import dataclass
 
-from dpbeam.algorithms.marginals import Clique
-from dpbeam.algorithms.survey import Question
+from dpbeam.descriptors.profile import ColumnProfile
 from dpbeam.evaluation.bins import ColumnBins
 from dpbeam.evaluation.blocks import Block
 from dpbeam.evaluation.distances import ORDERS, cliques_of, share_out
+from dpbeam.privacy.statistics.contingency import Clique
 
 _PRINTS_A_BUCKET, _BUCKETS = 2_000_000, (2, 4_096)
 _SAMPLE_ROWS, _SAMPLE_CELLS = 60_000, 3_000_000
@@ -15,7 +15,7 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 60_000, 3_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    questions: tuple[Question, ...]
+    profiles: tuple[ColumnProfile, ...]
     separator: str | None
     paths: dict[str, str]
     """Of each table, by its role."""
@@ -28,15 +28,15 @@ class Request:
 
     @property
     def names(self) -> list[str]:
-        return [question.field.name for question in self.questions]
+        return [profile.field.name for profile in self.profiles]
 
     def block_of(self, role: str, data: bytes) -> Block:
-        return Block.from_bytes(data, len(self.questions), role in self.weighted)
+        return Block.from_bytes(data, len(self.profiles), role in self.weighted)
 
     @property
     def sample_rows(self) -> int:
         """How many rows of each table the prediction test gets."""
-        return min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(self.questions))
+        return min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(self.profiles))
 
 
 @dataclass(frozen=True)

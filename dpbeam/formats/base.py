@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, ClassVar
 
 import pyarrow as pa
 
-from dpbeam.descriptors.column import AsText
+from dpbeam.descriptors.columns.base import AsText
 from dpbeam.descriptors.header import Header
 from dpbeam.formats import streams
 from dpbeam.formats.files import InputFile

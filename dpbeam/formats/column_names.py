@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from dpbeam.descriptors.cells import Cells
-from dpbeam.descriptors.column import MISSING_MARKERS
+from dpbeam.descriptors.columns.base import MISSING_MARKERS
+from dpbeam.descriptors.parsing.cells import Cells
 
 _USUAL_WORDS = frozenset(
     """

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.masks import string_buffers
+from dpbeam.descriptors.parsing.masks import string_buffers
 from dpbeam.errors import UserError
 from dpbeam.formats.base import StreamWriter
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dpbeam.descriptors.masks import string_buffers
+from dpbeam.descriptors.parsing.masks import string_buffers
 
 _PADDING = " \t\r\n\u00a0-"
 _LABELS = ("total", "totals", "subtotal", "grand total", "sum", "summe", "gesamt")

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Field, Header
-from dpbeam.descriptors.number_text import EXACT_DIGITS
+from dpbeam.descriptors.parsing.numbers import EXACT_DIGITS
 from dpbeam.errors import UserError, did_you_mean
 from dpbeam.formats import limits
 from dpbeam.formats.base import Reader, Span, WholeFileWriter

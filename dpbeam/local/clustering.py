@@ -1,20 +1,16 @@
 """`dpbeam.cluster`: private k-means on a table in memory."""
 
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from dpbeam.algorithms.initialization import Initialization
+from dpbeam.algorithms.config import from_arguments
 from dpbeam.algorithms.kmeans.clusters import Clusters
-from dpbeam.algorithms.kmeans.inspection import add_flaws, no_flaws
-from dpbeam.algorithms.kmeans.plan import Plan, Settings
-from dpbeam.algorithms.kmeans.search import Search
-from dpbeam.descriptors.schema_files import SchemaLike, load_schema
+from dpbeam.algorithms.kmeans.plan import ClusterConfig, plan_clustering
+from dpbeam.descriptors.schema_files import SchemaLike
 from dpbeam.local import frames
-from dpbeam.local.contributions import gather_people
-from dpbeam.local.synthesis import initialize
+from dpbeam.local.stages import run_job
 from dpbeam.privacy.accountant import DEFAULT_DELTA
 from dpbeam.privacy.ledger import Ledger, close_ledger
 from dpbeam.privacy.randomness import Key
@@ -52,21 +48,6 @@ class Clustering(NamedTuple):
         return Clustering(_like(model.centroids(), self.data), self.ledger, model)
 
 
-def run_search(search: Search, batches: Sequence[pa.RecordBatch]) -> Clusters:
-    flawed, pieces = no_flaws(search.space), []
-    for batch in batches:
-        points, flaws = search.space.encode(batch)
-        add_flaws(flawed, flaws)
-        pieces.append(points)
-    search.advance(flawed)
-    while query := search.query:
-        exact = query.zeros()
-        for points in pieces:
-            query.add(exact, points)
-        search.advance(exact)
-    return Clusters.found_by(search)
-
-
 def cluster(
     table: Any,
     *,
@@ -98,32 +79,9 @@ def cluster(
         max_rows_per_person: Use at most so many. By default it is chosen privately.
         seed: For tests only. Whoever guesses it can remove the noise.
     """
-    settings = Settings(
-        k=k,
-        epsilon=epsilon,
-        delta=delta,
-        method=method,
-        schedule=schedule,
-        merge=merge,
-        person_id=person_id,
-        max_rows_per_person=max_rows_per_person,
-        seed=seed,
-    )
+    config = from_arguments(ClusterConfig, locals())
     cells, header = frames.to_arrow(table)
-    plan = Plan.of(settings, header, load_schema(schema), columns, exclude)
-    budget, key, receipts = plan.budget(), Key.draw(seed), []
-    grant = budget.clustering.claim()
-    batches = first_rows = cells.to_batches(frames.BATCH_ROWS)
-    if plan.gathering and budget.people:
-        people = gather_people(batches, plan.gathering, budget.people, key)
-        batches, first_rows, grant = people.rows(), people.rows(1), grant.over(people.census.cap)
-        receipts.append(people.receipt)
-    descriptor = None
-    if budget.initialization:
-        learning = Initialization.plan(plan.unknown, plan.schema, budget.initialization)
-        descriptor, receipt = initialize(learning, first_rows, key)
-        receipts.append(receipt)
-    search = plan.search(plan.space(descriptor), grant, key)
-    model = run_search(search, batches)
-    ledger = close_ledger(budget.accountant.terms, [*receipts, plan.receipt(search)])
+    job = plan_clustering(config, header)
+    state = run_job(job, cells, Key.draw(seed))
+    ledger, model = close_ledger(job.accountant.terms, state.receipts), state[Clusters]
     return Clustering(_like(model.centroids(), table), ledger, model)

@@ -6,19 +6,18 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from dpbeam.algorithms.initialization import Initialization
-from dpbeam.algorithms.perturbing import budgeting, shuffling
+from dpbeam.algorithms.config import from_arguments
+from dpbeam.algorithms.perturbing import shuffling
 from dpbeam.algorithms.perturbing.calibration import Calibration, Plan
-from dpbeam.algorithms.perturbing.record import ExactCounts, RecordCalibration
-from dpbeam.algorithms.perturbing.settings import Perturbing
-from dpbeam.algorithms.perturbing.source import ExactSample, SourceCalibration, SourcePlan
+from dpbeam.algorithms.perturbing.plan import plan_perturbation, select_columns
+from dpbeam.algorithms.perturbing.record import RecordCalibration
+from dpbeam.algorithms.perturbing.settings import PerturbationConfig, Perturbing
+from dpbeam.algorithms.perturbing.source import SourceCalibration, SourcePlan
 from dpbeam.descriptors.header import Header
-from dpbeam.descriptors.schema import Schema
-from dpbeam.descriptors.schema_files import SchemaLike, load_schema
+from dpbeam.descriptors.schema_files import SchemaLike
 from dpbeam.local import frames
-from dpbeam.local.public_source import check_not_its_source
-from dpbeam.local.synthesis import initialize
-from dpbeam.privacy.ledger import Ledger, Receipt
+from dpbeam.local.stages import run_job
+from dpbeam.privacy.ledger import Ledger
 from dpbeam.privacy.randomizers import RowStreams
 from dpbeam.privacy.randomness import Key
 
@@ -38,53 +37,21 @@ def _batches(cells: pa.Table, key: Key, part: str) -> Iterator[tuple[pa.RecordBa
         first += len(batch)
 
 
-def _record_calibration(
-    cells: pa.Table,
-    header: Header,
-    schema: Schema,
-    label: str,
-    settings: Perturbing,
-    seed: int | None,
-    key: Key,
-) -> tuple[Calibration, list[Receipt]]:
-    budget = budgeting.split_budget(header, schema, settings, seed)
-    if budget.initialization:
-        learning = Initialization.plan(header, schema, budget.initialization)
-        descriptor, receipt = initialize(learning, cells.to_batches(frames.BATCH_ROWS), key)
-    else:
-        descriptor = budgeting.declared_descriptor(header, schema)
-        receipt = budgeting.declared_receipt(header, schema, key)
-    return RecordCalibration(descriptor, label, settings, budget.spending), [receipt]
-
-
 def make_plan(
-    cells: pa.Table,
-    header: Header,
-    schema: Schema,
-    label: str,
-    settings: Perturbing,
-    seed: int | None,
-    key: Key,
+    config: PerturbationConfig, cells: pa.Table, table: Header, key: Key
 ) -> tuple[Plan, Ledger]:
     """The ledger covers the plan, and one release of each row by it."""
-    check_not_its_source(schema, cells)
-    merge: Any
-    receipts: list[Receipt]
-    if settings.calibration == "source":
-        calibration: Calibration = SourceCalibration(
-            header, schema, label, settings, seed is not None
-        )
-        merge, receipts = ExactSample.merge, []
+    header, label = select_columns(config, table)
+    if config.calibration == "source":
+        calibration: Calibration = SourceCalibration(header, label, config)
     else:
-        calibration, receipts = _record_calibration(
-            cells, header, schema, label, settings, seed, key
-        )
-        merge = ExactCounts.merge
+        job, spending = plan_perturbation(config, table)
+        calibration = RecordCalibration(run_job(job, cells, key), label, config, spending)
     exact = None
     for batch, streams in _batches(cells, key, "table"):
         own = calibration.summarize(calibration.prepare(batch), streams)
-        exact = merge([exact, own]) if exact else own
-    return calibration.plan(exact, key, receipts)
+        exact = calibration.merge([exact, own]) if exact else own
+    return calibration.plan(exact, key)
 
 
 def release(plan: Plan, cells: pa.Table, key: Key) -> pa.Table:
@@ -154,20 +121,9 @@ def perturb(
             and clusters. At 0 the schema must declare every column, and the guarantee is local.
         seed: For tests only. Whoever guesses it can remove the noise.
     """
-    settings = Perturbing(
-        epsilon=epsilon,
-        delta=delta,
-        mi_weight=mi_weight,
-        correlation_threshold=correlation_threshold,
-        noise_type=noise_type,
-        favor=favor,
-        calibration=calibration,
-        learning_share=learning_share,
-    )
+    config, key = from_arguments(PerturbationConfig, locals()), Key.draw(seed)
     cells, header = frames.to_arrow(table)
-    declared, key = load_schema(schema), Key.draw(seed)
-    header, label = budgeting.select_columns(header, declared, label, columns, exclude, settings)
-    plan, ledger = make_plan(cells, header, declared, label, settings, seed, key)
+    plan, ledger = make_plan(config, cells, header, key)
     if ledger.guarantee == "none":
         warnings.warn(ledger.warnings[0], stacklevel=2)
     return Perturbation(like(release(plan, cells, key), table, plan), ledger, plan.epsilons)

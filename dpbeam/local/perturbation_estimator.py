@@ -1,15 +1,17 @@
 """`dpbeam.MIAdaptiveDPAnonymizer`: the perturbation as a scikit-learn transformer."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dpbeam.algorithms.perturbing import budgeting
-from dpbeam.algorithms.perturbing.settings import Perturbing
-from dpbeam.descriptors.schema_files import SchemaLike, load_schema
+from dpbeam.algorithms.config import from_arguments
+from dpbeam.algorithms.perturbing.plan import select_columns
+from dpbeam.algorithms.perturbing.settings import PerturbationConfig, Perturbing
+from dpbeam.descriptors.schema_files import SchemaLike
 from dpbeam.errors import UserError
 from dpbeam.local import frames, perturbation
 from dpbeam.local.estimator_seed import seed_of
@@ -82,9 +84,8 @@ class MIAdaptiveDPAnonymizer(TransformerMixin, BaseEstimator):
 
     def _fit(self, X: Any, y: Any, key: Key) -> tuple[pd.DataFrame, pa.Table]:
         given = self.get_params(deep=False)
-        schema, seed = load_schema(given.pop("schema")), given.pop("seed")
-        del given["random_state"]
-        settings, table = Perturbing(**given), self._frame(X, reset=True)
+        config = from_arguments(PerturbationConfig, given | {"label": ""})
+        table = self._frame(X, reset=True)
         if y is None:
             raise UserError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -98,12 +99,10 @@ class MIAdaptiveDPAnonymizer(TransformerMixin, BaseEstimator):
         labels = labels if isinstance(labels, pd.Series) else pd.Series(labels.ravel())
         table = table.assign(**{self._label: labels.reset_index(drop=True)})
         cells, header = frames.to_arrow(table)
-        header, _ = budgeting.select_columns(header, schema, self._label, None, None, settings)
-        self._kept = np.isin(table.columns[:-1], header.names)
-        self._names = header.names[:-1]
-        self._plan, self.ledger_ = perturbation.make_plan(
-            cells, header, schema, self._label, settings, seed, key
-        )
+        config = replace(config, label=self._label)
+        names = select_columns(config, header)[0].names
+        self._kept, self._names = np.isin(table.columns[:-1], names), names[:-1]
+        self._plan, self.ledger_ = perturbation.make_plan(config, cells, header, key)
         self.epsilons_ = self._plan.epsilons
         for text in self.ledger_.warnings:
             if text != SEEDED:  # a Pipeline hides the ledger, and with it why a column is blank

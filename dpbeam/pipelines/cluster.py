@@ -1,7 +1,7 @@
 """`dpbeam cluster`: files in; centroids and their ledger out, and on request an elbow or labels."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -9,7 +9,7 @@ import pyarrow as pa
 from apache_beam.pvalue import AsIter, AsSingleton
 
 from dpbeam.algorithms.kmeans.clusters import Clusters, free_name
-from dpbeam.algorithms.kmeans.plan import Plan, Settings
+from dpbeam.algorithms.kmeans.plan import ClusterConfig, plan_clustering
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.schema import Schema
@@ -17,7 +17,6 @@ from dpbeam.errors import UserError
 from dpbeam.formats.options import WriteOptions
 from dpbeam.formats.sink import Destination, Part, Sink, check_apart
 from dpbeam.formats.source import Source, Split
-from dpbeam.local.public_source import check_not_its_source
 from dpbeam.pipelines.engine import Engine
 from dpbeam.pipelines.inputs import Inputs
 from dpbeam.privacy.ledger import Ledger
@@ -158,17 +157,16 @@ def cluster_files(
     inputs: Inputs,
     output: str,
     engine: Engine,
-    settings: Settings,
+    config: ClusterConfig,
     extras: Extras | None = None,
     writing: WriteOptions | None = None,
 ) -> Ledger | None:
     extras, writing = extras or Extras(), writing or WriteOptions()
     picture = extras.elbow_plot
-    if settings.method == "kccm" and (extras.elbow or picture):
+    if config.method == "kccm" and (extras.elbow or picture):
         raise UserError("DP-KCCM has no summary to draw an elbow from. Use the default method.")
-    table, source, schema, header = inputs.open()
-    check_not_its_source(schema, source)
-    plan = Plan.of(settings, source.header, schema, header.names)
+    table, source = inputs.open()
+    header = plan_clustering(config, source.header).header
     sink = Sink.open(*locate(output), writing, like=source)
     by_name = replace(writing, format=None)
     elbow, labels = (
@@ -176,8 +174,8 @@ def cluster_files(
         for path in (extras.elbow, extras.labels)
     )
     plot = Destination.at(*locate(picture.path), overwrite=writing.overwrite) if picture else None
-    kept = _label_header(source, schema)
-    for own, columns in ((sink, plan.header), (elbow, plan.header), (labels, kept)):
+    kept = _label_header(source, config.schema)
+    for own, columns in ((sink, header), (elbow, header), (labels, kept)):
         if own:
             own.writer.check([*columns.names, free_name("cluster", columns.names)])
     others = [own.destination for own in (elbow, labels) if own] + ([plot] if plot else [])
@@ -185,8 +183,7 @@ def cluster_files(
     for destination in (sink.destination, *others):
         engine.check_reachable(inputs.path, destination.path)
         inputs.protect(source, destination)
-    as_text = sink.writer.as_text is True
-    cluster = Cluster(**asdict(settings), schema=schema, columns=header.names, as_text=as_text)
+    cluster = Cluster(**vars(config), as_text=sink.writer.as_text is True)
 
     def build(pipeline: beam.Pipeline) -> None:
         splits, workspace = pipeline | table, Workspace.of(pipeline)

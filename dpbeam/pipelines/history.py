@@ -7,18 +7,20 @@ and one that is killed stays counted.
 import contextlib
 import datetime
 import hashlib
-import json
 import math
 import os
 import uuid
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
+import pydantic
 from filelock import FileLock, Timeout
 
 from dpbeam.descriptors.documents import in_file, read_document
 from dpbeam.descriptors.schema import Origin
+from dpbeam.descriptors.stored_formats import from_fields, to_fields, write_document
 from dpbeam.errors import UserError
 from dpbeam.formats.files import explained
 from dpbeam.privacy.accountant import Terms
@@ -28,6 +30,7 @@ _FORMAT, _VERSION = "dpbeam.history", 1
 _SCHEMA = "a learnt schema"
 _LOCK_SECONDS = 60
 _ROUNDING = 1 + 1e-12
+_Cost = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,18 +39,20 @@ class Entry:
     """For a learnt schema, the digest of its file, so that it is counted once."""
     time: str
     output: str
-    epsilon: float
-    delta: float
+    epsilon: _Cost
+    delta: _Cost
     seeded: bool
     finished: bool
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Totals:
+    __pydantic_config__ = pydantic.ConfigDict(extra="forbid")  # a mistyped cap is no cap
+
     unit: str | None = None
-    max_epsilon: float | None = None
-    max_delta: float | None = None
-    releases: list[Entry] = field(default_factory=list)
+    max_epsilon: _Cost | None = None
+    max_delta: _Cost | None = None
+    releases: list[Entry]
 
     @property
     def epsilon(self) -> float:
@@ -76,12 +81,7 @@ def digest_of(schema: bytes) -> str:
 
 def _parse(content: bytes, path: str) -> Totals:
     with in_file(path, "budget file"), read_document(content, _FORMAT, _VERSION) as fields:
-        totals = Totals(**{**fields, "releases": [Entry(**e) for e in fields["releases"]]})
-        figures = [totals.max_epsilon or 0, totals.max_delta or 0]
-        figures += [figure for e in totals.releases for figure in (e.epsilon, e.delta)]
-        if not all(0 <= figure < math.inf for figure in figures):
-            raise ValueError("a figure is negative, or no number")
-        return totals
+        return from_fields(Totals, fields)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,11 +106,12 @@ class History:
         path = Path(os.path.realpath(self.path))
         try:
             with explained("update", self.path), FileLock(f"{path}.lock", timeout=_LOCK_SECONDS):
-                totals = _parse(path.read_bytes(), self.path) if path.exists() else Totals()
+                totals = (
+                    _parse(path.read_bytes(), self.path) if path.exists() else Totals(releases=[])
+                )
                 yield totals
-                document = {"format": _FORMAT, "version": _VERSION, **asdict(totals)}
                 with open(staged := f"{path}.new", "w", encoding="ascii") as out:
-                    out.write(json.dumps(document, indent=2) + "\n")
+                    out.write(write_document(_FORMAT, _VERSION, to_fields(totals), indent=2))
                     out.flush()
                     os.fsync(out.fileno())
                 os.replace(staged, path)

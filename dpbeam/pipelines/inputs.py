@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from dpbeam.algorithms.budgeting import Subject
-from dpbeam.algorithms.model import Model, from_json
-from dpbeam.descriptors.header import Header
+from dpbeam.algorithms.synthesis.model import Model, from_json
 from dpbeam.descriptors.schema import Schema
 from dpbeam.descriptors.schema_files import parse_schema
 from dpbeam.formats.files import explained
@@ -34,22 +32,11 @@ class Inputs:
     path: str
     reading: ReadOptions = field(default_factory=ReadOptions)
     schema_path: str | None = None
-    columns: list[str] | None = None
-    exclude: list[str] | None = None
-    person_id: str | None = None
-    max_rows_per_person: int | None = None
-    weight: str | None = None
-    max_weight: float | None = None
 
-    def open(self) -> tuple[OpenTable, Source, Schema, Header]:
+    def open(self) -> tuple[OpenTable, Source]:
         """Reads headers, and no more."""
-        table, schema = OpenTable(self.path, self.reading), read_schema(self.schema_path)
-        source = table._source
-        return table, source, schema, schema.select(source.header, self.columns, self.exclude)
-
-    def subject(self, source: Source, schema: Schema) -> Subject:
-        choice = self.columns, self.exclude, self.person_id, self.max_rows_per_person
-        return Subject.of(source.header, schema, *choice, self.weight, self.max_weight)
+        table = OpenTable(self.path, self.reading)
+        return table, table._source
 
     def protect(self, source: Source, destination: Destination, *more: str) -> None:
         others = [locate(path)[1] for path in (self.schema_path, *more) if path]

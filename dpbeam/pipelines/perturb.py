@@ -1,11 +1,11 @@
 """`dpbeam perturb`: labelled files in, their randomised rows and a ledger out."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import apache_beam as beam
 
-from dpbeam.algorithms.perturbing.budgeting import select_columns
-from dpbeam.algorithms.perturbing.settings import Perturbing
+from dpbeam.algorithms.perturbing.plan import select_columns
+from dpbeam.algorithms.perturbing.settings import PerturbationConfig
 from dpbeam.errors import UserError
 from dpbeam.formats.options import WriteOptions
 from dpbeam.formats.sink import Sink
@@ -22,14 +22,11 @@ def perturb_files(
     inputs: Inputs,
     output: str,
     engine: Engine,
-    *,
-    label: str,
-    settings: Perturbing,
-    seed: int | None = None,
+    config: PerturbationConfig,
     writing: WriteOptions | None = None,
 ) -> Ledger | None:
     engine.check_reachable(inputs.path, output)
-    if engine.history and settings.calibration == "source":
+    if engine.history and config.calibration == "source":
         raise UserError(
             "The source calibration has no ε to add to a budget file. Leave --budget-file out."
         )
@@ -37,19 +34,10 @@ def perturb_files(
         digest, origin = engine.history.schema
         engine.history = replace(engine.history, schema=(digest, origin_when_replacing(origin)))
     inputs = replace(inputs, reading=replace(inputs.reading, keep_blank_rows=True))
-    table, source, schema, _ = inputs.open()
-    header, label = select_columns(
-        source.header, schema, label, inputs.columns, inputs.exclude, settings
-    )
+    table, source = inputs.open()
+    header, _ = select_columns(config, source.header)
     sink = Sink.open(*locate(output), writing or WriteOptions(), like=source)
-    perturb = Perturb(
-        label=label,
-        schema=schema,
-        columns=header.names,
-        seed=seed,
-        as_text=sink.writer.as_text,
-        **asdict(settings),
-    )
+    perturb = Perturb(**vars(config), as_text=sink.writer.as_text)
     sink.writer.check(header.names)
     inputs.protect(source, sink.destination)
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import apache_beam as beam
 
-from dpbeam.algorithms.conditioning import Where
-from dpbeam.algorithms.model import Model
+from dpbeam.algorithms.synthesis.model import Model
+from dpbeam.algorithms.table.conditioning import Where
 from dpbeam.errors import UserError
 from dpbeam.formats.options import WriteOptions
 from dpbeam.formats.sink import Sink

@@ -6,8 +6,11 @@ from dataclasses import replace
 
 import apache_beam as beam
 
-from dpbeam.algorithms.person_fitting import Portrait
-from dpbeam.algorithms.public_schema import read_public
+from dpbeam.algorithms.discovery.public_schema import read_public
+from dpbeam.algorithms.relational.static_columns import StaticColumns
+from dpbeam.algorithms.stage import State
+from dpbeam.algorithms.synthesis.config import SynthesisConfig
+from dpbeam.algorithms.synthesis.plan import SynthesisPlan
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.schema import Origin
 from dpbeam.descriptors.schema_files import Fingerprint, PublicSchema, fingerprints_of
@@ -15,15 +18,13 @@ from dpbeam.descriptors.schema_writing import learnt_schema, template
 from dpbeam.errors import UserError
 from dpbeam.formats.sink import Destination
 from dpbeam.formats.source import Source
-from dpbeam.local.public_source import check_not_its_source, fingerprint_of
+from dpbeam.local.public_source import fingerprint_of
 from dpbeam.pipelines.engine import Engine
 from dpbeam.pipelines.history import digest_of
-from dpbeam.pipelines.inputs import Inputs, read_file
-from dpbeam.privacy.accountant import check_budget
+from dpbeam.pipelines.inputs import Inputs, read_file, read_schema
 from dpbeam.privacy.ledger import Ledger
-from dpbeam.transforms.budget import BuildLedger
 from dpbeam.transforms.filesystems import locate
-from dpbeam.transforms.synthesis import learn_columns
+from dpbeam.transforms.stages import RunStages, ledger_of
 from dpbeam.transforms.tables import facts_of
 from dpbeam.transforms.wiring import apply
 
@@ -41,10 +42,17 @@ def _destination(inputs: Inputs, source: Source, output: str, overwrite: bool) -
 
 
 def write_template(
-    inputs: Inputs, output: str, *, public: bool = False, overwrite: bool = False
+    inputs: Inputs,
+    output: str,
+    columns: list[str] | None,
+    exclude: list[str] | None,
+    *,
+    public: bool,
+    overwrite: bool,
 ) -> None:
     """From the header and the given schema. With `public`, from every row too, without noise."""
-    _, source, schema, header = inputs.open()
+    source, schema = inputs.open()[1], read_schema(inputs.schema_path)
+    header = schema.select(source.header, columns, exclude)
     destination = _destination(inputs, source, output, overwrite)
     if public:
         entries = read_public(header, source.batches(header.names))
@@ -62,7 +70,7 @@ def write_template(
 
 
 def _publish(
-    learnt: DatasetDescriptor | Portrait,
+    state: State,
     destination: Destination,
     left_out: list[str],
     person_id: str | None,
@@ -77,49 +85,28 @@ def _publish(
         person_id=person_id,
         public=ledger.inherited.public if ledger.inherited else None,
     )
-    if isinstance(learnt, Portrait):
-        population = learnt.population
-        text = learnt_schema(
-            population.descriptor, left_out, origin, fingerprints, population.constant
-        )
-    else:
-        text = learnt_schema(learnt, left_out, origin, fingerprints)
+    static = state.get(StaticColumns) or ()
+    text = learnt_schema(state[DatasetDescriptor], left_out, origin, fingerprints, static)
     destination.pledge(ledger.key_tag)
     destination.publish(destination.stage([text.encode()]), ledger.to_json())
     yield destination.path
 
 
 def learn_schema(
-    inputs: Inputs,
-    output: str,
-    engine: Engine,
-    *,
-    epsilon: float,
-    delta: float,
-    seed: int | None,
-    force: bool = False,
-    overwrite: bool = False,
+    inputs: Inputs, output: str, engine: Engine, config: SynthesisConfig, *, overwrite: bool
 ) -> Ledger | None:
-    check_budget(epsilon, delta)
     engine.check_reachable(inputs.path, output)
-    table, source, schema, _ = inputs.open()
-    check_not_its_source(schema, source)
-    subject = inputs.subject(source, schema)
-    accountant, budget = subject.budget(None, epsilon, delta, seed)
+    table, source = inputs.open()
+    job = SynthesisPlan(config, source.header, models=False).job()
     destination = _destination(inputs, source, output, overwrite)
-    left_out = [name for name in source.header.names if name not in subject.header.names]
+    left_out = [name for name in source.header.names if name not in job.header.names]
+    facts = destination, left_out, job.unit.person_id, fingerprints_of(config.schema)
 
     def build(pipeline: beam.Pipeline) -> None:
         splits = pipeline | table
-        learnt = learn_columns(splits, facts_of(splits, None), subject, budget, None, force)
-        ledger = beam.pvalue.AsSingleton(learnt.receipts | BuildLedger(accountant))
-        learnt.result | "WriteSchema" >> apply(
-            _publish,
-            destination,
-            left_out,
-            accountant.terms.person_id,
-            fingerprints_of(schema),
-            ledger,
+        state = splits | RunStages(job, facts_of(splits, None))
+        state | "WriteSchema" >> apply(
+            _publish, *facts, beam.pvalue.AsSingleton(ledger_of(state, job))
         )
 
     ledger = engine.release(build, destination)

@@ -4,17 +4,14 @@ from collections.abc import Iterator
 
 import apache_beam as beam
 
-from dpbeam.algorithms.fitting import Fitting
-from dpbeam.algorithms.focus import Marginals
-from dpbeam.algorithms.limits import MAX_MODEL_CELLS, check_at_most
-from dpbeam.algorithms.model import Model, to_json
+from dpbeam.algorithms.synthesis.config import SynthesisConfig
+from dpbeam.algorithms.synthesis.model import Model, to_json
+from dpbeam.algorithms.synthesis.plan import SynthesisPlan
 from dpbeam.errors import UserError
 from dpbeam.formats.options import WriteOptions
 from dpbeam.formats.sink import Destination, Sink, check_apart
-from dpbeam.local.public_source import check_not_its_source
 from dpbeam.pipelines.engine import Engine
 from dpbeam.pipelines.inputs import Inputs
-from dpbeam.privacy.accountant import DEFAULT_DELTA, check_budget
 from dpbeam.privacy.ledger import Ledger
 from dpbeam.transforms.filesystems import locate
 from dpbeam.transforms.local_runner import Workspace
@@ -44,48 +41,17 @@ def synthesize_files(
     inputs: Inputs,
     output: str,
     engine: Engine,
-    *,
-    epsilon: float,
-    delta: float = DEFAULT_DELTA,
-    fitting: Fitting | None = None,
-    target: str | None = None,
-    marginals: Marginals = None,
-    rows: int | None = None,
-    save_model: str | None = None,
-    force: bool = False,
-    seed: int | None = None,
+    config: SynthesisConfig,
     writing: WriteOptions | None = None,
+    save_model: str | None = None,
 ) -> Ledger | None:
-    check_budget(epsilon, delta)
     engine.check_reachable(inputs.path, output, *filter(None, [save_model]))
-    fitting = fitting or Fitting()
-    check_at_most("--max-model-cells", fitting.max_model_cells, MAX_MODEL_CELLS)
-    table, source, schema, _ = inputs.open()
-    check_not_its_source(schema, source)
-    header = inputs.subject(source, schema).header
+    table, source = inputs.open()
+    header = SynthesisPlan(config, source.header).header
     sink = Sink.open(*locate(output), writing or WriteOptions(), like=source)
-    synthesize = Synthesize(
-        epsilon=epsilon,
-        delta=delta,
-        schema=schema,
-        columns=inputs.columns,
-        exclude=inputs.exclude,
-        person_id=inputs.person_id,
-        max_rows_per_person=inputs.max_rows_per_person,
-        weight=inputs.weight,
-        max_weight=inputs.max_weight,
-        force=force,
-        rows=rows,
-        seed=seed,
-        as_text=sink.writer.as_text,
-        mechanism=fitting.mechanism,
-        estimator=fitting.estimator,
-        max_model_cells=fitting.max_model_cells,
-        target=target,
-        marginals=marginals,
-    )
+    synthesize = Synthesize(**vars(config), as_text=sink.writer.as_text)
     sink.writer.check(header.names)
-    sink.check_rows(rows or 0)
+    sink.check_rows(config.rows or 0)
     inputs.protect(source, sink.destination)
     saved = [] if save_model is None else [_model_destination(save_model, sink.destination)]
     for destination in saved:

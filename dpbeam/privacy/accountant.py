@@ -14,8 +14,9 @@ _MIN_DELTA = 1e-100
 ONE_ROW = "one row, added or removed"
 # Shares that add up to 1 in decimal may pass it in floats. Grants are shaved to make up for that.
 _SHARE_SLACK = 1e-12
-_STOPPING_SHARE = 1e-6
-"""Of the δ that converts zCDP to ε. A run that can stop early has two endings, whose δ add up."""
+_STOPPING_SHARE, _STOPS = 1e-6, 3
+"""Of the δ that converts zCDP to ε. The δ of a run's endings add up, and it can stop at its count
+of rows, or at either count of repeated identifiers."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,9 +43,10 @@ class Terms:
             epsilon=self.epsilon, delta=self.delta, seeded=self.seeded, person_id=self.person_id
         )
 
-    def cost_of_stopping(self, rho: float) -> tuple[float, float]:
-        """The (ε, δ) of a run that ends after spending `rho`. It stays liable for all its δ."""
-        return epsilon_of(rho, (self.delta - self.threshold_delta) * _STOPPING_SHARE), self.delta
+    def cost_of_stopping(self, rho: float, epsilon: float = 0.0) -> tuple[float, float]:
+        """The (ε, δ) of a run that ends after spending so much. It stays liable for all its δ."""
+        converting = (self.delta - self.threshold_delta) * _STOPPING_SHARE / _STOPS
+        return epsilon + (rho and epsilon_of(rho, converting)), self.delta
 
     def check_inherited(self, origin: Origin | None) -> None:
         """A cost for one row says nothing of a person, nor the other way round."""
@@ -68,15 +70,18 @@ class Grant:
     rho: float
     delta: float = 0.0
     epsilon: float = 0.0
-    rows: int = 1
-    """The most rows that one person has in what is measured. It multiplies each sensitivity."""
 
-    def over(self, rows: int) -> "Grant":
-        return replace(self, rows=rows)
+    def part(self, share: float) -> "Grant":
+        """`share` of the rho and ε, and none of the δ."""
+        return Grant(self.name, self.rho * share, epsilon=self.epsilon * share)
 
-    def plus(self, spare: "Grant | None") -> "Grant":
-        """With what an earlier stage gave up, through `Curator.hand_over`."""
-        return replace(self, rho=self.rho + spare.rho) if spare else self
+    def plus(self, spare: "Grant") -> "Grant":
+        return replace(self, rho=self.rho + spare.rho, epsilon=self.epsilon + spare.epsilon)
+
+    def check(self, *, needs_rho: bool = False) -> "Grant":
+        if not (self.rho or (self.epsilon and not needs_rho)):
+            raise UserError(f"The allotment {self.name!r} is empty. Give it a share above 0.")
+        return self
 
 
 class Allotment:
@@ -172,16 +177,6 @@ class Accountant:
         self._shares: dict[str, tuple[float, float, float]] = {}
         self._claimed: set[str] = set()
         self._closed = False
-
-    @property
-    def protects_people(self) -> bool:
-        return self.terms.person_id is not None
-
-    def check_person(self, person_id: str) -> None:
-        if self.terms.person_id != person_id:
-            raise UserError(
-                f"This accountant protects {self.terms.unit}. Make it with person_id={person_id!r}."
-            )
 
     def allot(
         self, name: str, share: float, *, delta_share: float = 0.0, pure: bool = False

@@ -1,13 +1,16 @@
 """The public record of a release: what was promised, and every step that paid for it."""
 
-import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
-from typing import TypedDict
+from typing import Annotated
+
+import pydantic
+from typing_extensions import TypedDict
 
 from dpbeam.descriptors.documents import read_document
 from dpbeam.descriptors.schema import Origin
+from dpbeam.descriptors.stored_formats import from_fields, to_fields, write_document
 from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import ONE_ROW, Terms
 from dpbeam.privacy.conversion import epsilon_of
@@ -18,7 +21,7 @@ SEEDED = (
 )
 
 
-class Fate(TypedDict):
+class Retention(TypedDict):
     """What became of a column. Shares are of its cells, and noisy."""
 
     verdict: str
@@ -35,7 +38,7 @@ class Step:
     stage: str
     name: str
     mechanism: str
-    sensitivity: float
+    sensitivity: int | float
     scale: float
     rho: float = 0.0
     epsilon: float = 0.0
@@ -54,19 +57,7 @@ class Receipt:
     assumed_public: tuple[str, ...] = ()
     inherited: Origin | None = None
     parameters: tuple[tuple[str, float | str | None], ...] = ()
-    columns: tuple[tuple[str, Fate], ...] = ()
-    order: int = 0
-    """Where the stage stands in the ledger. Receipts arrive in any order."""
-
-
-def joined(receipts: Sequence[Receipt], warnings: Iterable[str] = ()) -> Receipt:
-    """One receipt for stages that ran in one worker, under one key."""
-    return replace(
-        receipts[0],
-        steps=tuple(step for receipt in receipts for step in receipt.steps),
-        warnings=(*(text for receipt in receipts for text in receipt.warnings), *warnings),
-        columns=receipts[-1].columns,
-    )
+    columns: tuple[tuple[str, Retention], ...] = ()
 
 
 def check_one_key(tags: Iterable[str]) -> None:
@@ -93,7 +84,7 @@ class Ledger:
     unit: str = ONE_ROW
     statement: str = ""
     """What the guarantee means and leaves out, where the other fields do not tell it all."""
-    parameters: dict[str, float | str | None] = field(default_factory=dict)
+    parameters: dict[str, int | float | bool | str | None] = field(default_factory=dict)
     """Settings that the guarantee rests on, such as k or the cap on rows a person."""
     rho: float = 0.0
     pure_epsilon: float = 0.0
@@ -102,9 +93,11 @@ class Ledger:
     seeded: bool
     assumed_public: tuple[str, ...]
     warnings: tuple[str, ...]
-    columns: dict[str, Fate] = field(default_factory=dict, repr=False)
+    columns: dict[str, Retention] = field(default_factory=dict, repr=False)
     steps: tuple[Step, ...] = field(repr=False)
-    key_tag: str = field(default="", repr=False, compare=False)
+    key_tag: Annotated[str, pydantic.Field(exclude=True)] = field(
+        default="", repr=False, compare=False
+    )
 
     def shares(self) -> dict[str, float]:
         """The part of this run's budget that each stage spent."""
@@ -116,25 +109,17 @@ class Ledger:
         return shares
 
     def to_json(self) -> str:
-        fields = asdict(self)
-        del fields["key_tag"]
-        document = {"format": _FORMAT, "version": _VERSION, **fields}
-        return json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+        return write_document(_FORMAT, _VERSION, to_fields(self), indent=2, ensure_ascii=False)
 
     @classmethod
     def from_json(cls, text: str) -> "Ledger":
         with read_document(text, _FORMAT, _VERSION) as fields:
-            fields["steps"] = tuple(Step(**step) for step in fields["steps"])
-            for name in ("assumed_public", "warnings"):
-                fields[name] = tuple(fields[name])
-            if fields["inherited"]:
-                fields["inherited"] = Origin(**fields["inherited"])
-            return cls(**fields)
+            return from_fields(cls, fields)
 
 
 def close_ledger(terms: Terms, receipts: Iterable[Receipt]) -> Ledger:
     """Add up the receipts, and refuse a release that they do not cover."""
-    ordered = sorted(receipts, key=lambda r: (r.order, r.stage))
+    ordered = list(receipts)
     check_one_key(receipt.key_tag for receipt in ordered)
     steps = tuple(step for receipt in ordered for step in receipt.steps)
     if len({(step.stage, step.name) for step in steps}) < len(steps):

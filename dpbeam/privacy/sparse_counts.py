@@ -10,27 +10,14 @@ from fractions import Fraction
 import numpy as np
 
 from dpbeam.privacy.curator import SHAVE, Curator
-from dpbeam.privacy.ledger import Step
 from dpbeam.privacy.randomness import Lanes
 from dpbeam.privacy.samplers import DiscreteLaplace, draw_laplace
+from dpbeam.privacy.statistics.sparse_marginals import ExactCells
 
 _PHANTOMS = 300
 """About how many unlisted cells may reach the threshold by noise alone."""
 _WORD = 2**63
 _GUARD_DIGITS = 60
-
-
-@dataclass(frozen=True, repr=False)
-class ExactCells:
-    """The occupied cells of a histogram, in order, and their counts."""
-
-    cells: np.ndarray
-    counts: np.ndarray
-
-    def at(self, cells: np.ndarray) -> np.ndarray:
-        places = np.searchsorted(self.cells, cells)
-        found = np.append(self.cells, -1)[places] == cells
-        return np.where(found, np.append(self.counts, 0)[places], 0)
 
 
 @dataclass(frozen=True)
@@ -51,21 +38,11 @@ def _noise(
     threshold_for: Callable[[float], int],
     delta: float = 0.0,
 ) -> tuple[Fraction, int]:
-    sensitivity *= curator.grant.rows
     scale = DiscreteLaplace(sensitivity / Fraction(epsilon * SHAVE)).scale
     threshold = threshold_for(float(scale))
-    curator.charge(
-        Step(
-            stage=curator.grant.name,
-            name=name,
-            mechanism="laplace_thresholding" if delta else "discrete_laplace",
-            sensitivity=sensitivity,
-            scale=float(scale),
-            epsilon=float(sensitivity / scale),
-            delta=delta,
-            threshold=threshold or None,
-        )
-    )
+    mechanism = "laplace_thresholding" if delta else "discrete_laplace"
+    cost = {"epsilon": float(sensitivity / scale), "delta": delta, "threshold": threshold or None}
+    curator.record(name, mechanism, sensitivity, float(scale), **cost)
     return scale, threshold
 
 
@@ -137,11 +114,9 @@ def noise_domain(
     exact: ExactCells,
     epsilon: float,
     *,
-    size: int,
     listed: np.ndarray,
-    sensitivity: int = 1,
 ) -> NoisyCells:
-    """Noise on every cell from 0 to `size`, in pure ε. One row moves them by `sensitivity` in L1.
+    """Noise on every cell of the domain, empty or not, in pure ε.
 
     Out come all of `listed`, which is public, distinct and in order, and those other cells whose
     noisy count reaches a threshold. That is post-processing, and spares drawing most of the noise:
@@ -149,24 +124,25 @@ def noise_domain(
     such noise is drawn first. They get the tail, which is the threshold plus a draw that is not
     negative. Every other occupied cell gets a draw that is under the threshold.
     """
+    size = exact.axes.size
 
     def threshold_for(scale: float) -> int:
         if len(listed) == size:
             return 0
         return max(1, math.ceil(scale * math.log(size / _PHANTOMS)))
 
-    scale, threshold = _noise(curator, name, epsilon, sensitivity, threshold_for)
+    scale, threshold = _noise(curator, name, epsilon, exact.mass, threshold_for)
     key, stage = curator.key, curator.grant.name
     cells = listed.astype(np.int64)
     noise = draw_laplace(key.lanes(len(cells), stage, name), np.arange(len(cells)), scale)
     if threshold:
         reaching = _reaching(key.lanes(1, stage, name, "gaps"), size, scale, threshold)
         high = reaching[~np.isin(reaching, listed)]
-        low = exact.cells[~np.isin(exact.cells, np.concatenate([cells, high]))]
+        low = exact._cells[~np.isin(exact._cells, np.concatenate([cells, high]))]
         above = threshold + _draw(curator, name, high, scale, lambda draws: draws < 0)
         below = _draw(curator, name, low, scale, lambda draws: draws >= threshold)
         cells, noise = np.concatenate([cells, high, low]), np.concatenate([noise, above, below])
-    counts = exact.at(cells) + noise
+    counts = exact._at(cells) + noise
     out = np.flatnonzero((counts >= threshold) | (np.arange(len(cells)) < len(listed)))
     out = out[np.argsort(cells[out])]
     return NoisyCells(cells[out], counts[out], float(scale), threshold)
@@ -178,20 +154,18 @@ def noise_occupied(
     exact: ExactCells,
     epsilon: float,
     delta: float,
-    *,
-    sensitivity: int = 1,
 ) -> NoisyCells:
     """Noise on the occupied cells, for a domain that is not known. It is (ε, δ)-DP.
 
     With m the sensitivity, one person fills at most m cells that were empty, each with at most m.
     Such a cell reaches the threshold T with probability under exp(-(T - m)/scale), which is δ/m.
     """
-    most = sensitivity * curator.grant.rows
+    most = exact.mass
 
     def threshold_for(scale: float) -> int:
         return most + 1 + math.ceil(scale * math.log(most / delta))
 
-    scale, threshold = _noise(curator, name, epsilon, sensitivity, threshold_for, delta)
-    counts = exact.counts + _draw(curator, name, exact.cells, scale)
+    scale, threshold = _noise(curator, name, epsilon, exact.mass, threshold_for, delta)
+    counts = exact._counts + _draw(curator, name, exact._cells, scale)
     out = counts >= threshold
-    return NoisyCells(exact.cells[out], counts[out], float(scale), threshold)
+    return NoisyCells(exact._cells[out], counts[out], float(scale), threshold)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpbeam.errors import UserError
+from dpbeam.privacy.accountant import Grant
 from dpbeam.privacy.ledger import Step
 from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.samplers import DiscreteGaussian
@@ -33,16 +34,15 @@ class Threshold:
 
     def __init__(
         self,
-        stage: str,
+        grant: Grant,
         name: str,
-        *,
-        rho: float,
-        delta: float,
         groups: int,
         weight: int = 1,
         values: int = 1,
+        *,
         listed: tuple[str, ...] = (),
     ) -> None:
+        stage, rho, delta = grant.name, grant.rho, grant.delta
         if not (rho > 0 and delta > 0):
             raise UserError(
                 f"The allotment {stage!r} must discover values, which takes a share of the budget "
@@ -50,8 +50,9 @@ class Threshold:
             )
         self._noise = DiscreteGaussian(Fraction(groups * weight**2) / (2 * Fraction(rho)))
         self.sigma, self.listed = self._noise.sigma, listed
+        self.groups, self.weight, self.new_values = groups, weight, groups * values
         self.floor = 1 + weight + int(self.sigma / 8)
-        margin = -NormalDist().inv_cdf(min(delta / (groups * values), 0.25)) * self.sigma
+        margin = -NormalDist().inv_cdf(min(delta / self.new_values, 0.25)) * self.sigma
         self.threshold = self.floor + weight + math.ceil(margin * (1 + 1e-9))
         self.step = Step(
             stage=stage,

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpbeam.algorithms.fit import Fit
-from dpbeam.descriptors.column import Attribute
+from dpbeam.algorithms.table.model import TableModel
+from dpbeam.descriptors.columns.base import Attribute
 
 MISS = 0.05
 _LEAST_ROWS = 0.5
@@ -32,14 +32,16 @@ class Distribution(NamedTuple):
     """Values for which the list has no room."""
 
 
-def distribution_of(fit: Fit, attribute: Attribute, ordered: int, room: int) -> Distribution:
+def distribution_of(
+    model: TableModel, attribute: Attribute, ordered: int, room: int
+) -> Distribution:
     """The first `ordered` codes are all drawn. Of the others, the `room` largest are.
 
     Which counts get a bar depends on their noise, and a count that is picked for being large tends
     to be too large. So when r of k get one, each may miss with a chance of only MISS × r / k. Then
     at most MISS of those drawn miss, on average (Benjamini and Yekutieli 2005).
     """
-    merge, expected = fit.compression.merges[attribute.name], fit.marginal([attribute.name])
+    merge, expected = model.compression.merges[attribute.name], model.marginal([attribute.name])
     others = [code for code in range(ordered, attribute.size) if expected[code] >= _LEAST_ROWS]
     others.sort(key=lambda code: -merge.weights[code])
     cut = room if len(others) <= room else room - 1

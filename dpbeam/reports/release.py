@@ -3,9 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from dpbeam.algorithms.rule_checking import BREAKING
+from dpbeam.algorithms.synthesis.model import Model
+from dpbeam.algorithms.table.model import TableModel
+from dpbeam.algorithms.table.violations import BREAKING
 from dpbeam.privacy.accountant import ONE_ROW
 from dpbeam.privacy.ledger import SEEDED, Ledger
 from dpbeam.reports.drawing import legend, meter
@@ -21,9 +22,6 @@ from dpbeam.reports.words import (
     stage_in_words,
     with_unused,
 )
-
-if TYPE_CHECKING:
-    from dpbeam import Model
 
 _MECHANISMS = {
     "discrete_gaussian": "Gaussian noise",
@@ -152,7 +150,7 @@ def _budget(ledger: Ledger, epsilon: float) -> Content:
     )
 
 
-def _public(model: "Model", ledger: Ledger) -> Content:
+def _public(model: Model, ledger: Ledger) -> Content:
     rules: list[list[Content]] = []
     for rule in model.descriptor.rules:
         broken = ledger.parameters.get(BREAKING + rule.text)
@@ -171,10 +169,17 @@ def _public(model: "Model", ledger: Ledger) -> Content:
     )
 
 
-def _dependencies(model: "Model") -> Content:
-    population, names = model._population, list(model._fit.compression.merges)
-    persons = population and population.persons
-    habits = [name(title_of(names[h.axis])) for h in population.habits] if population else []
+def _persons(model: Model) -> TableModel | None:
+    """The model of people's own facts, if any were measured."""
+    root = model._sampler.root
+    return root.model if root.children and root.model.measurements else None
+
+
+def _dependencies(model: Model) -> Content:
+    root = model._sampler.root
+    rows, persons = root.nodes[-1].model, _persons(model)
+    names = list(rows.compression.merges)
+    alike = [name(title_of(names[c.axis])) for child in root.children for c in child.correlations]
     return section(
         "What was measured together",
         tag(
@@ -186,19 +191,19 @@ def _dependencies(model: "Model") -> Content:
         [tag("h3", "Among people"), dependencies(persons), tag("h3", "Among their rows")]
         if persons
         else None,
-        dependencies(model._fit),
-        tag("p", "People tend to repeat their own value of: ", joined(habits, ", "), ".")
-        if habits
+        dependencies(rows),
+        tag("p", "People tend to repeat their own value of: ", joined(alike, ", "), ".")
+        if alike
         else None,
     )
 
 
-def _fates(ledger: Ledger) -> Content:
+def _retention(ledger: Ledger) -> Content:
     lines: list[list[Content]] = [
-        [name(column), words, percent(fate["share"]), f"±{fate['error']:.2%}" * (verdict == "lost")]
+        [name(column), words, percent(own["share"]), f"±{own['error']:.2%}" * (verdict == "lost")]
         for verdict, words in reversed(VERDICTS.items())
-        for column, fate in ledger.columns.items()
-        if fate["verdict"] == verdict
+        for column, own in ledger.columns.items()
+        if own["verdict"] == verdict
     ]
     if not lines:
         return None
@@ -206,14 +211,12 @@ def _fates(ledger: Ledger) -> Content:
     return section("What became of each column", table(heads, lines))
 
 
-def _columns(model: "Model", ledger: Ledger) -> Content:
-    population = model._population
-    pictures = [*cards(model._fit, "rows")] if population is None else []
-    capped = None
-    if population:
-        persons = population.persons
-        pictures += cards(persons, "people") if persons else ()
-        pictures += cards(model._fit, "capped rows", persons.compression.merges if persons else ())
+def _columns(model: Model, ledger: Ledger) -> Content:
+    root, persons, capped = model._sampler.root, _persons(model), None
+    rows, facts = root.nodes[-1].model, persons.compression.merges if persons else ()
+    pictures = [*cards(persons, "people")] if persons else []
+    pictures += cards(rows, "capped rows" if root.children else "rows", facts)
+    if root.children:
         capped = tag(
             "p.note",
             "Facts that never change within a person are counted in people. The rest are counted "
@@ -257,7 +260,7 @@ def _signing(digest: str) -> Content:
     )
 
 
-def release_page(model: "Model", digest: str) -> str:
+def release_page(model: Model, digest: str) -> str:
     """`digest` is the model file's."""
     ledger = model.ledger
     assert ledger and ledger.epsilon is not None and ledger.delta is not None
@@ -277,7 +280,7 @@ def release_page(model: "Model", digest: str) -> str:
         _budget(ledger, ledger.epsilon),
         _public(model, ledger),
         _dependencies(model),
-        _fates(ledger),
+        _retention(ledger),
         _columns(model, ledger),
         _signing(digest),
         private=not ledger.seeded,

@@ -1,15 +1,14 @@
 """The release report's pictures: each column's distribution, and the measured dependencies."""
 
+import functools
 import itertools
 from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from dpbeam.algorithms.fit import Fit
-from dpbeam.descriptors.binned_columns import BinnedColumn, MomentColumn, NumberColumn
-from dpbeam.descriptors.category_column import CategoryColumn
-from dpbeam.descriptors.column import Attribute, Column
-from dpbeam.descriptors.scale import Scale
+from dpbeam.algorithms.table.model import TableModel
+from dpbeam.descriptors.columns.base import Attribute, Column
+from dpbeam.descriptors.columns.binning import Binning
 from dpbeam.reports import pairs
 from dpbeam.reports.bars import MAX_LISTED, Bar, card
 from dpbeam.reports.error_bars import Count, distribution_of
@@ -35,40 +34,28 @@ def _short(count: float) -> str:
     return f"{count:.3g}" if count < 10 else f"{count:.0f}"
 
 
-def _spelt(column: BinnedColumn, is_clock: bool, value: float) -> str:
-    if isinstance(column, NumberColumn):
-        return f"{value + 0.0:.12g}"
-    assert isinstance(column, MomentColumn)
-    if column.has_date and not is_clock:
-        return column.native(value).isoformat()
-    minutes, seconds = divmod(min(round(value * 3600), 86_399), 60)
-    return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}".removesuffix(":00")
-
-
-def _ranges(column: BinnedColumn, scale: Scale, is_clock: bool) -> list[tuple[str, str]]:
+def _ranges(column: Column, attribute: Attribute) -> list[tuple[str, str]]:
     """The least and the greatest value of each bin."""
-    if not scale:
+    if not (column.binned and (binning := _binning_of(column, attribute))):
         return []
-    ends = [*scale.lattice.below(np.array(scale.edges[1:])).tolist(), scale.maximum]
-    return [
-        (_spelt(column, is_clock, low), _spelt(column, is_clock, high))
-        for low, high in zip(scale.edges, ends, strict=True)
-    ]
+    spell = functools.partial(column.binned.spell, attribute=column.attributes.index(attribute))
+    ends = [*binning.lattice.below(np.array(binning.edges[1:])).tolist(), binning.maximum]
+    return [(spell(low), spell(high)) for low, high in zip(binning.edges, ends, strict=True)]
 
 
-def _scale_of(column: Column, attribute: Attribute) -> Scale:
-    if isinstance(column, MomentColumn) and column.clock and attribute.name != column.name:
-        return column.clock
-    return column.scale if isinstance(column, BinnedColumn) else Scale()
+def _binning_of(column: Column, attribute: Attribute) -> Binning:
+    return column.binnings[column.attributes.index(attribute)] if column.binned else Binning()
 
 
-def _widths(scale: Scale) -> list[float]:
+def _widths(binning: Binning) -> list[float]:
     """In proportion to each bin's range, the narrowest 1. Bins hold like numbers of rows, so bars
     of one width would make any column look flat."""
-    single = len(scale.pieces) == len(scale) and all(low == high for low, high, _ in scale.pieces)
-    halves = np.array([*scale.edges, scale.maximum + float(scale.lattice.step or 0)]) / 2
+    single = len(binning.pieces) == len(binning) and all(
+        low == high for low, high, _ in binning.pieces
+    )
+    halves = np.array([*binning.edges, binning.maximum + float(binning.lattice.step or 0)]) / 2
     if single or halves[-1] <= halves[0]:
-        return [1] * len(scale)
+        return [1] * len(binning)
     shares = np.diff(halves) / (halves[-2] - halves[1] or halves[-1] - halves[0])
     shares[[0, -1]] = shares[[0, -1]].clip(max=_WIDEST_END)
     shares = shares.clip(_NARROWEST)
@@ -78,8 +65,8 @@ def _widths(scale: Scale) -> list[float]:
 def _labels(column: Column, attribute: Attribute) -> tuple[list[tuple[str, bool]], list[str]]:
     """Each code's label and whether it is in our words; then where each bin starts."""
     ranges: list[tuple[str, str]] = []
-    if isinstance(column, CategoryColumn):
-        texts = list(column.values)
+    if not column.binned:
+        texts = list(column.values or ())
         if attribute.name.endswith("\x1frows"):
             starts = [*map(int, texts), None]
             texts = [
@@ -88,20 +75,19 @@ def _labels(column: Column, attribute: Attribute) -> tuple[list[tuple[str, bool]
                 if a is not None
             ]
     else:
-        assert isinstance(column, BinnedColumn)
         is_clock = attribute.name != column.name
-        ranges = _ranges(column, _scale_of(column, attribute), is_clock)
+        ranges = _ranges(column, attribute)
         texts = [low if low == high else f"{low} to {high}" for low, high in ranges]
-        texts += [] if is_clock else column.markers
+        texts += [] if is_clock else column.binned.markers
     ours = ["blank"] * (column.nullable is not False) + ["any other value"] * 3
     labels = [(text, False) for text in texts] + [(text, True) for text in ours]
     return labels, [low for low, _ in ranges]
 
 
-def _card(fit: Fit, column: Column, attribute: Attribute, unit: str) -> Content:
+def _card(model: TableModel, column: Column, attribute: Attribute, unit: str) -> Content:
     labels, ticks = _labels(column, attribute)
     in_order = len(ticks) if ticks else attribute.name.endswith("\x1frows") * (attribute.size - 1)
-    found = distribution_of(fit, attribute, in_order, MAX_LISTED)
+    found = distribution_of(model, attribute, in_order, MAX_LISTED)
 
     def bar(count: Count) -> Bar:
         told = f"{count.expected:,.0f} {unit} in the model"
@@ -114,7 +100,7 @@ def _card(fit: Fit, column: Column, attribute: Attribute, unit: str) -> Content:
     if len(ticks) <= _LISTED_FOR_BARS:
         ordered, listed = [], ordered + listed
     else:
-        widths = _widths(_scale_of(column, attribute))
+        widths = _widths(_binning_of(column, attribute))
         ordered = [each._replace(width=w) for each, w in zip(ordered, widths, strict=True)]
     remark = unit
     if found.rest:
@@ -123,43 +109,43 @@ def _card(fit: Fit, column: Column, attribute: Attribute, unit: str) -> Content:
     return card(title_of(attribute.name), remark, ordered, ticks, listed, "model", _short)
 
 
-def cards(fit: Fit, unit: str, skipped: Collection[str] = ()) -> Iterator[Content]:
-    for column in fit.compression.descriptor.columns:
+def cards(model: TableModel, unit: str, skipped: Collection[str] = ()) -> Iterator[Content]:
+    for column in model.compression.descriptor.columns:
         for attribute in column.attributes:
             if attribute.name not in skipped:
-                yield _card(fit, column, attribute, unit)
+                yield _card(model, column, attribute, unit)
 
 
-def _strength(fit: Fit, pair: tuple[int, int]) -> float:
+def _strength(model: TableModel, pair: tuple[int, int]) -> float:
     """The model's total variation distance from independence, in this pair."""
-    shares = fit.graph.marginal(pair)
+    shares = model.graph.marginal(pair)
     shares = shares / shares.sum()
     return float(np.abs(shares - np.outer(shares.sum(1), shares.sum(0))).sum() / 2)
 
 
-def dependencies(fit: Fit) -> Content:
-    names = [title_of(attribute) for attribute in fit.compression.merges]
+def dependencies(model: TableModel) -> Content:
+    names = [title_of(attribute) for attribute in model.compression.merges]
     precisions: dict[tuple[int, ...], float] = {}
-    for measured in fit.measurements:
+    for measured in model.measurements:
         if len(measured.clique) > 1:
             precisions[measured.clique] = (
                 precisions.get(measured.clique, 0) + measured.precision.min()
             )
     if not precisions:
         return tag("p", "No columns were measured together, so the model holds them independent.")
-    domain = fit.graph.domain
+    domain = model.graph.domain
     strengths: dict[tuple[int, int], float] = {}
     for a, b in sorted(
         {pair for clique in precisions for pair in itertools.combinations(clique, 2)}
     ):
         ends = domain.sources[a], domain.sources[b]
-        strengths[ends] = max(strengths.get(ends, 0), _strength(fit, (a, b)))
+        strengths[ends] = max(strengths.get(ends, 0), _strength(model, (a, b)))
     titles = [*names, *(f"{names[a]} (in bands)" for a in domain.sources[domain.width :])]
     ranked = sorted(precisions, key=lambda clique: -precisions[clique])
     lines = [
         [
             joined((name(titles[axis]) for axis in clique), " × "),
-            f"{fit.graph.marginal(clique).size:,}",
+            f"{model.graph.marginal(clique).size:,}",
             f"±{precisions[clique] ** -0.5:,.1f}",
         ]
         for clique in ranked[:_MOST_MARGINALS]

@@ -17,23 +17,27 @@ _UNUSED = "unused"
 _STAGES = {
     _UNUSED: "not used, though the guarantee counts it",
     "people": "counting people and their rows",
+    "identifiers": "looking for people with several rows",
     "initialization": "learning the columns' types, ranges and values",
     "search": "looking again, for rarer values",
     "compression": "counting each column's values",
     "model": "measuring how the columns go together",
-    "traits": "finding more values, and the columns that never change",
+    "static columns": "finding the columns that never change",
     "compression of persons": "counting people's own values",
     "compression of rows": "counting each column's values",
     "model of persons": "measuring how people's own facts go together",
     "model of rows": "measuring how the columns go together",
     "rules": "counting the rows that break a rule",
-    "habits": "measuring habits",
+    "correlation": "measuring how alike one person's rows are",
     "population": "counting the population",
     "histograms": "counting the combinations",
     "windows": "sampling people, and removing small cells",
     "clustering": "finding the centroids and their sizes",
     "statistics": "measuring mutual information, correlations and clusters",
     "cells": "randomising each row's cells",
+    # Ledgers of version 1 may have these.
+    "traits": "finding more values, and the columns that never change",
+    "habits": "measuring how alike one person's rows are",
 }
 
 

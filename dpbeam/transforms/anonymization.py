@@ -21,7 +21,7 @@ from dpbeam.algorithms.anonymizing.settings import (
     method_of,
     seconds_of,
 )
-from dpbeam.descriptors.column import AsText
+from dpbeam.descriptors.columns.base import AsText
 from dpbeam.descriptors.hierarchy import HierarchyLike
 from dpbeam.descriptors.schema_files import SchemaLike
 from dpbeam.errors import UserError

@@ -46,7 +46,10 @@ def key_of(pipeline: beam.Pipeline, accountant: Accountant) -> beam.PCollection:
     return keys[accountant]
 
 
-def _close(key: Key, terms: Terms, stages: frozenset[str], *receipts: Receipt) -> Iterator[Ledger]:
+def _close(
+    key: Key, terms: Terms, stages: frozenset[str], *given: Sequence[Receipt]
+) -> Iterator[Ledger]:
+    receipts = [receipt for own in given for receipt in own]
     if missing := stages - {receipt.stage for receipt in receipts}:
         raise UserError(
             f"The ledger lacks the receipt of {min(missing)!r}. "

@@ -14,9 +14,9 @@ from apache_beam.utils.timestamp import Timestamp
 from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
 from dpbeam.algorithms.anonymizing.classic_stream import ClassicStream
 from dpbeam.algorithms.anonymizing.measures import Measures
-from dpbeam.algorithms.hashing import runs
 from dpbeam.formats.feeds import Arrival
 from dpbeam.local.secret_order import in_secret_order
+from dpbeam.privacy.hashing import runs
 from dpbeam.privacy.ledger import Ledger
 from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.local_runner import Parked, Workspace

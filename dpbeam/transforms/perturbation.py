@@ -1,7 +1,8 @@
 """Perturbs each record: one pass to learn the columns, one to encode and count, and a shuffle."""
 
+import random
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,32 +11,33 @@ import numpy as np
 import pyarrow as pa
 from apache_beam.pvalue import AsIter, AsSingleton, TaggedOutput
 
-from dpbeam.algorithms.perturbing import budgeting, shuffling
+from dpbeam.algorithms.config import from_arguments
+from dpbeam.algorithms.perturbing import shuffling
 from dpbeam.algorithms.perturbing.calibration import Calibration, Plan
-from dpbeam.algorithms.perturbing.record import ExactCounts, RecordCalibration
-from dpbeam.algorithms.perturbing.settings import Perturbing
-from dpbeam.algorithms.perturbing.source import ExactSample, SourceCalibration
-from dpbeam.algorithms.sampling import Shard
-from dpbeam.descriptors.column import AsText
+from dpbeam.algorithms.perturbing.plan import plan_perturbation, select_columns
+from dpbeam.algorithms.perturbing.record import RecordCalibration
+from dpbeam.algorithms.perturbing.settings import PerturbationConfig, Perturbing
+from dpbeam.algorithms.perturbing.source import SourceCalibration
+from dpbeam.algorithms.stage import State
+from dpbeam.algorithms.synthesis.sampling import Shard
+from dpbeam.descriptors.columns.base import AsText
 from dpbeam.descriptors.header import Header
-from dpbeam.descriptors.schema import Schema
-from dpbeam.descriptors.schema_files import SchemaLike, load_schema
+from dpbeam.descriptors.schema_files import SchemaLike
 from dpbeam.errors import UserError
 from dpbeam.formats.source import Source, Split
-from dpbeam.local.public_source import check_not_its_source
-from dpbeam.privacy.ledger import Receipt, check_one_key
+from dpbeam.privacy.ledger import check_one_key
 from dpbeam.privacy.randomizers import RowStreams
 from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.budget import draw_key, key_of
 from dpbeam.transforms.drawn import batches_of
-from dpbeam.transforms.initialization import LearnDescriptor
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.reading import OpenTable
 from dpbeam.transforms.sampling import Drawn
+from dpbeam.transforms.stages import RunStages
 from dpbeam.transforms.tables import Batcher, TableFacts, TableSchema, describe, facts_of, whole
-from dpbeam.transforms.wiring import Composite, MergePerKey, apply, fold, singleton, unzip
+from dpbeam.transforms.wiring import Composite, apply, fold, singleton
 
-_DEALT_BYTES = 48 << 20
+_DEALT_BYTES, _FAN_IN = 48 << 20, 32
 
 
 class _Held(NamedTuple):
@@ -55,13 +57,12 @@ class _Read:
     def __init__(
         self,
         header: Header,
-        merge: Callable[[list[Any]], Any],
         workspace: Workspace,
         calibration: Calibration,
         key: Key,
     ) -> None:
         self._batcher = Batcher(header.fields, workspace, "Reading the rows")
-        self._merge, self._workspace = merge, workspace
+        self._workspace = workspace
         self._calibration, self._key = calibration, key
         self._exact: Any = None
 
@@ -72,7 +73,7 @@ class _Read:
             prepared = self._calibration.prepare(batch)
             streams = RowStreams(self._key, part, first, len(batch))
             own = self._calibration.summarize(prepared, streams)
-            self._exact = self._merge([self._exact, own]) if self._exact else own
+            self._exact = self._calibration.merge([self._exact, own]) if self._exact else own
             yield _Held(part, first, self._workspace.park_table(pa.table(prepared)))
             first += len(batch)
 
@@ -84,24 +85,31 @@ class _Read:
     def finish(self) -> Iterator[Any]:
         yield from self._hold(self._batcher.finish(), None)
         if self._exact:
-            yield TaggedOutput("summaries", (self._key.tag, self._exact))
+            yield TaggedOutput(
+                "summaries", (random.randrange(_FAN_IN), (self._key.tag, self._exact))
+            )
 
 
-def _calibrate(descriptor: Any, *settings: Any) -> Iterator[Calibration]:
-    yield RecordCalibration(descriptor, *settings)
+def _calibrate(state: State, *settings: Any) -> Iterator[Calibration]:
+    yield RecordCalibration(state, *settings)
 
 
-def _declared_receipt(key: Key, header: Header, schema: Schema) -> Iterator[Receipt]:
-    yield budgeting.declared_receipt(header, schema, key)
+def _merged(summaries: Iterable[tuple[str, Any]], calibration: Calibration, key: Key) -> Any:
+    exact = None
+    for tag, own in summaries:
+        check_one_key([key.tag, tag])
+        exact = calibration.merge([exact, own]) if exact else own
+    return exact
 
 
-def _plan(
-    key: Key, calibration: Calibration, summaries: Iterable[tuple[str, Any]], *earlier: Receipt
-) -> Iterator[Any]:
-    by_key = dict(iter(summaries))
-    check_one_key([key.tag, *by_key])
-    plan, ledger = calibration.plan(by_key.get(key.tag), key, earlier)
-    yield (key.tag, plan), ledger
+def _merge(group: tuple[int, Iterable[Any]], calibration: Calibration, key: Key) -> Iterator[Any]:
+    yield key.tag, _merged(group[1], calibration, key)
+
+
+def _plan(key: Key, calibration: Calibration, summaries: Iterable[Any]) -> Iterator[Any]:
+    plan, ledger = calibration.plan(_merged(summaries, calibration, key), key)
+    yield key.tag, plan
+    yield TaggedOutput("ledger", ledger)
 
 
 def _shards(plan: Plan) -> int:
@@ -216,73 +224,34 @@ class Perturb(Composite):
         as_text: AsText = False,
     ) -> None:
         super().__init__()
-        self._settings = Perturbing(
-            epsilon=epsilon,
-            delta=delta,
-            mi_weight=mi_weight,
-            correlation_threshold=correlation_threshold,
-            noise_type=noise_type,
-            favor=favor,
-            calibration=calibration,
-            learning_share=learning_share,
-        )
-        self._target, self._columns, self._exclude = label, columns, exclude
-        self._schema, self._seed = load_schema(schema), seed
+        self._config = from_arguments(PerturbationConfig, locals())
         self._table_schema, self._as_text = table_schema, as_text
 
     def _calibration(
-        self, table: beam.PCollection, header: Header, label: str
-    ) -> tuple[beam.PCollection, beam.PCollection, list[beam.PCollection]]:
-        """The key, the Calibration, and the receipts for making it."""
-        pipeline, schema, settings, seed = table.pipeline, self._schema, self._settings, self._seed
-        if settings.calibration == "source":
-            source = SourceCalibration(header, schema, label, settings, seed is not None)
-            return draw_key(pipeline, seed), singleton(pipeline, "Calibration", source), []
-        budget = budgeting.split_budget(header, schema, settings, seed)
-        self._accountant = budget.accountant  # `terms_of` finds it only while something holds it
-        key = key_of(pipeline, budget.accountant)
-        if budget.initialization:
-            descriptor, receipt = table | LearnDescriptor(
-                budget.initialization,
-                schema=schema,
-                columns=header.names,
-                table_schema=self._table_schema,
-            )
-        else:
-            declared = budgeting.declared_descriptor(header, schema)
-            descriptor = singleton(pipeline, "Descriptor", declared)
-            receipt = key | "Declare" >> apply(_declared_receipt, header, schema)
-        calibration = descriptor | "Calibrate" >> apply(
-            _calibrate, label, settings, budget.spending
-        )
-        return key, calibration, [receipt]
+        self, table: beam.PCollection, facts: TableFacts
+    ) -> tuple[beam.PCollection, beam.PCollection]:
+        """The key, and the Calibration."""
+        config, pipeline = self._config, table.pipeline
+        header, label = select_columns(config, facts.header)
+        if config.calibration == "source":
+            source = SourceCalibration(header, label, config)
+            return draw_key(pipeline, config.seed), singleton(pipeline, "Calibration", source)
+        job, spending = plan_perturbation(config, facts.header)
+        state = table | RunStages(job, facts)
+        calibration = state | "Calibrate" >> apply(_calibrate, label, config, spending)
+        return key_of(pipeline, job.accountant), calibration
 
     def expand(self, table: beam.PCollection) -> Perturbed:
-        facts = facts_of(table, self._table_schema)
-        check_not_its_source(self._schema, facts.source)
-        table = _with_blank_rows(table, facts)
-        header, label = budgeting.select_columns(
-            facts.header,
-            self._schema,
-            self._target,
-            self._columns,
-            self._exclude,
-            self._settings,
-        )
-        workspace = Workspace.of(table.pipeline)
-        key, calibration, receipts = self._calibration(table, header, label)
-        merge: Any = (ExactSample if self._settings.calibration == "source" else ExactCounts).merge
-        read = whole(table) | "Read" >> fold(
-            _Read, header, merge, workspace, AsSingleton(calibration), AsSingleton(key)
-        ).with_outputs("summaries", main="held")
-        summaries = AsIter(read.summaries | "Merge" >> MergePerKey(merge))
-        plan, ledger = unzip(
-            key
-            | "MakePlan"
-            >> apply(_plan, AsSingleton(calibration), summaries, *map(AsSingleton, receipts)),
-            "Plan",
-            "Ledger",
-        )
+        table = _with_blank_rows(table, facts_of(table, self._table_schema))
+        facts, workspace = facts_of(table, self._table_schema), Workspace.of(table.pipeline)
+        header = select_columns(self._config, facts.header)[0]
+        key, calibration = self._calibration(table, facts)
+        known = AsSingleton(calibration), AsSingleton(key)
+        reading = fold(_Read, header, workspace, *known).with_outputs("summaries", main="held")
+        read = whole(table) | "Read" >> reading
+        summaries = read.summaries | "Group" >> beam.GroupByKey() | "Merge" >> apply(_merge, *known)
+        planning = apply(_plan, known[0], AsIter(summaries)).with_outputs("ledger", main="plan")
+        plan, ledger = key | "MakePlan" >> planning
         sides = workspace, AsSingleton(plan), AsSingleton(key)
         dealt = (
             read.held

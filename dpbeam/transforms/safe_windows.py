@@ -11,11 +11,11 @@ from apache_beam.transforms import window
 from apache_beam.utils.windowed_value import PaneInfoTiming
 
 from dpbeam.algorithms.anonymizing.roles import hash_people
+from dpbeam.algorithms.anonymizing.safe_counts import ExactWindowCounts
 from dpbeam.algorithms.anonymizing.safe_plan import OUTPUT_ROWS, SafePlan
-from dpbeam.algorithms.anonymizing.safe_tally import ExactTally
-from dpbeam.algorithms.hashing import runs, scramble
-from dpbeam.algorithms.sampling import Shard
+from dpbeam.algorithms.synthesis.sampling import Shard
 from dpbeam.privacy.accountant import Accountant
+from dpbeam.privacy.hashing import runs, scramble
 from dpbeam.privacy.ledger import Ledger
 from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.budget import key_of
@@ -75,7 +75,7 @@ def _grouped(keyed: beam.PCollection, label: str) -> beam.PCollection:
 
 
 def _exact(group: Keyed, workspace: Workspace) -> pa.Table:
-    tally = ExactTally()
+    tally = ExactWindowCounts()
     for parked in group[1]:
         workspace.advance("Counting people", 0)
         tally.add(workspace.fetch_table(parked))

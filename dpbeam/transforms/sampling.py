@@ -1,4 +1,4 @@
-"""Stage 5: sample, uncompress and decode, in parallel shards."""
+"""Sample, uncompress and decode, in parallel shards."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -8,11 +8,13 @@ import pyarrow as pa
 from apache_beam.pvalue import AsIter, AsSingleton
 from apache_beam.utils.shared import Shared
 
-from dpbeam.algorithms.conditioning import Where
-from dpbeam.algorithms.limits import MAX_ROWS, check_at_most
-from dpbeam.algorithms.model import Model
-from dpbeam.algorithms.sampling import Shard, check_rows, draw_shard, key_tag_of, plan_shards
-from dpbeam.descriptors.column import AsText
+from dpbeam.algorithms.limits import check_rows
+from dpbeam.algorithms.synthesis.model import Model
+from dpbeam.algorithms.synthesis.sampling import (
+    Shard,
+)
+from dpbeam.algorithms.table.conditioning import Where
+from dpbeam.descriptors.columns.base import AsText
 from dpbeam.privacy.accountant import Accountant
 from dpbeam.privacy.ledger import check_one_key
 from dpbeam.privacy.randomness import Key
@@ -35,7 +37,7 @@ def _given(model: Model, where: Where) -> Iterator[Model]:
 
 
 def _plan(model: Model, rows: int | None) -> Iterator[Shard]:
-    return plan_shards(model, rows)
+    return model._sampler.shards(rows)
 
 
 class _Draw:
@@ -49,11 +51,11 @@ class _Draw:
         # Shared holds it weakly, so this keeps it alive between shards.
         self._model = self._shared.acquire(lambda: next(iter(models)), tag=key.tag)
         if self._same_run:
-            check_one_key([key.tag, key_tag_of(self._model)])
+            check_one_key([key.tag, self._model._key_tag])
         self._workspace.advance("Drawing rows", 0)
         # The ledger vouches for the key that the model was fitted under.
-        tag = key_tag_of(self._model) or key.tag
-        yield Drawn(shard, tag, draw_shard(self._model, shard, key, self._as_text))
+        tag = self._model._key_tag or key.tag
+        yield Drawn(shard, tag, self._model._sampler.draw(shard, key, self._as_text))
         self._workspace.advance("Drawing rows", 1 / shard.of)
 
 
@@ -76,7 +78,6 @@ class SampleRows(Composite):
     ) -> None:
         super().__init__()
         check_rows(rows)
-        check_at_most("rows", rows, MAX_ROWS)
         self._accountant, self._rows, self._as_text = accountant, rows, as_text
         self._where, self._seed = where, seed
 

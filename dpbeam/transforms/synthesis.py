@@ -1,80 +1,30 @@
-"""The five stages as one transform."""
+"""A whole synthesis as one transform."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton
 
-from dpbeam.algorithms.budgeting import Subject
-from dpbeam.algorithms.fitting import Fitting
-from dpbeam.algorithms.focus import Marginals
-from dpbeam.algorithms.model import Model, released
-from dpbeam.algorithms.sampling import check_rows
-from dpbeam.descriptors.column import AsText
-from dpbeam.descriptors.dataset import DatasetDescriptor
+from dpbeam.algorithms.config import from_arguments
+from dpbeam.algorithms.mechanisms.workload import MarginalsLike
+from dpbeam.algorithms.stage import State
+from dpbeam.algorithms.synthesis.config import SynthesisConfig
+from dpbeam.algorithms.synthesis.model import Model, model_of
+from dpbeam.algorithms.synthesis.plan import SynthesisPlan
+from dpbeam.descriptors.columns.base import AsText
 from dpbeam.descriptors.header import Header
-from dpbeam.descriptors.schema_files import SchemaLike, load_schema
-from dpbeam.privacy.accountant import DEFAULT_DELTA, Allotment, check_budget
+from dpbeam.descriptors.schema_files import SchemaLike
+from dpbeam.privacy.accountant import DEFAULT_DELTA
 from dpbeam.privacy.ledger import Ledger
-from dpbeam.transforms.budget import BuildLedger
-from dpbeam.transforms.contributions import Gathered, gather
-from dpbeam.transforms.initialization import LearnDescriptor
-from dpbeam.transforms.modelling import CompressDomain, EncodeColumns, FitModel
-from dpbeam.transforms.person_modelling import FitPeople, LearnTraits
-from dpbeam.transforms.rare_values import SearchValues
-from dpbeam.transforms.remembering import remembered
-from dpbeam.transforms.rules import CountBreaches
 from dpbeam.transforms.sampling import SampleRows
-from dpbeam.transforms.tables import TableFacts, TableSchema, buckets_for, facts_of
+from dpbeam.transforms.stages import RunStages, ledger_of
+from dpbeam.transforms.tables import TableSchema, facts_of
 from dpbeam.transforms.wiring import Composite, apply
 
 
-class Learnt(NamedTuple):
-    result: beam.PCollection
-    """A descriptor or, for people, a Portrait."""
-    receipts: list[beam.PCollection]
-    people: Gathered | None = None
-
-
-def learn_columns(
-    table: beam.PCollection,
-    facts: TableFacts,
-    subject: Subject,
-    budget: dict[str, Allotment],
-    mechanism: str | None,
-    force: bool,
-) -> Learnt:
-    """The stages that a synthesis shares with the learning of a schema."""
-    learn = LearnDescriptor(
-        budget["initialization"],
-        schema=subject.schema.only(subject.header),
-        columns=subject.header.names,
-        table_schema=facts.header,
-    )
-    screening = subject.screening(budget, force=force)
-    if not subject.gathering:
-        learn._screening = screening
-        descriptor, receipt = table | learn
-        if "search" not in budget:
-            return Learnt(descriptor, [receipt])
-        found = table | SearchValues(budget["search"], descriptor, buckets_for(facts))
-        return Learnt(found.descriptor, [receipt, found.receipt])
-    people = gather(table, subject.gathering, budget["people"], facts, screening)
-    descriptor, receipt = people.first_rows | learn
-    portrayed = people.shelved | LearnTraits(
-        budget["traits"], descriptor, people.census, subject.schema, buckets_for(facts), mechanism
-    )
-    return Learnt(portrayed.portrait, [people.receipt, receipt, portrayed.receipt], people)
-
-
-def _descriptor(model: Model) -> Iterator[DatasetDescriptor]:
-    yield model.descriptor
-
-
-def _release(model: Model, header: Header, ledger: Ledger) -> Iterator[Model]:
-    yield released(model, ledger, header)
+def _model(state: State, header: Header, ledger: Ledger) -> Iterator[Model]:
+    yield model_of(state, ledger, header)
 
 
 class Synthesized(NamedTuple):
@@ -106,7 +56,7 @@ class Synthesize(Composite):
         max_model_cells: int | None = None,
         rows: int | None = None,
         target: str | None = None,
-        marginals: Marginals = None,
+        marginals: MarginalsLike = None,
         person_id: str | None = None,
         max_rows_per_person: int | None = None,
         weight: str | None = None,
@@ -117,48 +67,14 @@ class Synthesize(Composite):
         as_text: AsText = False,
     ) -> None:
         super().__init__()
-        check_budget(epsilon, delta)
-        check_rows(rows)
-        self._terms = epsilon, delta, seed
-        self._schema = load_schema(schema)
-        self._focus = target, marginals
-        self._choice = columns, exclude, person_id, max_rows_per_person, weight, max_weight
-        self._force = force
-        self._fitting = Fitting(
-            mechanism=mechanism, estimator=estimator, max_model_cells=max_model_cells
-        )
-        self._rows, self._table_schema, self._as_text = rows, table_schema, as_text
+        self._config = from_arguments(SynthesisConfig, locals())
+        self._table_schema, self._as_text = table_schema, as_text
 
     def expand(self, table: beam.PCollection) -> Synthesized:
         facts = facts_of(table, self._table_schema)
-        subject = Subject.of(facts.header, self._schema, *self._choice)
-        fitting = replace(self._fitting, focus=subject.focus(*self._focus))
-        accountant, budget = subject.budget(fitting.mechanism, *self._terms)
-        if not subject.gathering:
-            table = remembered(table, facts)
-        learnt = learn_columns(table, facts, subject, budget, fitting.mechanism, self._force)
-        if people := learnt.people:
-            fitted, receipts = people.shelved | FitPeople(accountant, learnt.result, fitting)
-        else:
-            # Splits are encoded inside each counting step. Anything else must be held, so hold it
-            # small.
-            codes = table if facts.is_splits else table | EncodeColumns(learnt.result)
-            compressed = codes | CompressDomain(budget["compression"], learnt.result)
-            fitted, receipt = codes | FitModel(
-                budget["model"],
-                compressed.compression,
-                mechanism=fitting.mechanism,
-                estimator=fitting.estimator,
-                max_model_cells=fitting.max_model_cells,
-                target=fitting.focus.target,
-                marginals=dict(fitting.focus.marginals),
-            )
-            receipts = compressed.receipt, receipt
-        if "rules" in budget:
-            descriptor = fitted | "Descriptor" >> apply(_descriptor)
-            rows = people.rows if people else table
-            receipts += (rows | CountBreaches(budget["rules"], descriptor),)
-        ledger = [*learnt.receipts, *receipts] | BuildLedger(accountant)
-        model = fitted | "AddLedger" >> apply(_release, subject.header, AsSingleton(ledger))
-        data = model | SampleRows(accountant, rows=self._rows, as_text=self._as_text)
+        job = SynthesisPlan(self._config, facts.header).job()
+        state = table | RunStages(job, facts)
+        ledger = ledger_of(state, job)
+        model = state | "Model" >> apply(_model, job.header, AsSingleton(ledger))
+        data = model | SampleRows(job.accountant, rows=self._config.rows, as_text=self._as_text)
         return Synthesized(data, ledger, model)

@@ -1,7 +1,7 @@
 """The forms that a table takes in a pipeline: splits, Arrow batches, dicts or schema rows."""
 
 import abc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import apache_beam as beam
@@ -46,11 +46,14 @@ class Handle(abc.ABC):
 Handle.register(Split)
 
 
-class Bound(NamedTuple):
-    """How many rows a person has in a table, at most. Without a census it is one."""
+class People(NamedTuple):
+    """What lies behind a table that BoundContributions gave."""
 
-    census: beam.PCollection | None = None
-    first_rows: Callable[[], beam.PCollection] | None = None
+    accountant: Accountant
+    buckets: beam.PCollection
+    """Of whole people."""
+    known: tuple[beam.PCollection, ...] = ()
+    """The state that has their cap."""
 
 
 class TableFacts(NamedTuple):
@@ -59,12 +62,16 @@ class TableFacts(NamedTuple):
     header: Header
     source: Source | None = None
     is_splits: bool = False
-    bound: Bound | None = None
+    people: People | None = None
 
 
 def describe(table: beam.PCollection, facts: TableFacts) -> beam.PCollection:
     table.dpbeam_facts = facts
     return table
+
+
+def known_facts(table: beam.PCollection) -> TableFacts | None:
+    return getattr(table, "dpbeam_facts", None)
 
 
 def _header_of_rows(table: beam.PCollection) -> Header:
@@ -80,25 +87,11 @@ def _header_of_rows(table: beam.PCollection) -> Header:
 
 
 def facts_of(table: beam.PCollection, table_schema: TableSchema) -> TableFacts:
-    known = getattr(table, "dpbeam_facts", None)
-    if known is not None:
+    if known := known_facts(table):
         return known
     if isinstance(table_schema, Header):
         return TableFacts(table_schema)
     return TableFacts(_header_of_rows(table) if table_schema is None else Header.of(table_schema))
-
-
-def bound_of(table: beam.PCollection, accountant: Accountant) -> Bound:
-    """Refuses a table that does not have the accountant's unit of privacy."""
-    bound = getattr(getattr(table, "dpbeam_facts", None), "bound", None)
-    if bound is None and accountant.protects_people:
-        raise UserError(
-            "This accountant protects people, so a stage must take its table straight from "
-            "BoundContributions or EncodeColumns. Put steps of your own before those."
-        )
-    if bound is not None and not accountant.protects_people:
-        raise UserError("This table was bounded by person. Spend from that step's accountant.")
-    return bound or Bound()
 
 
 def buckets_for(facts: TableFacts, fewest: int = _FEWEST_BUCKETS) -> int:

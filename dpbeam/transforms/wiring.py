@@ -83,28 +83,28 @@ class Composite(beam.PTransform):
         return IOTypeHints.empty()
 
 
-class Folder(Protocol):
+class Accumulator(Protocol):
     def add(self, element: Any) -> Iterable[Any]: ...
 
     def finish(self) -> Iterable[Any]: ...
 
 
 class _Fold(_Stateless):
-    def __init__(self, start: Callable[..., Folder]) -> None:
+    def __init__(self, start: Callable[..., Accumulator]) -> None:
         self._start = start
 
     def start_bundle(self) -> None:
-        self._folder: Folder | None = None
+        self._accumulator: Accumulator | None = None
 
     def process(self, element: Any, *arguments: Any) -> Iterator[Any]:
         with guarded():
-            self._folder = self._folder or self._start(*arguments)
-            yield from self._folder.add(element)
+            self._accumulator = self._accumulator or self._start(*arguments)
+            yield from self._accumulator.add(element)
 
     def finish_bundle(self) -> Iterator[Any]:
-        folder, self._folder = self._folder, None
+        accumulator, self._accumulator = self._accumulator, None
         with guarded():
-            for output in folder.finish() if folder else ():
+            for output in accumulator.finish() if accumulator else ():
                 if isinstance(output, beam.pvalue.TaggedOutput):
                     yield beam.pvalue.TaggedOutput(
                         output.tag, GlobalWindows.windowed_value(output.value)
@@ -113,8 +113,8 @@ class _Fold(_Stateless):
                     yield GlobalWindows.windowed_value(output)
 
 
-def fold(start: Callable[..., Folder], *arguments: Any) -> beam.ParDo:
-    """Runs one Folder over each bundle. A bundle that is retried starts afresh."""
+def fold(start: Callable[..., Accumulator], *arguments: Any) -> beam.ParDo:
+    """Runs one accumulator over each bundle. A bundle that is retried starts afresh."""
     return beam.ParDo(_Fold(start), *map(_set_aside, arguments))
 
 
@@ -167,16 +167,6 @@ class Reshuffle(Composite):
             return elements | beam.Reshuffle()
         groups = elements | "AddKeys" >> apply(_with_random_key) | beam.GroupByKey()
         return groups | "DropKeys" >> apply(_without_key)
-
-
-def _pick(element: tuple[Any, ...], place: int) -> Iterator[Any]:
-    yield element[place]
-
-
-def unzip(
-    pairs: beam.PCollection, first: str, second: str
-) -> tuple[beam.PCollection, beam.PCollection]:
-    return pairs | first >> apply(_pick, 0), pairs | second >> apply(_pick, 1)
 
 
 def singleton(pipeline: beam.Pipeline, label: str, value: Any) -> beam.PCollection:

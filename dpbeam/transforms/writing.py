@@ -8,8 +8,8 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import AsIter
 
-from dpbeam.algorithms.model import Model
-from dpbeam.algorithms.sampling import Shard
+from dpbeam.algorithms.synthesis.model import Model
+from dpbeam.algorithms.synthesis.sampling import Shard
 from dpbeam.errors import UserError
 from dpbeam.formats.options import WriteOptions
 from dpbeam.formats.sink import Part, Sink

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from dpbeam.algorithms.people import Gathering
 from dpbeam.descriptors.header import Header
 from dpbeam.errors import UserError
+from dpbeam.privacy.bounding import Gathering
 from dpbeam.privacy.randomness import Key
 from tests.made_up import open_source, write_people
 

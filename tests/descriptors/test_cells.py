@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dpbeam.descriptors.cells import Cells, Shape
-from dpbeam.descriptors.date_text import order_of, spell_moments
-from dpbeam.descriptors.number_text import NumberSpelling, spell_numbers
+from dpbeam.descriptors.parsing.cells import Cells, Shape
+from dpbeam.descriptors.parsing.dates import order_of, spell_datetimes
+from dpbeam.descriptors.parsing.numbers import NumberSpelling, spell_numbers
 
 NAN = np.nan
 READINGS = (".", ",", "dmy", "mdy", "clock")
@@ -84,7 +84,7 @@ def test_a_moment_is_read_and_written_back_in_its_own_spelling(text, date, hours
     shapes, places = read.shapes()
     assert shapes[places[0]].dmy == format
     days, micros = np.array([day(*date) if date else 0]), np.nan_to_num([hours * 3.6e9]).astype(int)
-    assert spell_moments(days, micros, format).to_pylist() == [text]
+    assert spell_datetimes(days, micros, format).to_pylist() == [text]
 
 
 @pytest.mark.parametrize(

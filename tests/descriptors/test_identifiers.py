@@ -1,9 +1,9 @@
 import pyarrow as pa
 import pytest
 
-from dpbeam.descriptors.cells import Cells
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.identifiers import may_identify, suspects
+from dpbeam.descriptors.parsing.cells import Cells
 from dpbeam.descriptors.schema import Schema
 
 OF_PEOPLE = """

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 
 from dpbeam import UserError
-from dpbeam.algorithms.survey import Question
 from dpbeam.descriptors.column_spec import ColumnSpec
 from dpbeam.descriptors.header import Field
+from dpbeam.descriptors.profile import ColumnProfile
 from dpbeam.evaluation import counting, distances, prediction
 from dpbeam.evaluation.bins import ColumnBins
 from dpbeam.evaluation.blocks import Block
@@ -180,7 +180,7 @@ def test_a_thinned_sample_stands_for_all_rows():
 def test_a_picture_of_extreme_values_holds_every_row(texts, first):
     texts = pa.array(texts)
     bins = ColumnBins(
-        Question.about(Field("x"), ColumnSpec()), texts, np.ones(len(texts), int), ","
+        ColumnProfile.about(Field("x"), ColumnSpec()), texts, np.ones(len(texts), int), ","
     )
     assert bins.read(texts, typed=False).histogram.sum() == len(texts)
     assert bins.spell(float(bins.edges[0])).startswith(first)

@@ -67,7 +67,7 @@ def test_all_declared_is_pure(release):
 
 
 def test_a_model_draws_exactly_the_rows_asked_for(release, monkeypatch):
-    monkeypatch.setattr("dpbeam.algorithms.histograms.model._SHARD_ROWS", 300)
+    monkeypatch.setattr("dpbeam.algorithms.synthesis.sampling._SHARD_ROWS", 300)
     data = release.model.sample(1_001, seed=1).to_pandas()
     assert len(data) == 1_001
     assert data.groupby("patient").born.nunique().max() == 1

@@ -40,7 +40,7 @@ def test_a_saved_model_draws_the_same_rows_and_holds_no_key(kind, request, tmp_p
     assert (tmp_path / "again.json").read_text() == (tmp_path / "model.json").read_text()
 
 
-@pytest.mark.parametrize("name", ["model_v1.json", "model_people_v1.json"])
+@pytest.mark.parametrize("name", [path.name for path in sorted(STORED.glob("model_*"))])
 def test_stored_models_still_open(name):
     model = dpbeam.Model.load(STORED / name)
     frame = model.sample(2_000, seed=0).to_pandas()
@@ -59,7 +59,7 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
     cases = [
         (text[: len(text) // 2].encode(), "damaged"),
         (text.replace('"epsilon": 5.0', '"epsilon": 1.0').encode(), "checksum"),
-        (json.dumps({**json.loads(text), "version": 2}).encode(), "Upgrade dpbeam"),
+        (json.dumps({**json.loads(text), "version": 3}).encode(), "Upgrade dpbeam"),
         ((STORED / "ledger_v1.json").read_bytes(), "not a dpbeam model"),
         (b"\x80\x04cos\nsystem\n.", "not a dpbeam model"),
         (b"", "damaged"),

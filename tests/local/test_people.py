@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 import dpbeam
-from dpbeam.algorithms import sampling
+from dpbeam.algorithms.synthesis import sampling
 from tests.made_up import visits
 
 
@@ -72,7 +72,7 @@ def test_facts_about_a_person_cost_less_than_rows(result):
 
 @pytest.mark.parametrize("rows", [0, 1, 5, 30_001])
 def test_any_number_of_rows_in_shards_of_whole_people(result, rows, monkeypatch):
-    monkeypatch.setattr(sampling, "SHARD_ROWS", 8_000)
+    monkeypatch.setattr(sampling, "_SHARD_ROWS", 8_000)
     drawn = result.model.sample(rows, seed=0)
     assert len(drawn) == rows
     ids = [set(batch["patient"].to_pylist()) for batch in drawn.to_batches()]

@@ -97,7 +97,14 @@ def test_each_command_refuses(table, dpbeam_command, job):
 
 
 @pytest.mark.parametrize(
-    ("call", "settings"), [("perturb", {"label": "member"}), ("anonymize", SAFE)]
+    ("call", "settings"),
+    [
+        ("synthesize", {}),
+        ("histograms", {"config": {"combo_dict": {"one": ["job"]}}}),
+        ("cluster", {"k": 2}),
+        ("perturb", {"label": "member"}),
+        ("anonymize", SAFE),
+    ],
 )
 def test_each_call_refuses(table, call, settings):
     with pytest.raises(UserError, match=REFUSED):

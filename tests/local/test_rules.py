@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dpbeam
-from dpbeam.algorithms.sampling import draw_table
 from dpbeam.descriptors.expressions import compute, parse_relation
 from dpbeam.privacy.randomness import Key
 from tests.made_up import synthesize_text, visits
@@ -107,7 +106,7 @@ def test_rules_leave_the_columns_much_as_they_were(result):
 
 
 def test_rules_hold_in_the_spelled_text(result):
-    text = draw_table(result.model, 2_000, Key.draw(0), as_text=True)
+    text = result.model._sampler.table(2_000, Key.draw(0), as_text=True)
     assert all(
         a <= b for a, b in zip(*text.select(["start", "end"]).to_pydict().values(), strict=True)
     )

@@ -6,8 +6,7 @@ import pyarrow as pa
 import pytest
 
 import dpbeam
-from dpbeam.algorithms import guesses
-from dpbeam.algorithms.sampling import draw_table
+from dpbeam.algorithms.discovery import public_partitions
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.schema_files import parse_schema
 from dpbeam.privacy.curator import Noisy
@@ -42,8 +41,12 @@ def test_a_guessable_value_is_found_with_fewer_rows_than_any_other():
 
 def test_noise_alone_finds_nothing_but_would_at_a_wrong_scale():
     def alarms(scale):
-        noise = np.random.default_rng(0).normal(0, 50 * scale, (200, 20, len(guesses.TEXTS)))
-        return sum(guesses.Guesses(Noisy(table, 50)).found().any() for table in noise)
+        noise = np.random.default_rng(0).normal(
+            0, 50 * scale, (200, 20, len(public_partitions.TEXTS))
+        )
+        return sum(
+            public_partitions.PublicPartitions(Noisy(table, 50)).found().any() for table in noise
+        )
 
     assert alarms(1) <= 2 < 50 < alarms(1.4)
 
@@ -142,7 +145,9 @@ def test_rare_values_join_their_neighbours_or_their_parent():
     data, ledger, model = synthesize(
         frame, epsilon=0.7, schema={"lists": {"grades": grades}, "columns": columns}
     )
-    low, _, middle, high, _ = mapping = model._fit.compression.merges["grade"].mapping[:5].tolist()
+    low, _, middle, high, _ = mapping = (
+        model._sampler.root.model.compression.merges["grade"].mapping[:5].tolist()
+    )
     assert mapping == [low, low, middle, high, high]
     assert low != high
     assert data["race"].value_counts().index[:3].tolist() == ["White", "Thai", "Asian"]
@@ -154,21 +159,19 @@ def test_ids_are_fresh_text_is_a_placeholder_and_neither_is_modelled():
     blank = RNG.random(6_000) < 0.3
     table = pa.table(
         {
-            "id": pa.array(np.arange(6_000) // 3, pa.int16()),
+            "id": pa.array(np.arange(6_000), pa.int16()),
             "note": pa.array(["hi"] * 6_000, mask=blank),
             "x": blank,
         }
     )
-    data, ledger, model = synthesize(table, {"id": "id", "note": "text"}, mechanism="mst")
+    data, ledger, _ = synthesize(table, {"id": "id", "note": "text"}, mechanism="mst")
     assert (data["id"].type, len(data["id"].unique())) == (pa.int16(), len(data))
     assert data["note"].drop_null().unique().to_pylist() == ["[text]"]
     assert data["note"].null_count / len(data) == pytest.approx(0.3, abs=0.03)
     assert not any("×" in step.name for step in ledger.steps)
-    assert any("--person-id 'id'" in warning for warning in ledger.warnings)
-    once = table.set_column(0, "id", pa.array(range(6_000)))
-    assert "repeat" not in str(synthesize(once, {"id": "id", "note": "text"}).ledger.warnings)
-    with pytest.raises(dpbeam.UserError, match="cannot number so many"):
-        model.sample(40_000)
+    repeating = table.set_column(0, "id", pa.array(np.arange(6_000) // 3))
+    with pytest.raises(dpbeam.UserError, match="--person-id 'id'"):
+        synthesize(repeating, {"id": "id", "note": "text"})
 
 
 def test_weights_shape_the_output_under_their_cap():
@@ -254,7 +257,7 @@ def test_the_census_excerpt_keeps_to_its_codes(public_data):
     )
 
     def drawn(result):
-        return draw_table(result.model, None, Key.draw(0), as_text=True).to_pandas()
+        return result.model._sampler.table(None, Key.draw(0), as_text=True).to_pandas()
 
     path = public_data("nist_acs/data_dictionary.json")
     data = drawn(synthesize(real.sample(3_000, random_state=0), epsilon=1, schema=path))

@@ -72,7 +72,7 @@ def test_a_full_schema_is_free_and_its_values_are_the_only_ones():
     }
     table = pa.table({"sex": ["F", "M", "?", "M"] * 500, "n": [1, 2, 9, 2] * 500})
     data, ledger, _ = dpbeam.synthesize(table, epsilon=5, schema=schema, seed=0)
-    assert {step.stage for step in ledger.steps} == {"compression", "model"}
+    assert {step.stage for step in ledger.steps} == {"population", "compression", "model"}
     assert ledger.threshold_delta == 0
     assert {"F", "M"} <= set(data["sex"].to_pylist()) <= {"F", "M", "X"}
     assert share(data["n"].to_pylist(), 5) == pytest.approx(0.25, abs=0.02)
@@ -135,9 +135,13 @@ def test_rare_values_become_unknown_and_other_never_shows():
     assert share(out["city"], "Unknown (rare)") == pytest.approx(0.125, abs=0.02)
 
 
-def test_declared_ids_and_text_are_never_read():
+def test_declared_ids_and_text_never_come_out():
     schema = {"columns": {"id": "id", "note": "text", "x": "drop"}}
-    columns = {"id": ["9"] * 2_000, "note": ["secret", None] * 1_000, "x": ["1"] * 2_000}
+    columns = {
+        "id": [f"9{n}" for n in range(2_000)],
+        "note": ["secret", None] * 1_000,
+        "x": ["1"] * 2_000,
+    }
     out, _ = synthesize_text(columns, schema=schema, rows=100)
     assert out.keys() == {"id", "note"}
     assert out["id"] == [str(n) for n in range(1, 101)]

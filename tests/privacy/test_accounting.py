@@ -12,12 +12,14 @@ from dpbeam.descriptors.schema import Origin
 from dpbeam.privacy.accountant import Grant
 from dpbeam.privacy.conversion import epsilon_of, rho_of
 from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.exact import Exact
 from dpbeam.privacy.ledger import close_ledger
 from dpbeam.privacy.randomness import Key
+from tests.counting import histogram
 
 dp.enable_features("contrib")
 INTEGERS = dp.vector_domain(dp.atom_domain(T=int))
-ZEROS = np.zeros(100_000, np.int64)
+ZEROS = histogram(np.zeros(100_000, np.int64))
 
 
 def curator(rho=1.0, seed=0, name="stage"):
@@ -40,10 +42,10 @@ def test_conversion_is_sound_and_as_tight_as_opendp(epsilon, delta):
 
 def test_each_step_draws_the_noise_that_it_records_at_the_cost_that_opendp_gives():
     spender = curator()
-    gaussian = spender.gaussian("g", ZEROS, 0.01, cells=4)
-    laplace = spender.laplace("l", ZEROS, 0.2, sensitivity=3)
-    spender.select("s", np.arange(4), 0.03, sensitivity=2)
-    g, lap, s = spender.receipt(0).steps
+    gaussian = spender.gaussian("g", Exact.concatenate([ZEROS] * 4), 0.01)
+    laplace = spender.laplace("l", ZEROS * 3, 0.2)
+    spender.select("s", histogram(range(4), 2), 0.03)
+    g, lap, s = spender.receipt().steps
     assert gaussian.values.std() == pytest.approx(g.scale, rel=0.02)
     assert np.abs(laplace.values).mean() == pytest.approx(lap.scale, rel=0.03)
     oracles = [
@@ -61,11 +63,11 @@ def test_each_step_draws_the_noise_that_it_records_at_the_cost_that_opendp_gives
 
 def test_a_person_with_several_rows_multiplies_every_sensitivity():
     def steps(rows):
-        spender = Curator(Grant("g", 1.0, epsilon=1.0).over(rows), Key.draw(0))
-        spender.gaussian("g", ZEROS[:1], 0.01, cells=4)
-        spender.laplace("l", ZEROS[:1], 0.2, sensitivity=3)
-        spender.select("s", np.arange(4), 0.03, sensitivity=2)
-        return np.array([(step.sensitivity, step.scale) for step in spender.receipt(0).steps])
+        spender = Curator(Grant("g", 1.0, epsilon=1.0), Key.draw(0))
+        spender.gaussian("g", Exact.concatenate([histogram([0], rows)] * 4), 0.01)
+        spender.laplace("l", histogram([0], rows) * 3, 0.2)
+        spender.select("s", histogram(range(4), rows) * 2, 0.03)
+        return np.array([(step.sensitivity, step.scale) for step in spender.receipt().steps])
 
     assert steps(7) == pytest.approx(7 * steps(1), rel=1e-4)
 
@@ -82,10 +84,10 @@ def test_the_pure_and_concentrated_budgets_add_up_to_epsilon():
         spender.laplace("more", ZEROS[:1], 0.01)
     with pytest.raises(UserError, match=r"50\.0% is left"):
         accountant.allot("too much", 0.6, pure=True)
-    ledger = close_ledger(accountant.terms, [spender.receipt(0)])
+    ledger = close_ledger(accountant.terms, [spender.receipt()])
     assert ledger.shares() == pytest.approx({"half": 0.5}, rel=1e-4)
     with pytest.raises(RuntimeError, match="more than the budget"):
-        close_ledger(Accountant(0.9, thresholding=False, pure_share=1).terms, [spender.receipt(0)])
+        close_ledger(Accountant(0.9, thresholding=False, pure_share=1).terms, [spender.receipt()])
 
 
 def test_a_curator_refuses_to_overspend_reuse_noise_or_noise_floats():
@@ -96,7 +98,16 @@ def test_a_curator_refuses_to_overspend_reuse_noise_or_noise_floats():
     with pytest.raises(RuntimeError, match="twice"):
         spender.gaussian("first", ZEROS[:1], 0.1)
     with pytest.raises(TypeError, match="integers"):
-        spender.gaussian("third", np.zeros(1), 0.1)
+        spender.gaussian("third", histogram([0.0]), 0.1)
+
+
+def test_a_part_of_a_grant_is_charged_to_the_whole():
+    whole = curator()
+    first, second = whole.allot("first", 0.8), whole.allot("second", 0.8)
+    first.gaussian("x", ZEROS[:1], 0.7)
+    with pytest.raises(RuntimeError, match="overspend 'stage'"):
+        second.gaussian("x", ZEROS[:1], 0.7)
+    assert [step.stage for step in whole.receipt().steps] == ["first"]
 
 
 def test_stages_with_the_same_step_name_draw_different_noise():
@@ -139,7 +150,7 @@ def test_bad_delta(delta):
 def receipt(rho, **more):
     spender = curator(rho, **more)
     spender.gaussian("count", ZEROS[:1], rho)
-    return spender.receipt(0)
+    return spender.receipt()
 
 
 def test_a_ledger_refuses_steps_that_it_cannot_vouch_for():

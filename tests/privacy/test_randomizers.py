@@ -107,6 +107,6 @@ def test_a_row_pays_for_its_dearest_variant():
     cells = [Response(2, [0.5, 0.1]), Response(3, [0.2, 0.9])]
     curator = Curator(Grant("cells", 0, epsilon=1.0), KEY)
     randomizers.charge(curator, "both", cells)
-    assert curator.receipt(0).steps[0].epsilon == pytest.approx(1.0)
+    assert curator.receipt().steps[0].epsilon == pytest.approx(1.0)
     with pytest.raises(RuntimeError, match="overspend"):
         randomizers.charge(curator, "again", cells[:1])

@@ -7,13 +7,18 @@ from scipy import stats
 from dpbeam.privacy.accountant import Grant
 from dpbeam.privacy.curator import Curator
 from dpbeam.privacy.randomness import Key
-from dpbeam.privacy.sparse_counts import ExactCells, noise_domain, noise_occupied
+from dpbeam.privacy.sparse_counts import noise_domain, noise_occupied
+from dpbeam.privacy.statistics.sparse_marginals import Axes, ExactCells
 
 NONE = np.zeros(0, np.int64)
 
 
-def curator(seed=0, rows=1):
-    return Curator(Grant("stage", 0.0, 1e-3, 1.0).over(rows), Key.draw(seed))
+def histogram(cells, counts, size, rows=1):
+    return ExactCells(Axes({"cell": size}), (np.array(cells), np.array(counts)), rows)
+
+
+def curator(seed=0):
+    return Curator(Grant("stage", 0.0, 1e-3, 1.0), Key.draw(seed))
 
 
 def fit(counts, cells, true, scale, start):
@@ -29,10 +34,9 @@ def fit(counts, cells, true, scale, start):
 def releases():
     """Cells hold 0, 2 or 12 in turn, and the first 900 are listed."""
     cells = np.flatnonzero(np.arange(9_000) % 3)
-    exact = ExactCells(cells, np.where(cells % 3 == 1, 2, 12))
+    exact = histogram(cells, np.where(cells % 3 == 1, 2, 12), 9_000, rows=2)
     return [
-        noise_domain(curator(seed, rows=2), "h", exact, 0.5, size=9_000, listed=np.arange(900))
-        for seed in range(30)
+        noise_domain(curator(seed), "h", exact, 0.5, listed=np.arange(900)) for seed in range(30)
     ]
 
 
@@ -49,22 +53,22 @@ def test_the_law_is_that_of_noise_on_every_cell(releases, kind, true, listed):
 
 
 def test_phantoms_are_spread_evenly_over_a_vast_domain():
-    spender, exact = curator(), ExactCells(np.array([5, 2**61]), np.array([1, 500]))
-    noisy = noise_domain(spender, "h", exact, 1.0, size=2**62, listed=NONE)
+    spender, exact = curator(), histogram([5, 2**61], [1, 500], 2**62)
+    noisy = noise_domain(spender, "h", exact, 1.0, listed=NONE)
     expected = 2**62 * math.exp(-noisy.threshold) / (1 + math.exp(-1))
     assert abs(len(noisy.cells) - 1 - expected) < 4 * math.sqrt(expected)
     assert 2**61 in noisy.cells
     assert 5 not in noisy.cells
     assert stats.kstest(noisy.cells / 2**62, "uniform").pvalue > 1e-4
     assert len(set(noisy.cells % 16)) == 16  # floats would leave the low bits empty
-    (step,) = spender.receipt(0).steps
+    (step,) = spender.receipt().steps
     assert (step.epsilon, step.delta) == (pytest.approx(1, rel=1e-4), 0)
 
 
 def test_a_retry_draws_the_same_and_other_cells_do_not_matter():
     def release(cells):
-        exact = ExactCells(np.array(cells), np.full(len(cells), 100))
-        noisy = noise_domain(curator(), "h", exact, 1.0, size=10**6, listed=np.arange(5))
+        exact = histogram(cells, [100] * len(cells), 10**6)
+        noisy = noise_domain(curator(), "h", exact, 1.0, listed=np.arange(5))
         return dict(zip(noisy.cells.tolist(), noisy.counts.tolist(), strict=True))
 
     more = release([7, 50, 900])
@@ -74,11 +78,11 @@ def test_a_retry_draws_the_same_and_other_cells_do_not_matter():
 
 @pytest.mark.parametrize("rows", [1, 5])
 def test_one_persons_cells_pass_the_threshold_with_a_chance_under_delta(rows):
-    exact = ExactCells(np.arange(20_000), np.full(20_000, 6 * rows))
-    spender = curator(rows=rows)
+    exact = histogram(range(20_000), [6 * rows] * 20_000, 20_000, rows)
+    spender = curator()
     noisy = noise_occupied(spender, "h", exact, 1.0, 1e-3)
     law = stats.dlaplace(1 / rows)
     assert 1e-4 < rows * law.sf(noisy.threshold - rows - 1) <= 1e-3
     assert fit(noisy.counts, 20_000, 6 * rows, rows, noisy.threshold) > 1e-4
     assert fit(noisy.counts, 20_000, 6 * rows, 1.3 * rows, noisy.threshold) < 1e-6
-    assert spender.receipt(0).steps[0].delta == 1e-3
+    assert spender.receipt().steps[0].delta == 1e-3

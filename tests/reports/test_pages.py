@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import dpbeam
-from dpbeam.algorithms.model import from_json
+from dpbeam.algorithms.synthesis.model import from_json
 from dpbeam.descriptors.schema import Origin
 from dpbeam.formats.files import LocalFiles
 from dpbeam.reports import pairs
@@ -107,7 +107,7 @@ def test_a_seeded_model_of_people():
 
 
 def test_a_bars_area_is_its_count(pages):
-    fit = dpbeam.Model.load(pages.folder / "model.json")._fit
+    fit = dpbeam.Model.load(pages.folder / "model.json")._sampler.root.model
     pay = list(cards(fit, "rows"))[4]
     bars = [r for r in pay.iter("rect") if r.get("class") == "model"]
     widths, heights = ([float(bar.get(side)) for bar in bars] for side in ("width", "height"))

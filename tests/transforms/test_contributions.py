@@ -9,7 +9,7 @@ import pytest
 import dpbeam
 from dpbeam import Accountant, Ledger, UserError
 from dpbeam import transforms as t
-from dpbeam.transforms import contributions
+from dpbeam.transforms import bounding
 from tests.made_up import visits
 
 
@@ -66,8 +66,8 @@ def test_the_table_and_the_accountant_must_agree_on_who_is_protected():
 
 
 def test_the_job_gives_the_people_that_the_call_gives(dpbeam_command, monkeypatch):
-    monkeypatch.setattr(contributions, "_HELD_BYTES", 20_000)
-    monkeypatch.setattr(contributions, "_PIECE_BYTES", 5_000)
+    monkeypatch.setattr(bounding, "_HELD_BYTES", 20_000)
+    monkeypatch.setattr(bounding, "_PIECE_BYTES", 5_000)
     real = visits(2_000)
     pyarrow.parquet.write_table(real, "in.parquet", row_group_size=3_000)
     expected = dpbeam.synthesize(real, epsilon=4, person_id="patient", mechanism="mst", seed=1)

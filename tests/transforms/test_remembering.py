@@ -27,8 +27,10 @@ def test_a_csv_is_parsed_once_if_there_is_room_and_gives_the_same_rows_if_not(
         monkeypatch.setattr(local_runner, "_MOST_ROOM", room)
         with beam.Pipeline(t.LocalRunner(2)) as pipeline:
             synthesize = t.Synthesize(epsilon=2, mechanism="mst", seed=7, as_text=True)
-            (pipeline | t.OpenTable(path) | synthesize).data | t.WriteTable(tmp_path / "out.csv")
-        return len(reads) / len(set(reads)), (tmp_path / "out.csv").read_bytes()
+            (pipeline | t.OpenTable(path) | synthesize).data | t.WriteTable(
+                tmp_path / f"{room}.csv"
+            )
+        return len(reads) / len(set(reads)), (tmp_path / f"{room}.csv").read_bytes()
 
     passes, outputs = zip(run(1 << 30), run(40_000), run(0), strict=True)
     assert 1 == passes[0] < passes[1] < passes[2]

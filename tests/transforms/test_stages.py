@@ -14,10 +14,10 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner, execution
 
 import dpbeam
 from dpbeam import transforms as t
-from dpbeam.algorithms import sampling
+from dpbeam.algorithms.synthesis import sampling
 from dpbeam.formats import parquet
 from dpbeam.privacy.randomness import Key
-from tests.made_up import people, write_people
+from tests.made_up import people, visits, write_people
 
 
 def _save(element, path):
@@ -52,7 +52,7 @@ def collect(tmp_path):
 def table_path(tmp_path, monkeypatch):
     """Eight splits in, and several shards out."""
     monkeypatch.setattr(parquet, "_PART_BYTES", 1)
-    monkeypatch.setattr(sampling, "SHARD_ROWS", 900)
+    monkeypatch.setattr(sampling, "_SHARD_ROWS", 900)
     pq.write_table(people(), tmp_path / "in.parquet", row_group_size=500)
     return tmp_path / "in.parquet"
 
@@ -95,6 +95,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_table_gives_the_same_rows(collect, form):
     rows, settings = people().select(Person._fields), {"epsilon": 2, "mechanism": "mst", "seed": 7}
+    settings["schema"] = {"columns": {"pay": "float"}}  # Beam gives `float | None` no type
     table_schema = None if form == "schema rows" else rows.schema
     [batches] = collect(
         lambda p: [
@@ -251,7 +252,7 @@ def test_the_key_is_drawn_once_when_the_job_runs_and_no_metric_is_kept(table_pat
 def test_the_local_runner_opens_no_socket_uses_its_workers_and_holds_no_table(
     tmp_path, monkeypatch
 ):
-    """The column of ids makes even the tally as large as the table."""
+    """The column of ids makes even the value counts as large as the table."""
     rows = people(300_000)
     rows = rows.append_column("id", pa.array([f"person {n:030}" for n in range(len(rows))]))
     pq.write_table(rows, tmp_path / "in.parquet", row_group_size=75_000)
@@ -282,3 +283,25 @@ def test_the_local_runner_opens_no_socket_uses_its_workers_and_holds_no_table(
         "'id' looks like an id"
         in json.loads((tmp_path / "out.csv.privacy.json").read_bytes())["warnings"][0]
     )
+
+
+def test_a_whole_job_bounds_a_bounded_table_afresh(collect):
+    table, accountant = visits(600), dpbeam.Accountant(1, person_id="patient")
+
+    def build(pipeline):
+        bounded = (
+            pipeline
+            | beam.Create(table.to_batches())
+            | t.BoundContributions(
+                accountant.allot("cap", 1),
+                person_id="patient",
+                max_rows_per_person=2,
+                table_schema=table.schema,
+            )
+        )
+        job = t.Synthesize(epsilon=50, mechanism="independent", person_id="patient", seed=0)
+        return [(bounded.data | job).ledger]
+
+    [[ledger]] = collect(build)
+    assert ledger.parameters["max_rows_per_person"] <= 2
+    assert ledger.parameters["noisy_people"] == pytest.approx(600, abs=10)

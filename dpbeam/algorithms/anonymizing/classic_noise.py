@@ -9,7 +9,7 @@ import numpy as np
 from dpbeam.algorithms.anonymizing.settings import Classic
 from dpbeam.descriptors.axes import Quantity
 from dpbeam.descriptors.column_spec import NUMBERS
-from dpbeam.descriptors.number_text import FREE, decimals_needed
+from dpbeam.descriptors.parsing.numbers import FREE, decimals_needed
 from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.samplers import DiscreteLaplace
 

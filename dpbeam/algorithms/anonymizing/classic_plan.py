@@ -13,7 +13,7 @@ from dpbeam.algorithms.anonymizing.roles import Roles, check_titles, hash_people
 from dpbeam.algorithms.anonymizing.settings import Classic
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.axes import Axis, Quantity, plain_column, plain_type
-from dpbeam.descriptors.column import AsText
+from dpbeam.descriptors.columns.base import AsText
 from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import one_person
 from dpbeam.privacy.ledger import SEEDED, Ledger

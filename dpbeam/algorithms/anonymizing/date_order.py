@@ -8,7 +8,7 @@ import pyarrow as pa
 from dpbeam.algorithms.anonymizing.roles import Roles
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.axes import texts_of
-from dpbeam.descriptors.cells import Cells
+from dpbeam.descriptors.parsing.cells import Cells
 from dpbeam.errors import UserError
 
 _SAMPLE_ROWS = 10_000

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from dpbeam.algorithms.anonymizing.roles import Roles
 from dpbeam.descriptors.axes import Quantity, texts_of
-from dpbeam.descriptors.category_column import place_in
+from dpbeam.descriptors.columns.category import place_in
 from dpbeam.descriptors.spellings import respelt
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from dpbeam.algorithms.anonymizing.roles import Roles
-from dpbeam.algorithms.hashing import hash_texts
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.cells import Cells
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.identifiers import FEW_VALUES, MANY_ROWS, Suspect, repeats_message, suspects
+from dpbeam.descriptors.parsing.cells import Cells
 from dpbeam.errors import UserError
+from dpbeam.privacy.hashing import hash_texts
 
 Reading = Callable[[list[str]], Iterable[pa.RecordBatch]]
 """Reads the named columns of a whole table."""

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from dpbeam.algorithms.hashing import hash_texts
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.axes import Axis, axis_of, texts_of
 from dpbeam.descriptors.header import Field, Header
@@ -15,6 +14,7 @@ from dpbeam.descriptors.hierarchy import Hierarchy, HierarchyLike, load_hierarch
 from dpbeam.descriptors.schema import Schema
 from dpbeam.descriptors.schema_files import SchemaLike, load_schema
 from dpbeam.errors import UserError
+from dpbeam.privacy.hashing import hash_texts
 
 
 def _names(names: Sequence[str] | str | None) -> tuple[str, ...]:

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from dpbeam.algorithms.anonymizing.roles import Roles
 from dpbeam.descriptors.axes import Quantity, Words
-from dpbeam.descriptors.category_column import CategoryColumn
-from dpbeam.descriptors.column import AsText
+from dpbeam.descriptors.columns.base import AsText
+from dpbeam.descriptors.columns.category import CategoryColumn
 from dpbeam.descriptors.hierarchy import ANYTHING
 from dpbeam.errors import UserError
 

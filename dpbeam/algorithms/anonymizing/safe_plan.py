@@ -1,7 +1,7 @@
 """Safe mode: each window's people are counted on a public grid, sampled, and thresholded.
 
-The steps are `entries`, `ExactTally`, `release` and `rows`. Only `release` sees exact counts and
-the key together, and `rows` sees nothing but what `release` lets out.
+The steps are `entries`, `ExactWindowCounts`, `release` and `rows`. Only `release` sees exact
+counts and the key together, and `rows` sees nothing but what `release` lets out.
 """
 
 import datetime
@@ -14,17 +14,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpbeam.algorithms.anonymizing.roles import Roles, check_titles, hash_people
+from dpbeam.algorithms.anonymizing.safe_counts import COUNTS, first_of_each, summed
 from dpbeam.algorithms.anonymizing.safe_grid import Bins, Listed, side_of
-from dpbeam.algorithms.anonymizing.safe_tally import COUNTS, first_of_each, summed
 from dpbeam.algorithms.anonymizing.settings import Safe
-from dpbeam.algorithms.hashing import scramble
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.axes import SECONDS_A_DAY, instants_of
-from dpbeam.descriptors.column import AsText
-from dpbeam.descriptors.date_text import FIRST_DAY, LAST_DAY
+from dpbeam.descriptors.columns.base import AsText
+from dpbeam.descriptors.parsing.dates import FIRST_DAY, LAST_DAY
 from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import Accountant, Terms, one_person
 from dpbeam.privacy.crowds import Crowds
+from dpbeam.privacy.hashing import scramble
 from dpbeam.privacy.ledger import Ledger, Receipt, close_ledger
 from dpbeam.privacy.randomness import Key
 

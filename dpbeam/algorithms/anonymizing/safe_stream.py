@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dpbeam.algorithms.anonymizing.safe_counts import ExactWindowCounts
 from dpbeam.algorithms.anonymizing.safe_plan import SafePlan
-from dpbeam.algorithms.anonymizing.safe_tally import ExactTally
 from dpbeam.privacy.randomness import Key
 
 _HORIZON_SECONDS = 86_400
@@ -21,7 +21,7 @@ class SafeStream:
 
     def __init__(self, plan: SafePlan, key: Key) -> None:
         self.plan, self._key = plan, key
-        self._tally = ExactTally()
+        self._tally = ExactWindowCounts()
         self._first_open: int | None = None
 
     def add(self, batch: pa.RecordBatch, now: float | None = None) -> Iterator[pa.RecordBatch]:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import pairwise
@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from dpbeam.algorithms.people import MAX_CAP
-from dpbeam.descriptors.documents import check_version, in_file, load_yaml, read_local
+from dpbeam.descriptors.documents import check_version, in_file, load_yaml, normalized, read_local
 from dpbeam.errors import UserError, did_you_mean
+from dpbeam.privacy.unit import MAX_CAP
 
 VERSION = 1
 MAX_BINS, MAX_VALUES = 10_000, 100_000
@@ -266,8 +266,6 @@ ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 
 def parse_config(content: bytes, name: str) -> Config:
     """YAML, or JSON."""
-    if name.lower().endswith(".json"):
-        content = content.replace(b"\t", b" ")  # YAML refuses tabs
     with in_file(name, "config"):
         return Config.from_dict(load_yaml(content))
 
@@ -277,5 +275,15 @@ def load_config(source: ConfigLike) -> Config:
     if isinstance(source, Config):
         return source
     if not isinstance(source, str | os.PathLike):
-        return Config.from_dict(source)
+        return Config.from_dict(normalized(source))
     return parse_config(read_local(source, "config"), os.fspath(source))
+
+
+LINK_WEIGHT = 0.25
+"""Of its combination's weight, and on top of it."""
+
+
+def total_weight(combinations: Sequence[Combination]) -> float:
+    """The first per_person combination has a link too, to the number of rows a person."""
+    linked = [c for c in combinations if c.link or (c.per_person and c is combinations[0])]
+    return sum(c.weight for c in combinations) + LINK_WEIGHT * sum(c.weight for c in linked)

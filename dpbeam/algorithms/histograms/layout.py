@@ -10,15 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from dpbeam.algorithms.histograms.config import Combination, Config
-from dpbeam.algorithms.survey import Question
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.binned_columns import NumberColumn
-from dpbeam.descriptors.column import Column, IdColumn
 from dpbeam.descriptors.column_spec import NUMBERS, ColumnSpec
+from dpbeam.descriptors.columns.base import Column
+from dpbeam.descriptors.columns.binning import Binning, Lattice
+from dpbeam.descriptors.columns.identifier import IdColumn
+from dpbeam.descriptors.columns.number import NumberColumn
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.header import Field, Header, assumed_mark
-from dpbeam.descriptors.number_text import MAX_DECIMALS, NumberSpelling, decimals_needed
-from dpbeam.descriptors.scale import Lattice, Scale
+from dpbeam.descriptors.parsing.numbers import MAX_DECIMALS, NumberSpelling, decimals_needed
+from dpbeam.descriptors.profile import ColumnProfile
 from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError
 
@@ -69,9 +70,9 @@ def check_size(combination: str, sizes: Mapping[str, int], most: int = MAX_CELLS
         )
 
 
-def _spelling(question: Question, ends: np.ndarray, separator: str | None) -> NumberSpelling:
+def _spelling(profile: ColumnProfile, ends: np.ndarray, separator: str | None) -> NumberSpelling:
     """Whole numbers, unless the bins, the schema or the stored type say otherwise."""
-    spec, needed = question.spec, int(decimals_needed(ends).max())
+    spec, needed = profile.spec, int(decimals_needed(ends).max())
     decimals = None if spec.type == "float" or needed > MAX_DECIMALS else needed
     spelling = NumberSpelling(decimals=decimals, decimal_mark=assumed_mark(separator))
     declared = {field.name: getattr(spec, field.name) for field in fields(spelling)}
@@ -82,14 +83,14 @@ def _number_column(
     field: Field, spec: ColumnSpec, edges: Sequence[Fraction], separator: str | None
 ) -> NumberColumn:
     """Bins are closed on the right. The first is its upper end alone."""
-    question = Question.about(field, spec)
-    if question.spec.type not in (None, *NUMBERS):
+    profile = ColumnProfile.about(field, spec)
+    if profile.spec.type not in (None, *NUMBERS):
         raise UserError(
-            f"Column {field.name!r} is in num_dict, but its type is {question.spec.type}. Take it "
+            f"Column {field.name!r} is in num_dict, but its type is {profile.spec.type}. Take it "
             "out of num_dict, or declare it as a number."
         )
     ends = np.unique(np.array(edges, float))
-    spelling = _spelling(question, ends, separator)
+    spelling = _spelling(profile, ends, separator)
     lattice = Lattice(None if spelling.decimals is None else Fraction(1, 10**spelling.decimals))
     highs = lattice.at_most(ends)
     lows = np.append(highs[0], lattice.above(ends[:-1]))
@@ -98,8 +99,8 @@ def _number_column(
             f"In num_dict, column {field.name!r} has a bin too narrow to hold a value with "
             f"{spelling.decimals} decimals. Make the bins wider."
         )
-    scale = Scale(
-        lattice=lattice,
+    binning = Binning(
+        step=lattice.step,
         edges=(float(lows[0]), *np.nextafter(ends[:-1], np.inf).tolist()),
         pieces=tuple(zip(lows.tolist(), highs.tolist(), [1.0] * len(ends), strict=True)),
         minimum=float(lows[0]),
@@ -108,11 +109,11 @@ def _number_column(
     return NumberColumn(
         name=field.name,
         stored=field.stored,
-        nullable=question.spec.nullable,
+        nullable=profile.spec.nullable,
         missing=spec.missing,
         markers=tuple(dict.fromkeys(spec.missing + spec.markers)),
         spelling=spelling,
-        scale=scale,
+        binning=binning,
     )
 
 

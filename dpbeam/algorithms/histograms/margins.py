@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpbeam.algorithms.denoising import shares_of
-from dpbeam.descriptors.column import Attribute
+from dpbeam.algorithms.histograms.denoising import shares_of
+from dpbeam.descriptors.columns.base import Attribute
 from dpbeam.privacy.curator import Noisy
 
 SURE_SCALES = 9

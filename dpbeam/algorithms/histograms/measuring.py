@@ -10,33 +10,20 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from dpbeam.algorithms.census import Census
-from dpbeam.algorithms.denoising import back_off, standing_out, standing_out_by_stratum
-from dpbeam.algorithms.histograms.budgeting import LINK_WEIGHT, total_weight
-from dpbeam.algorithms.histograms.counts import (
-    SIZE,
-    Axes,
-    Codes,
-    Counts,
-    Shape,
-    axes_of,
-    merge_cells,
-    shapes_of,
-    size_codes,
-    tally,
-)
+from dpbeam.algorithms.discovery.contributions import Contributions
+from dpbeam.algorithms.histograms.config import LINK_WEIGHT, total_weight
+from dpbeam.algorithms.histograms.denoising import back_off, standing_out, standing_out_by_stratum
 from dpbeam.algorithms.histograms.layout import Layout
 from dpbeam.algorithms.histograms.margins import SURE_SCALES, Margin, likeliest, margin_of, scale_of
-from dpbeam.algorithms.histograms.model import ELSEWHERE, Histogram, Ranking, Release
-from dpbeam.algorithms.histograms.population import settle_cap
-from dpbeam.descriptors.column import Attribute
+from dpbeam.algorithms.histograms.model import ELSEWHERE, Histogram, Ranking
+from dpbeam.algorithms.histograms.shapes import SIZE, Shape, axes_of, shapes_of, size_codes
+from dpbeam.algorithms.stage import Results
+from dpbeam.descriptors.columns.base import Attribute
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.drawing import Chooser
-from dpbeam.privacy.accountant import Grant
 from dpbeam.privacy.curator import SHAVE, Curator, Noisy
-from dpbeam.privacy.ledger import Receipt
-from dpbeam.privacy.randomness import Key
-from dpbeam.privacy.sparse_counts import ExactCells, noise_domain
+from dpbeam.privacy.sparse_counts import noise_domain
+from dpbeam.privacy.statistics.sparse_marginals import Axes, Codes, ExactCells, counts_at
 
 _MARGINS_SHARE, _MARGINS_ERROR = (0.2, 0.5), 0.02
 """The columns' own counts get the share that brings their L1 error down to this, within limits."""
@@ -48,63 +35,45 @@ _RANK_VARIANCE = 0.15
 _MOSTLY_NOISE = 0.5
 
 
-class _Measuring:
+class Measuring:
+    """`exact` has each table of each combination, by the two places."""
+
     def __init__(
         self,
         layout: Layout,
         descriptor: DatasetDescriptor,
-        census: Census,
-        exact: Counts,
+        sizes: Contributions,
+        exact: Results,
         curator: Curator,
     ) -> None:
         self._shapes, self._axes = shapes_of(layout, descriptor), axes_of(descriptor)
         self._attributes = {attribute.name: attribute for attribute in descriptor.attributes}
-        self._cap, self._exact, self._curator = census.cap, exact, curator
+        self._cap, self._exact, self._curator = sizes.cap, exact, curator
         self._roots = sum(map(math.sqrt, descriptor.domain.values()))
         bands = np.arange(self._axes.sizes[SIZE])
-        people = np.bincount(size_codes(census.sizes), census.weights, len(bands))
+        people = np.bincount(size_codes(sizes.sizes), sizes.weights, len(bands))
         self._margins = {SIZE: Margin(bands, people / max(people.sum(), 1), bands)}
         self._totals: dict[bool, float] = {}
         """The noisy number of people (True) and of sampled rows (False)."""
 
-    def _sensitivity(self, per_person: bool) -> int:
-        return 1 if per_person else self._cap
-
-    def _exact_codes(self, place: int, part: int) -> tuple[Codes, np.ndarray]:
-        exact = self._exact.get((place, part)) or merge_cells([])
-        return self._axes.only(self._shapes[place].tables[part]).unpack(exact.cells), exact.counts
-
-    def _exact_open(self, place: int, part: int) -> tuple[Axes, ExactCells]:
-        """Over the open codes. A row with a closed one is not counted."""
-        codes, counts = self._exact_codes(place, part)
-        names = self._shapes[place].tables[part]
-        axes = Axes({name: len(self._margins[name].codes) for name in names})
-        codes = {name: self._margins[name].place_of[column] for name, column in codes.items()}
-        fits = np.logical_and.reduce([column >= 0 for column in codes.values()])
-        return axes, tally(axes.pack(codes, len(counts))[fits], counts[fits])
+    def _cells(self, place: int, part: int) -> ExactCells:
+        return self._exact[f"{place}.{part}"]
 
     def _measure_margins(self, epsilon: float, extra: dict[str, float]) -> None:
         """`epsilon` is shared by the root of each attribute's size. Some have `extra`."""
         levels = {shape.combination.per_person for shape in self._shapes}
         unit = epsilon / (self._roots + len(levels))
         for per_person in sorted(levels):
-            sensitivity, noisy = self._sensitivity(per_person), {}
+            noisy = {}
             for place, shape in enumerate(self._shapes):
-                if shape.combination.per_person != per_person:
-                    continue
-                codes, counts = self._exact_codes(place, 0)
-                for name in shape.drawn:
-                    size = self._axes.sizes[name]
-                    noisy[name] = self._curator.laplace(
-                        f"values of {name!r}",
-                        np.bincount(codes[name], counts, size).astype(np.int64),
-                        unit * math.sqrt(size) + extra.get(name, 0),
-                        sensitivity=sensitivity,
-                    )
+                if shape.combination.per_person == per_person:
+                    cells = self._cells(place, 0)
+                    for name in shape.drawn:
+                        share = unit * math.sqrt(self._axes.sizes[name]) + extra.get(name, 0)
+                        own = cells.marginal([name])
+                        noisy[name] = self._curator.laplace(f"values of {name!r}", own, share)
             what = "people" if per_person else "sampled rows"
-            whole = self._curator.laplace(
-                what, np.array([counts.sum()]), unit, sensitivity=sensitivity
-            )
+            whole = self._curator.laplace(what, cells.marginal([]), unit)
             sums = [whole, *noisy.values()]
             weights = [1 / (len(n.values) * n.sigma**2) for n in sums]
             total = max(float(np.average([n.values.sum() for n in sums], weights=weights)), 1)
@@ -124,20 +93,15 @@ class _Measuring:
     def _measure_cells(self, place: int, epsilon: float) -> tuple[Codes, np.ndarray]:
         """The cells of a combination that stand out from the noise, with their counts."""
         combination = self._shapes[place].combination
-        sensitivity = self._sensitivity(combination.per_person)
-        axes, exact = self._exact_open(place, 0)
-        affordable = self._totals[combination.per_person] * epsilon / sensitivity
+        margins = {name: self._margins[name] for name in self._shapes[place].tables[0]}
+        axes = Axes({name: len(margin.codes) for name, margin in margins.items()})
+        # Over the open codes. A row with a closed one is not counted.
+        exact = self._cells(place, 0).recoded(axes, {n: m.place_of for n, m in margins.items()})
+        affordable = self._totals[combination.per_person] * epsilon / exact.mass
         shares = (self._margins[name].shares for name in axes.sizes)
         listed, logs = likeliest(shares, int(np.clip(8 * affordable, *_LISTED)))
-        noisy = noise_domain(
-            self._curator,
-            f"combination {combination.name!r}",
-            exact,
-            epsilon,
-            size=axes.size,
-            listed=listed,
-            sensitivity=sensitivity,
-        )
+        name = f"combination {combination.name!r}"
+        noisy = noise_domain(self._curator, name, exact, epsilon, listed=listed)
         likely, keep = np.isin(noisy.cells, listed), np.zeros(len(noisy.cells), bool)
         keep[likely] = standing_out_by_stratum(noisy.counts[likely], noisy.scale, np.floor(logs))
         keep[~likely] = standing_out(noisy.counts[~likely], noisy.scale, axes.size - len(listed))
@@ -151,21 +115,15 @@ class _Measuring:
         assert shape.by
         by = self._margins[shape.by]
         ranks = np.cumsum(by.shares) - by.shares / 2
-        steps = np.rint(ranks * _RANK_STEPS).astype(np.int64).clip(0, _RANK_STEPS)
-        axes, exact = self._exact_open(place, 1)
-        codes = axes.unpack(exact.cells)
-        cells = follows.pack(
-            {n: self._margins[n].codes[codes[n]] for n in shape.follows}, len(exact.cells)
-        )
-        high = steps[codes[shape.by]]
-        sums = [
-            np.bincount(cells, exact.counts * s, follows.size) for s in (high, _RANK_STEPS - high)
-        ]
+        steps = np.rint(ranks * _RANK_STEPS).astype(np.int64)
+        margins = {name: self._margins[name] for name in shape.follows}
+        lookups = {name: np.append(m.codes, -1)[m.place_of] for name, m in margins.items()}
+        axes = Axes(follows.sizes | {shape.by: len(by.codes)})
+        exact = self._cells(place, 1).recoded(axes, lookups | {shape.by: by.place_of})
         noisy = self._curator.laplace(
             f"{'rows a person, by' if shape.by == SIZE else 'link of'} {combination.name!r}",
-            np.array(sums).astype(np.int64),
+            exact.split(shape.follows, shape.by, steps, _RANK_STEPS),
             epsilon,
-            sensitivity=_RANK_STEPS * self._sensitivity(combination.per_person),
         )
         up, down = noisy.values.astype(float)
         mass = (up + down).clip(0)
@@ -178,7 +136,8 @@ class _Measuring:
         total = self._totals[combination.per_person]
         groups, group_of = np.unique(given.pack(kept, len(counts)), return_inverse=True)
         rows = len(trial[shape.given[0]]) if shape.given else 1
-        expected = tally(given.pack(trial, rows)).at(groups) * total / rows
+        drawn = np.unique(given.pack(trial, rows), return_counts=True)
+        expected = counts_at(drawn, groups) * total / rows
         wanted = {
             name: np.bincount(margin.codes, margin.shares * total, self._axes.sizes[name])
             for name, margin in self._margins.items()
@@ -232,38 +191,3 @@ class _Measuring:
                 trial |= histogram.draw(trial, trial_rows, rng)
             histograms.append(histogram)
         return tuple(histograms)
-
-
-def measure_histograms(
-    layout: Layout,
-    descriptor: DatasetDescriptor,
-    census: Census,
-    exact: Counts,
-    sample_size: int | None,
-    epsilon: float,
-    grant: Grant,
-    key: Key,
-) -> tuple[Release, Receipt]:
-    """`exact` was counted under the cap that `settle_cap` gives. `epsilon` is the whole run's."""
-    curator, census = Curator(grant, key), settle_cap(census, sample_size, epsilon)
-    histograms = _Measuring(layout, descriptor, census, exact, curator).histograms(census.kept)
-    if layout.left_out:
-        curator.warn(
-            f"Left out, being in no combination: {', '.join(map(repr, layout.left_out))}. "
-            "To keep a column, add it to combo_dict. To silence this, exclude it."
-        )
-    if layout.has_rules:
-        curator.warn(
-            "The histograms do not apply the schema's rules, so some rows may break them. "
-            "`dpbeam synthesize` does apply them."
-        )
-    release = Release(
-        epsilon=epsilon,
-        descriptor=descriptor,
-        person=layout.person,
-        census=census,
-        histograms=histograms,
-        key_tag=key.tag,
-    )
-    chosen = tuple(census.figures.items()) if layout.person and not sample_size else ()
-    return release, replace(curator.receipt(order=2), parameters=chosen)

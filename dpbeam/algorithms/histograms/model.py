@@ -8,16 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dpbeam.algorithms.census import Census
-from dpbeam.algorithms.histograms.budgeting import EPSILON
-from dpbeam.algorithms.histograms.counts import SIZE, Axes, Codes
-from dpbeam.algorithms.sampling import Shard, check_rows
-from dpbeam.descriptors.column import AsText, Column
+from dpbeam.algorithms.discovery.contributions import Contributions
+from dpbeam.algorithms.histograms.shapes import SIZE
+from dpbeam.algorithms.limits import MAX_ROWS_IN_MEMORY, check_rows
+from dpbeam.algorithms.synthesis.sampling import Shard, shard_rows
+from dpbeam.descriptors.columns.base import AsText, Column
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.drawing import Chooser
 from dpbeam.privacy.randomness import Key
+from dpbeam.privacy.statistics.sparse_marginals import Axes, Codes
 
-_SHARD_ROWS, _SHARD_CELLS = 200_000, 4_000_000
+EPSILON = "epsilon"
+"""The column that tells the releases apart, if there are several."""
 ELSEWHERE = -1
 
 
@@ -89,9 +91,8 @@ class Release:
     epsilon: float
     descriptor: DatasetDescriptor
     person: str | None
-    census: Census
+    sizes: Contributions
     histograms: tuple[Histogram, ...]
-    key_tag: str
 
 
 class Order(NamedTuple):
@@ -103,11 +104,11 @@ class Order(NamedTuple):
     sizes: np.ndarray | None
 
 
-def _sizes(census: Census, rows: int, rng: np.random.Generator) -> np.ndarray:
+def _sizes(people: Contributions, rows: int, rng: np.random.Generator) -> np.ndarray:
     """People, until they have `rows` between them. The last may be cut short."""
-    sizes, mean = np.zeros(0, np.int32), np.average(census.sizes, weights=census.weights)
+    sizes, mean = np.zeros(0, np.int32), np.average(people.sizes, weights=people.weights)
     while (lacking := rows - sizes.sum()) > 0:
-        more = _choose(census.weights, int(np.ceil(lacking / mean)), rng) + 1
+        more = _choose(people.weights, int(np.ceil(lacking / mean)), rng) + 1
         sizes = np.append(sizes, more.astype(np.int32))
     ends = np.cumsum(sizes).clip(max=rows)
     return np.trim_zeros(np.diff(ends, prepend=0)).astype(np.int32)
@@ -131,18 +132,14 @@ class HistogramModel:
 
     def sample(self, rows: int | None = None, *, seed: int | None = None) -> pa.Table:
         """Draw more rows for each ε, at no cost in budget."""
-        check_rows(rows)
+        check_rows(rows, MAX_ROWS_IN_MEMORY)
         return draw_table(self, rows, Key.draw(seed))
-
-
-def key_tags_of(model: HistogramModel) -> list[str]:
-    return [release.key_tag for release in model._releases]
 
 
 def plan_orders(model: HistogramModel, rows: int | None, key: Key) -> Iterator[Order]:
     """At least one for each ε. A person is never split between two."""
-    largest = min(_SHARD_ROWS, _SHARD_CELLS // len(model._releases[0].descriptor.columns))
-    totals = [release.census.rows if rows is None else rows for release in model._releases]
+    largest = shard_rows(len(model._releases[0].descriptor.columns))
+    totals = [release.sizes.rows if rows is None else rows for release in model._releases]
     counts = [max(1, -(-total // largest)) for total in totals]
     for place, (release, total, count) in enumerate(
         zip(model._releases, totals, counts, strict=True)
@@ -152,7 +149,7 @@ def plan_orders(model: HistogramModel, rows: int | None, key: Key) -> Iterator[O
             number = sum(counts[:place]) + part
             shard = Shard(number, sum(counts), total * part // count, total * (part + 1) // count)
             rng, length = key.generator("people", number), shard.stop - shard.start
-            sizes = _sizes(release.census, length, rng) if release.person else None
+            sizes = _sizes(release.sizes, length, rng) if release.person else None
             yield Order(shard, place, people, sizes)
             people += length if sizes is None else len(sizes)
 

@@ -9,15 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.binned_columns import BinnedColumn, MomentColumn, NumberColumn
-from dpbeam.descriptors.category_column import CategoryColumn, place_in
-from dpbeam.descriptors.cells import MICROS_AN_HOUR, Cells
-from dpbeam.descriptors.column import MISSING_MARKERS
-from dpbeam.descriptors.date_text import FIRST_DAY, LAST_DAY, spell_moments
-from dpbeam.descriptors.number_text import spell_numbers
+from dpbeam.descriptors.columns.base import MISSING_MARKERS, Column
+from dpbeam.descriptors.columns.binned import BinnedColumn
+from dpbeam.descriptors.columns.category import place_in
+from dpbeam.descriptors.parsing.cells import Cells
+from dpbeam.privacy.statistics.sums import UNIT
 
-UNIT = 1 << 14
-"""1 in fixed point. A number's range runs from -UNIT to UNIT."""
 BLANK = -(1 << 15)
 FITS, MISSING, UNREADABLE, OUTSIDE, AMBIGUOUS = range(5)
 """What can be wrong with a cell."""
@@ -41,7 +38,7 @@ class RangeAxis:
 
     @property
     def _is_timestamp(self) -> bool:
-        return isinstance(self.column, MomentColumn) and self.column.clock is not None
+        return len(self.column.binnings) > 1
 
     @property
     def _top(self) -> float:
@@ -50,7 +47,7 @@ class RangeAxis:
     @property
     def levels(self) -> float:
         """How many values a cell can take."""
-        whole = isinstance(self.column, NumberColumn) and self.column.is_integer
+        whole = self.column.is_integer
         return self.high - self.low + 1 if whole or self.low == self._top else math.inf
 
     def _beyond(self, values: np.ndarray) -> np.ndarray:
@@ -59,17 +56,16 @@ class RangeAxis:
 
     def _read(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
         """Each text's value, and whether it has two. The bounds settle most rival readings."""
-        format = getattr(self.column, "declared_format", None)
-        values, *rivals = (cells.quantity(reading, format) for reading in self.readings)
+        values, *rivals = (self.column.read(cells, reading) for reading in self.readings)
         ambiguous = np.zeros(len(values), bool)
         for rival in rivals:
             own, other = self._beyond(values), self._beyond(rival)
             ambiguous = (own == 0) & (other == 0) & (values != rival)
             values = np.where(other < own, rival, values)
-        if isinstance(self.column, MomentColumn):
+        if not self.column.is_number:
             values = np.where(ambiguous, np.nan, values)
         if self._is_timestamp:
-            values = values + np.nan_to_num(cells.quantity("clock", format)) / 24
+            values = values + np.nan_to_num(self.column.read(cells, "clock")) / 24
         return values, ambiguous
 
     def _fix(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -85,7 +81,7 @@ class RangeAxis:
         """Each cell in fixed point, and its flaw. Both depend on that cell alone."""
         column = self.column
         is_number = pa.types.is_integer(cells.type) or pa.types.is_float64(cells.type)
-        if is_number and isinstance(column, NumberColumn) and not column.markers:
+        if is_number and column.is_number and not column.markers:
             return self._fix(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
         texts, places = storage.distinct_cells(cells, trim=True)
         read = Cells(texts)
@@ -104,44 +100,20 @@ class RangeAxis:
 
     def decode(self, positions: np.ndarray, as_text: bool) -> pa.Array:
         """A mean of whole numbers keeps its fraction. Digits finer than fixed point are cut."""
-        values, column = self.unscale(positions), self.column
-        if isinstance(column, MomentColumn):
-            return self._moments(values, column, as_text)
-        assert isinstance(column, NumberColumn)
-        half = self.high / 2 - self.low / 2
-        digits = max(0, _DIGITS - math.floor(math.log10(half))) if half else 17
-        values = np.array([round(v, digits) for v in values.tolist()]).clip(self.low, self.high)
-        if not as_text:
-            return pa.array(values)
-        spelling = dataclasses.replace(column.spelling, decimals=None, min_decimals=0, width=0)
-        if len(self.readings) > 1:
-            spelling = dataclasses.replace(spelling, decimal_mark=".")
-        return spell_numbers(values, spelling)
-
-    def _moments(self, values: np.ndarray, column: MomentColumn, as_text: bool) -> pa.Array:
-        if not column.has_date:
-            days, hours, kind = np.zeros(len(values)), values, pa.time64("us")
-        elif self._is_timestamp:
-            days, hours, kind = np.floor(values), values % 1 * 24, pa.timestamp("us")
-        else:
-            days, hours, kind = np.rint(values), np.zeros(len(values)), pa.date32()
-        seconds = np.rint(hours * 3_600).clip(0, 86_399).astype(np.int64)
-        moments = (
-            days.clip(FIRST_DAY, LAST_DAY).astype(np.int64),
-            seconds * (MICROS_AN_HOUR // 3_600),
-        )
-        if as_text and storage.is_text(column.stored):
-            return spell_moments(*moments, column.format)
-        return storage.from_moments(
-            *moments, kind if storage.is_text(column.stored) else column.stored
-        )
+        values, half = self.unscale(positions), self.high / 2 - self.low / 2
+        if self.column.is_number:
+            digits = max(0, _DIGITS - math.floor(math.log10(half))) if half else 17
+            values = np.array([round(v, digits) for v in values.tolist()]).clip(self.low, self.high)
+        return self.column.write_means(values, as_text, guessed=len(self.readings) > 1)
 
 
 @dataclass(frozen=True)
 class CategoryAxis:
     """A direction for each value, and a last one for blanks and all other values."""
 
-    column: CategoryColumn
+    column: Column
+    declared: bool = False
+    """Whether the schema gave its values, so that any other is a flaw."""
 
     @property
     def name(self) -> str:
@@ -149,16 +121,16 @@ class CategoryAxis:
 
     @property
     def size(self) -> int:
-        return len(self.column.values) + 1
+        return len(self.column.values or ()) + 1
 
     def encode(self, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         [codes] = dataclasses.replace(self.column, nullable=True).encode(cells)
-        unlisted = (codes == self.size) & self.column.declared
+        unlisted = (codes == self.size) & self.declared
         return codes.clip(max=self.size - 1).astype(np.int16), unlisted * np.uint8(OUTSIDE)
 
     def decode(self, shares: np.ndarray, as_text: bool) -> pa.Array:
         """The commonest value of each cluster."""
         column = self.column
         kind = column.output_field(as_text).type
-        labels = storage.from_text(pa.array([*column.values, None], pa.string()), kind)
+        labels = storage.from_text(pa.array([*(column.values or ()), None], pa.string()), kind)
         return labels.take(shares.argmax(axis=1))

@@ -1,16 +1,28 @@
 """What a clustering releases, and the tables that show it."""
 
+import numbers
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from dpbeam.algorithms.kmeans import elbow
-from dpbeam.algorithms.kmeans.plan import check_k
 from dpbeam.algorithms.kmeans.search import Search, Summary
 from dpbeam.algorithms.kmeans.space import Space, fixed
 from dpbeam.errors import UserError
+
+MAX_K = 256
+
+
+def check_k(k: int | Literal["auto"]) -> None:
+    whole = isinstance(k, numbers.Integral) and not isinstance(k, bool)
+    if k != "auto" and not (whole and 1 <= int(k) <= MAX_K):
+        raise UserError(
+            f"k must be a whole number from 1 to {MAX_K}, not {k!r}. "
+            "Give the number of clusters, or auto to have it chosen."
+        )
 
 
 def free_name(name: str, taken: Collection[str]) -> str:

@@ -11,9 +11,13 @@ from dpbeam.algorithms.kmeans.axes import BLANK, UNIT
 from dpbeam.algorithms.kmeans.inspection import Inspection
 from dpbeam.algorithms.kmeans.search import Summary
 from dpbeam.algorithms.kmeans.space import Space, fixed
-from dpbeam.algorithms.kmeans.sums import Exact
-from dpbeam.algorithms.simplex import onto_simplex
+from dpbeam.algorithms.pgm.simplex import onto_simplex
+from dpbeam.descriptors.header import Field
+from dpbeam.privacy.bounding import BoundedTable
 from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.statistics.contingency import MarginalTable
+from dpbeam.privacy.statistics.marginals import ExactMarginals, Marginals
+from dpbeam.privacy.statistics.sums import matrix_of
 
 MAX_BITS = 20
 _MAX_BITS_AN_AXIS = 10
@@ -83,12 +87,16 @@ class Grid:
             lookups.append(spread[bins])
         return lookups
 
-    def zeros(self) -> Exact:
-        return (np.zeros(1 << len(self._cuts), np.int64),)
+    @property
+    def fields(self) -> list[Field]:
+        return self.space.fields
 
-    def add(self, exact: Exact, points: np.ndarray) -> None:
-        cells = sum(lookup[line] for lookup, line in zip(self._lookups, points, strict=True))
-        np.add.at(exact[0], cells, 1)
+    def __call__(self, table: BoundedTable) -> list[np.ndarray]:
+        lines = zip(self._lookups, matrix_of(table.rows), strict=True)
+        return [np.asarray(sum(lookup[line] for lookup, line in lines))]
+
+    def statistic(self, cap: int) -> Marginals:
+        return Marginals(MarginalTable.one_ways([1 << len(self._cuts)]), self, max_rows=cap)
 
     def _middles(self, axis: int, bits: int) -> np.ndarray:
         """The mean of the values that each bin of an axis can hold."""
@@ -149,22 +157,27 @@ def _resolve(
 
 
 def summarize_grid(
-    grid: Grid, exact: Exact, inspection: Inspection, curator: Curator, epsilon: float
+    grid: Grid, exact: ExactMarginals, inspection: Inspection, curator: Curator, epsilon: float
 ) -> Summary:
     """Counts coarse boxes, then parts of each. One row moves one count of each round, by 1."""
-    depth, signal = int(math.log2(len(exact[0]))), epsilon / curator.grant.rows
+    depth, signal = int(math.log2(len(exact[0]))), epsilon / exact.mass
     sigmas = math.sqrt(2) / (signal * np.array([_COARSE_SHARE, 1 - _COARSE_SHARE]))
     bits = _bits(inspection.rows, _COARSE_SIGMAS * sigmas[0], min(depth, _MAX_COARSE_BITS))
-    boxes, span = exact[0].reshape(1 << bits, -1), depth - bits
-    coarse = curator.laplace("grid: coarse", boxes.sum(axis=1), epsilon * _COARSE_SHARE)
+    cells, span = np.arange(1 << depth), depth - bits
+    boxes = exact[0].regroup(cells >> span, 1 << bits)
+    coarse = curator.laplace("grid: coarse", boxes, epsilon * _COARSE_SHARE)
 
     rows_a_part = max(_FINE_SIGMAS * sigmas[1], inspection.rows / _MAX_FINE_CELLS)
     cuts = np.array(
         [_bits(rows - _SURE_SIGMAS * coarse.sigma, rows_a_part, span) for rows in coarse.values]
     )
-    counts = [box.reshape(1 << cut, -1).sum(axis=1) for box, cut in zip(boxes, cuts, strict=True)]
-    fine = curator.laplace("grid: fine", np.concatenate(counts), epsilon * (1 - _COARSE_SHARE))
-    parts = np.split(fine.values.astype(float), np.cumsum(1 << cuts)[:-1])
+    ends = np.cumsum(1 << cuts)
+    part_of = (ends - (1 << cuts))[cells >> span] + (
+        cells % (1 << span) >> span - cuts[cells >> span]
+    )
+    counts = exact[0].regroup(part_of, int(ends[-1]))
+    fine = curator.laplace("grid: fine", counts, epsilon * (1 - _COARSE_SHARE))
+    parts = np.split(fine.values.astype(float), ends[:-1])
 
     precisions = 1 / coarse.sigma**2, 1 / (fine.sigma**2 * (1 << cuts))
     sums, variances = np.array([own.sum() for own in parts]), 1 / (precisions[0] + precisions[1])

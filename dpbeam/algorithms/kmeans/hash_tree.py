@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dpbeam.algorithms.kmeans.means import Nearest
 from dpbeam.algorithms.kmeans.space import Chunk, Space, fixed
-from dpbeam.algorithms.kmeans.sums import RINGS, ExactSums, Sums
 from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.statistics.sums import RINGS, ExactSums
 
 _MAX_DEPTH = 10
 _MAX_CELLS = 1 << 21
@@ -19,8 +20,8 @@ _SPARE_LEVELS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class HashTree(Sums):
-    """Sums for each leaf of the full tree. `centres` is the one point that all planes share."""
+class HashTree(Nearest):
+    """A group for each leaf of the full tree. `centres` is the one point that all planes share."""
 
     normals: np.ndarray
 
@@ -53,6 +54,5 @@ def _cuts(counts: np.ndarray, least: float) -> list[int]:
 
 def prune(exact: ExactSums, least: float, curator: Curator, epsilon: float) -> ExactSums:
     """Sums for the nodes that noisy counts choose, of about `least` rows each."""
-    noisy = curator.laplace("tree: shape", exact.counts.sum(axis=1), epsilon)
-    starts = _cuts(noisy.values, least)
-    return ExactSums(*(np.add.reduceat(part, starts) for part in exact))
+    noisy = curator.laplace("tree: shape", exact.sizes(), epsilon)
+    return exact.merged(_cuts(noisy.values, least))

@@ -5,13 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpbeam.algorithms.kmeans.axes import UNIT
+from dpbeam.algorithms.kmeans.means import Nearest, Shares, noisy_means
 from dpbeam.algorithms.kmeans.search import NUDGE, Search
 from dpbeam.algorithms.kmeans.space import Space
-from dpbeam.algorithms.kmeans.sums import Exact, ExactSums, Shares, Sums, noisy_means
+from dpbeam.algorithms.stage import Results
+from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.statistics.sums import ExactSums
 
 STEPS = 12
 SCHEDULES = {"rising": (1 / 24,) * 4 + (1 / 12,) * 4 + (1 / 8,) * 4, "even": (1 / 12,) * STEPS}
 STARTS_A_CLUSTER = 3
+_ROUNDING = 1e-7
+"""A hair of the budget is lost each time that it passes to the next step."""
 _TRIES_A_START, _HALVINGS = 30, 10
 # The paper is silent on clusters with few rows. These are sizes, in standard deviations of noise.
 _MOVES_FROM, _MOVES_HALFWAY_AT, _ALIVE_FROM, _SPLITS_FROM = 1, 4, 2.5, 12
@@ -65,22 +70,22 @@ class Kccm(Search):
     schedule: str
     merging: bool
     _done: int = 0
+    _epsilon: float = 0.0
 
     @property
     def name(self) -> str:
         return f"kccm, {self.schedule} budget, {'with' if self.merging else 'no'} merging"
 
-    def advance(self, exact: Exact) -> None:
-        if isinstance(self.query, Sums):
-            self._step(self.query, ExactSums(*exact))
-        else:
-            count = self.k * (STARTS_A_CLUSTER if self.merging else 1)
-            self.centres = starts(self.space, count, self.curator.key.generator("kccm starts"))
-        self.query = Sums(self.space, self.centres, clipped=False) if self._done < STEPS else None
+    def start(self, exact: Results, curator: Curator) -> None:
+        count = self.k * (STARTS_A_CLUSTER if self.merging else 1)
+        self.centres = starts(self.space, count, curator.key.generator("kccm starts"))
+        self.query = Nearest(self.space, self.centres, clipped=False)
+        self._epsilon = curator.remaining_epsilon * (1 - _ROUNDING)
 
-    def _step(self, query: Sums, exact: ExactSums) -> None:
-        space, curator = self.space, self.curator
-        each = curator.grant.epsilon * SCHEDULES[self.schedule][self._done] / (len(space.axes) + 1)
+    def advance(self, exact: ExactSums, curator: Curator) -> None:
+        space, query = self.space, self.query
+        assert isinstance(query, Nearest)
+        each = self._epsilon * SCHEDULES[self.schedule][self._done] / (len(space.axes) + 1)
         self._done += 1
         shares = Shares(each, each * space.numbers, each * len(space.categories))
         means = noisy_means(
@@ -93,15 +98,19 @@ class Kccm(Search):
         self.centres = space.confine(self.centres + trust[:, None] * (means.centres - self.centres))
         ranked, alive = np.argsort(-sizes, kind="stable"), int((sizes > _ALIVE_FROM * sigma).sum())
         if self._done < STEPS:
-            self._revive(ranked[::-1][: max(self.k - alive, 0)], sizes.astype(float), sigma)
+            rng = curator.key.generator("kccm splits", self._done)
+            self._revive(ranked[::-1][: max(self.k - alive, 0)], sizes.astype(float), sigma, rng)
+            self.query = Nearest(space, self.centres, clipped=False)
             return
         kept = ranked[: max(self.k, alive)]
         self.centres, self.sizes = merge(self.centres[kept], sizes[kept], self.k)
-        self._judge(means)
+        self.query = None
+        self._judge(means, curator)
 
-    def _revive(self, empty: np.ndarray, sizes: np.ndarray, sigma: float) -> None:
+    def _revive(
+        self, empty: np.ndarray, sizes: np.ndarray, sigma: float, rng: np.random.Generator
+    ) -> None:
         """Each of these centres takes half of the largest cluster, while that can spare it."""
-        rng = self.curator.key.generator("kccm splits", self._done)
         for place in empty:
             largest = sizes.argmax()
             if sizes[largest] < _SPLITS_FROM * sigma:

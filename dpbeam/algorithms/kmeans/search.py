@@ -3,13 +3,15 @@
 import abc
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from dpbeam.algorithms.kmeans.means import Means
 from dpbeam.algorithms.kmeans.space import Space
-from dpbeam.algorithms.kmeans.sums import Exact, Means, Query
+from dpbeam.algorithms.stage import Results
 from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.statistics.base import Statistic
 
 NUDGE = 0.02
 """How far apart two centres are put, to share one cluster's rows."""
@@ -24,15 +26,22 @@ class Summary(NamedTuple):
     weights: np.ndarray
 
 
+class Query(Protocol):
+    """What a pass counts. It is public, or made from noisy answers."""
+
+    def statistic(self, cap: int) -> Statistic: ...
+
+
 @dataclass
 class Search(abc.ABC):
-    """A method between two passes. It can be pickled, and holds the key but nothing exact.
+    """A method between two passes. It holds nothing exact.
 
-    Call `advance` with the inspection, then with the answer to each `query`, until that is None.
+    Call `start`, and then `advance` with the answer to each `query`, until that is None.
     """
 
     space: Space
-    curator: Curator
+    cap: int
+    """The most rows of one unit that are counted."""
     query: Query | None = field(default=None, init=False)
     centres: np.ndarray = field(init=False)
     sizes: np.ndarray = field(init=False)
@@ -44,27 +53,31 @@ class Search(abc.ABC):
         """For the ledger."""
 
     @abc.abstractmethod
-    def advance(self, exact: Exact) -> None: ...
+    def start(self, exact: Results, curator: Curator) -> None:
+        """From the count of rows, and the votes on their flaws."""
 
-    def _judge(self, last: Means) -> None:
+    @abc.abstractmethod
+    def advance(self, exact: Any, curator: Curator) -> None: ...
+
+    def _judge(self, last: Means, curator: Curator) -> None:
         """Warn of centres that the last step could not place."""
         rows = float(last.sizes.values.sum())
         errors, sizes = np.median(last.errors, axis=1), self.sizes.clip(0)
         typical = np.average(errors, weights=last.sizes.values.clip(0) + 1e-9)
         faint = int((sizes < 2 * last.sizes.sigma).sum())
         if typical > _ROUGH or rows < 3 * last.sizes.sigma * math.sqrt(len(errors)):
-            self.curator.warn(
+            curator.warn(
                 "The table has too few rows for this budget, so the centroids are largely noise. "
                 "Raise epsilon, or lower k or the number of columns."
             )
         elif faint:
-            self.curator.warn(
+            curator.warn(
                 f"{faint} of the {len(sizes)} clusters may have no rows: noise could explain their "
                 "size. Lower k, or raise epsilon."
             )
         for axis, blanks in zip(self.space.ranges, last.blanks.sum(axis=0), strict=True):
             if blanks > 0.9 * rows > 0 and typical <= _ROUGH:
-                self.curator.warn(
+                curator.warn(
                     f"Column {axis.name!r} is nearly all blank or unreadable, so its centroids "
                     "mean little. Check its type, or leave it out."
                 )

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpbeam.algorithms.kmeans.axes import BLANK, UNIT, CategoryAxis, RangeAxis
-from dpbeam.algorithms.simplex import onto_simplex
+from dpbeam.algorithms.pgm.simplex import onto_simplex
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Field
 

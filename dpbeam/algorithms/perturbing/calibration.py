@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from dpbeam.descriptors.column import AsText
-from dpbeam.privacy.ledger import Ledger, Receipt
+from dpbeam.descriptors.columns.base import AsText
+from dpbeam.privacy.ledger import Ledger
 from dpbeam.privacy.randomizers import RowStreams
 from dpbeam.privacy.randomness import Key
 
@@ -44,5 +44,7 @@ class Calibration(Protocol):
 
     def summarize(self, prepared: pa.RecordBatch, streams: RowStreams) -> Any: ...
 
-    def plan(self, exact: Any, key: Key, earlier: Sequence[Receipt]) -> tuple[Plan, Ledger]:
+    def merge(self, parts: Sequence[Any]) -> Any: ...
+
+    def plan(self, exact: Any, key: Key) -> tuple[Plan, Ledger]:
         """`exact` is the merged summary, or None if there was no batch."""

@@ -1,6 +1,6 @@
 """The shape of the noise on a column of bins: P(bin y comes out | bin x went in).
 
-Noise is added to the bin's number, and the sum is held to the range. These are wishes, in floats.
+Noise is added to the bin's number, and the sum is held to the range. These are targets, in floats.
 `privacy.randomizers.Channel` turns them into integers, and proves the ε.
 """
 

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from dpbeam.descriptors.binned_columns import BinnedColumn, MomentColumn
-from dpbeam.descriptors.category_column import CategoryColumn
-from dpbeam.descriptors.column import Attribute, Column
+from dpbeam.descriptors.columns.base import Attribute, Column
 from dpbeam.descriptors.dataset import DatasetDescriptor
 
 _CELLS_OF_BINS = 8
@@ -28,11 +26,9 @@ class Axis:
     def all_of(cls, descriptor: DatasetDescriptor) -> list["Axis"]:
         axes = []
         for column in descriptor.columns:
-            counts = [len(column.scale)] if isinstance(column, BinnedColumn) else [0]
-            if isinstance(column, CategoryColumn) and len(column.values) == 2:
+            counts = [len(binning) for binning in column.binnings] or [0]
+            if len(column.values or ()) == 2:
                 counts = [2 * (not column.missing)]
-            if isinstance(column, MomentColumn) and column.clock:
-                counts.append(len(column.clock))
             axes += [cls(column, *pair) for pair in zip(column.attributes, counts, strict=False)]
         return axes
 

@@ -9,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from dpbeam.algorithms.perturbing.allocation import Cell, allocate, nearest_cluster
-from dpbeam.algorithms.perturbing.budgeting import Spending
 from dpbeam.algorithms.perturbing.levels import Axis
+from dpbeam.algorithms.perturbing.plan import IDENTIFIERS, Spending
 from dpbeam.algorithms.perturbing.settings import Perturbing
-from dpbeam.algorithms.perturbing.statistics import Counting
+from dpbeam.algorithms.perturbing.statistics import label_counts, measure
+from dpbeam.algorithms.stage import State
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.column import AsText
+from dpbeam.descriptors.columns.base import AsText
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.privacy import randomizers
+from dpbeam.privacy.bounding import BoundedTable
 from dpbeam.privacy.curator import SHAVE, Curator
 from dpbeam.privacy.ledger import Ledger, Receipt, close_ledger
 from dpbeam.privacy.randomizers import RowStreams
@@ -27,7 +29,8 @@ _STATEMENT = (
     "Replacing all the cells of one row, its label too, makes any outcome at most e^ε times as "
     "likely{slack}. A row's presence is not hidden: each row in gives one row out."
 )
-_LOCAL = " Nothing was learnt from the table, so each row is protected by its own noise alone."
+_LOCAL = " The noise rests on nothing learnt from the table, so each row's own protects it."
+_CHECKED = " Only a noisy check for repeated identifiers looked at the rows together."
 
 
 def _schema_of(descriptor: DatasetDescriptor) -> pa.Schema:
@@ -112,28 +115,27 @@ class ExactCounts(NamedTuple):
     rows: int
     counts: np.ndarray
 
-    @classmethod
-    def merge(cls, parts: Sequence["ExactCounts"]) -> "ExactCounts":
-        return cls(sum(part.rows for part in parts), np.sum([p.counts for p in parts], axis=0))
-
 
 class RecordCalibration:
-    def __init__(
-        self, descriptor: DatasetDescriptor, label: str, settings: Perturbing, spending: Spending
-    ) -> None:
-        self._descriptor, self._label = descriptor, label
-        self._settings, self._spending = settings, spending
-        axes = Axis.all_of(descriptor)
-        self._counting = Counting(axes, [axis.name for axis in axes].index(label))
+    def __init__(self, state: State, label: str, settings: Perturbing, spending: Spending) -> None:
+        """`state` is that after the stages of `plan_perturbation`."""
+        self._descriptor, self._earlier = state[DatasetDescriptor], state.receipts
+        self._label, self._settings, self._spending = label, settings, spending
+        self._axes = Axis.all_of(self._descriptor)
+        self._counted = label_counts(self._axes, [axis.name for axis in self._axes].index(label))
+
+    def merge(self, parts: Sequence[ExactCounts]) -> ExactCounts:
+        counts = self._counted.merge(part.counts for part in parts)
+        return ExactCounts(sum(part.rows for part in parts), counts)
 
     def prepare(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return _encode(self._descriptor, batch)
 
     def summarize(self, prepared: pa.RecordBatch, streams: RowStreams) -> ExactCounts:
-        if not self._spending.statistics:
-            return ExactCounts(len(prepared), np.zeros(0, np.int64))
-        codes = [column.to_numpy() for column in prepared.columns]
-        return ExactCounts(len(prepared), self._counting.count(codes))
+        counts = self._counted.zero()
+        if self._spending.statistics:
+            self._counted.count(counts, BoundedTable(prepared))
+        return ExactCounts(len(prepared), counts)
 
     def _pay(self, cells: list[Cell], key: Key) -> Receipt:
         curator = Curator(self._spending.cells, key)
@@ -143,27 +145,25 @@ class RecordCalibration:
                 randomizers.charge(curator, name, [cell.randomizer])
         if rest := [cell.randomizer for cell in cells if len(cell.epsilons) > 1]:
             randomizers.charge(curator, "each other cell, by its row's cluster", rest)
-        if len(cells[self._counting.label].levels) < 2:
+        if len(cells[self._counted.label].levels) < 2:
             curator.warn(
                 f"The label {self._label!r} comes out the same in every row, as no two values of "
                 "it were found. Declare its values in a schema."
             )
-        return curator.receipt(order=3)
+        return curator.receipt()
 
-    def plan(
-        self, exact: ExactCounts | None, key: Key, earlier: Sequence[Receipt]
-    ) -> tuple[RecordPlan, Ledger]:
-        """`earlier` are the receipts for the descriptor, as proved for adding or removing a row."""
-        counting, spending = self._counting, self._spending
-        rows, counts = exact or (0, np.zeros(counting.length, np.int64))
-        receipts, found = [when_replacing(receipt) for receipt in earlier], None
+    def plan(self, exact: ExactCounts | None, key: Key) -> tuple[RecordPlan, Ledger]:
+        counted, spending, found = self._counted, self._spending, None
+        rows, counts = exact or (0, counted.zero())
+        # The check's cost holds for a replaced row as it stands.
+        receipts = [r if r.stage == IDENTIFIERS else when_replacing(r) for r in self._earlier]
         if spending.statistics:
             curator = Curator(spending.statistics, key)
-            found = counting.measure(counts, rows, curator)
-            receipts.append(curator.receipt(order=2))
-        levels = found.levels if found else [a.levels(a.declared_codes()) for a in counting.axes]
+            found = measure(self._axes, counted, counted.result([(0, counts)]), rows, curator)
+            receipts.append(curator.receipt())
+        levels = found.levels if found else [a.levels(a.declared_codes()) for a in self._axes]
         budget, rng = spending.cells.epsilon * SHAVE, key.generator("clusters")
-        cells = allocate(levels, counting.label, found, budget, self._settings, rng)
+        cells = allocate(levels, counted.label, found, budget, self._settings, rng)
         plan = RecordPlan(self._descriptor, self._label, tuple(cells), rows)
 
         split = [
@@ -171,7 +171,7 @@ class RecordCalibration:
             for name, own in plan.epsilons.items()
             for number, epsilon in enumerate(own, 1)
         ]
-        settings = dataclasses.asdict(self._settings)
+        settings = {f.name: getattr(self._settings, f.name) for f in dataclasses.fields(Perturbing)}
         del settings["epsilon"], settings["delta"]
         paid = dataclasses.replace(
             self._pay(cells, key),
@@ -180,9 +180,10 @@ class RecordCalibration:
         )
         ledger = close_ledger(spending.terms, [*receipts, paid])
         is_local = not (spending.statistics or ledger.inherited)
+        checked = any(receipt.stage == IDENTIFIERS for receipt in receipts)
         statement = _STATEMENT.format(slack=", give or take a chance of δ" * bool(ledger.delta))
         return plan, dataclasses.replace(
             ledger,
             guarantee="local_differential_privacy" if is_local else ledger.guarantee,
-            statement=statement + _LOCAL * is_local,
+            statement=statement + (_LOCAL + _CHECKED * checked) * is_local,
         )

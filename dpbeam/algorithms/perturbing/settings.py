@@ -1,8 +1,9 @@
 """The settings of a perturbation."""
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError, check_choice
 from dpbeam.privacy.accountant import DEFAULT_DELTA, check_budget
 
@@ -52,3 +53,14 @@ class Perturbing:
                 "The original has no piecewise noise. Choose laplace or gaussian, or the record "
                 "calibration."
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PerturbationConfig(Perturbing):
+    """Each field is the argument of that name in `dpbeam.perturb`."""
+
+    label: str
+    schema: Schema = field(default_factory=Schema)
+    columns: list[str] | None = None
+    exclude: list[str] | None = None
+    seed: int | None = None

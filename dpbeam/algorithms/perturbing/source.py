@@ -16,14 +16,13 @@ import pyarrow.compute as pc
 from scipy.cluster.vq import vq
 
 from dpbeam.algorithms.perturbing import splitting
-from dpbeam.algorithms.perturbing.settings import Perturbing
+from dpbeam.algorithms.perturbing.settings import PerturbationConfig
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.cells import Cells
-from dpbeam.descriptors.column import AsText
 from dpbeam.descriptors.column_spec import NUMBERS
+from dpbeam.descriptors.columns.base import AsText
 from dpbeam.descriptors.header import Field, Header
-from dpbeam.descriptors.schema import Schema
-from dpbeam.privacy.ledger import Ledger, Receipt
+from dpbeam.descriptors.parsing.cells import Cells
+from dpbeam.privacy.ledger import Ledger
 from dpbeam.privacy.randomizers import RowStreams, unproved_noise
 from dpbeam.privacy.randomness import Key
 
@@ -168,27 +167,24 @@ class ExactSample(NamedTuple):
     lots: np.ndarray
     cells: pa.RecordBatch
 
-    @classmethod
-    def merge(cls, parts: Sequence["ExactSample"]) -> "ExactSample":
-        lots = np.concatenate([part.lots for part in parts])
-        cells = pa.concat_batches([part.cells for part in parts])
-        kept = np.argsort(lots)[: min(_SAMPLE_ROWS, _SAMPLE_CELLS // cells.num_columns)]
-        return cls(sum(part.rows for part in parts), lots[kept], cells.take(kept))
-
 
 @dataclass(frozen=True)
 class SourceCalibration:
     header: Header
-    schema: Schema
     label: str
-    settings: Perturbing
-    seeded: bool
+    settings: PerturbationConfig
 
     def prepare(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return _prepare(self.header.fields, batch)
 
+    def merge(self, parts: Sequence[ExactSample]) -> ExactSample:
+        lots = np.concatenate([part.lots for part in parts])
+        cells = pa.concat_batches([part.cells for part in parts])
+        kept = np.argsort(lots)[: min(_SAMPLE_ROWS, _SAMPLE_CELLS // cells.num_columns)]
+        return ExactSample(sum(part.rows for part in parts), lots[kept], cells.take(kept))
+
     def summarize(self, prepared: pa.RecordBatch, streams: RowStreams) -> ExactSample:
-        return ExactSample.merge([ExactSample(len(prepared), streams.words("sample"), prepared)])
+        return self.merge([ExactSample(len(prepared), streams.words("sample"), prepared)])
 
     def _split(self, points: np.ndarray, labels: np.ndarray) -> splitting.Split:
         information = [splitting.sample_information(_coarse(own), labels) for own in points.T]
@@ -198,14 +194,12 @@ class SourceCalibration:
         )
         return splitting.split_epsilon(np.array(information), correlations, self.settings)
 
-    def plan(
-        self, exact: ExactSample | None, key: Key, earlier: Sequence[Receipt]
-    ) -> tuple[SourcePlan, Ledger]:
+    def plan(self, exact: ExactSample | None, key: Key) -> tuple[SourcePlan, Ledger]:
         fields, settings = self.header.fields, self.settings
         empty = pa.RecordBatch.from_pylist([], pa.schema({f.name: _plain_type(f) for f in fields}))
         rows, sample = (exact.rows, exact.cells) if exact else (0, empty)
         label, *features = (
-            _Feature.of(name, sample[name], self.schema.spec(name).type)
+            _Feature.of(name, sample[name], settings.schema.spec(name).type)
             for name in dict.fromkeys([self.label, *self.header.names])
         )
         matrix, labels = _read(features, sample), _coarse(label.read(sample[self.label]))
@@ -239,7 +233,7 @@ class SourceCalibration:
             unit="nobody",
             statement="The noise is the original's, which does not give the ε that it names.",
             parameters={"label": self.label, "nominal_epsilon": settings.epsilon, **used},
-            seeded=self.seeded,
+            seeded=settings.seed is not None,
             assumed_public=("the whole table",),
             warnings=(WARNING,),
             steps=(),

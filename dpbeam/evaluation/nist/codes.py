@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.category_column import place_in
-from dpbeam.descriptors.cells import Cells
-from dpbeam.descriptors.column import MISSING_MARKERS
+from dpbeam.descriptors.columns.base import MISSING_MARKERS
+from dpbeam.descriptors.columns.category import place_in
 from dpbeam.descriptors.header import Header
-from dpbeam.descriptors.number_text import EXACT_DIGITS
+from dpbeam.descriptors.parsing.cells import Cells
+from dpbeam.descriptors.parsing.numbers import EXACT_DIGITS
 from dpbeam.errors import UserError, did_you_mean
 from dpbeam.evaluation.nist.rules import Rules
 

@@ -10,18 +10,18 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dpbeam.algorithms.perturbing.budgeting import select_columns
-from dpbeam.algorithms.perturbing.settings import Perturbing
+from dpbeam.algorithms.perturbing.plan import select_columns
+from dpbeam.algorithms.perturbing.settings import PerturbationConfig
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.cells import Cells
-from dpbeam.descriptors.column import MISSING_MARKERS
-from dpbeam.descriptors.column_spec import MOMENTS, NUMBERS, ColumnSpec
+from dpbeam.descriptors.column_spec import DATETIMES, NUMBERS, ColumnSpec
+from dpbeam.descriptors.columns.base import MISSING_MARKERS
 from dpbeam.descriptors.header import assumed_mark
+from dpbeam.descriptors.parsing.cells import Cells
 from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError, did_you_mean
 from dpbeam.evaluation.study.dataset import Dataset
 from dpbeam.formats.registry import format_by_name
-from dpbeam.pipelines.inputs import Inputs
+from dpbeam.pipelines.inputs import Inputs, read_schema
 
 LABELS = {
     "adults": "income",
@@ -57,7 +57,7 @@ def _column(
     texts, places = storage.distinct_cells(cells.combine_chunks(), trim=True)
     words = pd.Series(texts.to_pylist(), dtype="string")
     words = words.mask(words.isin(spec.missing))
-    if spec.type in (None, *NUMBERS, *MOMENTS):
+    if spec.type in (None, *NUMBERS, *DATETIMES):
         filled = (words.notna() & ~words.str.lower().isin(_NOT_NUMBERS)).to_numpy(bool)
         rows = np.bincount(places, minlength=len(texts)) * filled
         first = spec.decimal_mark or assumed_mark(separator)
@@ -75,7 +75,7 @@ def _as_read(schema: Schema, frame: pd.DataFrame) -> Schema:
     specs = {}
     for name in frame:
         spec = replace(schema.spec(name), missing=(), markers=())
-        if spec.type in MOMENTS:
+        if spec.type in DATETIMES:
             spec = ColumnSpec(type="float", min=spec.min, max=spec.max, nullable=spec.nullable)
         if frame[name].dtype != float and spec.type not in ("category", "boolean"):
             spec = ColumnSpec(type="category", nullable=spec.nullable)
@@ -90,8 +90,10 @@ def load(
     max_rows: int | None,
     seed: int,
     warn: Callable[[str], None],
+    chosen: list[str] | None = None,
+    exclude: list[str] | None = None,
 ) -> Dataset:
-    """`inputs.path` is the name of a dataset, or a table."""
+    """`inputs.path` is the name of a dataset, or a table. `chosen` are its --columns."""
     given = inputs.path
     is_named = given.lower() in LABELS
     if is_named:
@@ -108,14 +110,15 @@ def load(
         stem = posixpath.basename(given.rstrip("/")).split(".")[0]
         name = re.sub(r"[^\w-]+", "_", stem).strip("_")[:60] or "table"
 
-    _, source, schema, _ = inputs.open()
-    exclude = [*(inputs.exclude or ())]
+    source, schema = inputs.open()[1], read_schema(inputs.schema_path)
+    exclude = [*(exclude or ())]
     if is_named and _ROW_NUMBER in source.header.names:
         exclude.append(_ROW_NUMBER)
     # As in the source calibration, ids and free text are left out.
-    header, label = select_columns(
-        source.header, schema, label, inputs.columns, exclude, Perturbing(calibration="source")
+    config = PerturbationConfig(
+        label=label, schema=schema, columns=chosen, exclude=exclude, calibration="source"
     )
+    header, label = select_columns(config, source.header)
     batches = list(source.batches(header.names))
     if not sum(map(len, batches)):
         raise UserError(f"{inputs.path} has no rows. A study needs some in each class.")

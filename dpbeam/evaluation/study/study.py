@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field, replace
 
-from dpbeam.algorithms.fitting import Fitting
+from dpbeam.algorithms.mechanisms.state import mechanism_named
 from dpbeam.algorithms.perturbing.settings import Perturbing
 from dpbeam.errors import UserError
 
@@ -33,7 +33,7 @@ class Study:
                 )
         if not 0 <= self.seed < 2**32:
             raise UserError(f"--seed must be from 0 to {2**32 - 1}, not {self.seed}.")
-        Fitting(mechanism=self.mechanism)
+        mechanism_named(self.mechanism)
         for epsilon in self.epsilons:
             replace(self.noise, epsilon=epsilon)
 

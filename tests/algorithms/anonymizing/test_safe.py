@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from dpbeam.algorithms.anonymizing import safe_plan
 from dpbeam.algorithms.anonymizing.roles import Roles
+from dpbeam.algorithms.anonymizing.safe_counts import COUNTS, ExactWindowCounts
 from dpbeam.algorithms.anonymizing.safe_plan import SafePlan, accountant_for
 from dpbeam.algorithms.anonymizing.safe_stream import SafeStream
-from dpbeam.algorithms.anonymizing.safe_tally import COUNTS, ExactTally
 from dpbeam.algorithms.anonymizing.settings import method_of
 from dpbeam.descriptors.header import Header
 from dpbeam.errors import UserError
@@ -41,7 +41,7 @@ def crowd(people=300, at=0, age=30, job="clerk", first=0):
 
 
 def exact(plan, *batches):
-    tally = ExactTally()
+    tally = ExactWindowCounts()
     for rows in batches:
         tally.add(plan.entries(batch_of(rows)))
     return Counter({(r["window"], r["cell"]): r["people"] for r in tally.take().to_pylist()})

@@ -92,7 +92,7 @@ def test_bins_are_closed_on_the_right():
     column = lay_out().fixed["fare_n"]
     (codes,) = column.encode(pa.array(["0", "0.5", "5", "5.01", "44", "50", "51", "100"]))
     assert codes.tolist() == [0, 1, 1, 2, 9, 10, 11, 11]
-    assert [piece[:2] for piece in column.scale.pieces[-2:]] == [(46, 50), (51, 100)]
+    assert [piece[:2] for piece in column.binning.pieces[-2:]] == [(46, 50), (51, 100)]
     (codes,) = lay_out(**fare(1, 0.1, 1)).fixed["fare_n"].encode(pa.array(["0.3", "0.31"]))
     assert codes.tolist() == [3, 4]
 

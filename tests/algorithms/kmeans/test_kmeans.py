@@ -21,25 +21,29 @@ from dpbeam.algorithms.kmeans.axes import (
 from dpbeam.algorithms.kmeans.elbow import bend
 from dpbeam.algorithms.kmeans.grid import Grid, summarize_grid
 from dpbeam.algorithms.kmeans.hash_tree import HashTree
-from dpbeam.algorithms.kmeans.inspection import Inspection, add_flaws, no_flaws
+from dpbeam.algorithms.kmeans.inspection import Inspection
 from dpbeam.algorithms.kmeans.lloyd import kmeans
-from dpbeam.algorithms.kmeans.plan import Plan, Settings
+from dpbeam.algorithms.kmeans.means import Nearest, Shares, noisy_means
+from dpbeam.algorithms.kmeans.plan import ClusterConfig, PlanSpace
 from dpbeam.algorithms.kmeans.search import Summary
 from dpbeam.algorithms.kmeans.space import Chunk, fixed
-from dpbeam.algorithms.kmeans.sums import Shares, Sums, noisy_means, ring_edges
-from dpbeam.algorithms.simplex import onto_simplex
+from dpbeam.algorithms.pgm.simplex import onto_simplex
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.schema_files import load_schema
 from dpbeam.privacy.accountant import Grant
 from dpbeam.privacy.curator import Curator
 from dpbeam.privacy.randomness import Key
+from dpbeam.privacy.statistics.sums import Votes, ring_edges
+from tests.counting import merged_parts, result_of
 
 NUMBER = {"type": "float", "min": -1, "max": 1}
 
 
 def space_of(separator=None, **columns):
     header = Header(Header.of(list(columns)).fields, separator)
-    return Plan.of(Settings(k=1, epsilon=1), header, load_schema({"columns": columns})).space(None)
+    return PlanSpace(
+        ClusterConfig(k=1, epsilon=1, schema=load_schema({"columns": columns})), header
+    )._space(None)
 
 
 MIXED = space_of(a=NUMBER, b=NUMBER, c=NUMBER, d={"type": "category", "values": ["x", "y"]})
@@ -55,11 +59,12 @@ def some_centres(count, seed=0):
     return MIXED.confine(np.random.default_rng(seed).uniform(-1.2, 1.2, (count, MIXED.width)))
 
 
+def batches(query, *pieces):
+    return [pa.record_batch(list(points), query.space.names) for points in pieces]
+
+
 def answer(query, *pieces):
-    exact = query.zeros()
-    for points in pieces:
-        query.add(exact, points)
-    return exact
+    return result_of(query.statistic(1), batches(query, *pieces))
 
 
 def curator(epsilon, seed=0):
@@ -145,8 +150,8 @@ def test_distances_leave_blanks_out():
 
 
 QUERIES = {
-    "plain": Sums(MIXED, some_centres(4), clipped=False),
-    "clipped": Sums(MIXED, some_centres(4)),
+    "plain": Nearest(MIXED, some_centres(4), clipped=False),
+    "clipped": Nearest(MIXED, some_centres(4)),
     "tree": HashTree.grow(MIXED, some_centres(1), 4, np.random.default_rng(0)),
     "grid": Grid(MIXED, some_centres(1)),
 }
@@ -156,10 +161,13 @@ QUERIES = {
 def test_a_pass_does_not_depend_on_order_or_batches(kind):
     points = some_points(40_000)
     shuffled = points[:, np.random.default_rng(1).permutation(40_000)]
-    whole = answer(QUERIES[kind], points)
-    pieces = answer(QUERIES[kind], *np.split(shuffled, [0, 1, 777], axis=1))
-    assert whole[0].sum() == 40_000
-    assert all((a == b).all() for a, b in zip(whole, pieces, strict=True))
+    query, pieces = QUERIES[kind], np.split(shuffled, [0, 1, 777], axis=1)
+    whole, parts = (
+        merged_parts(query.statistic(1), batches(query, *p)) for p in ([points], pieces)
+    )
+    counted = answer(query, points)
+    assert (counted[0] if kind == "grid" else counted.sizes())._values.sum() == 40_000
+    assert all((whole[number] == parts[number]).all() for number in whole)
 
 
 @pytest.mark.parametrize("kind", ["plain", "clipped"])
@@ -192,9 +200,9 @@ def test_no_row_moves_a_sum_past_its_sensitivity(row, kind, ring, epsilon):
         spy = curator(3)
         laplace, calls = spy.laplace, []
 
-        def record(name, exact, epsilon, sensitivity=1, laplace=laplace, calls=calls):
-            calls.append((exact, sensitivity))
-            return laplace(name, exact, epsilon, sensitivity=sensitivity)
+        def record(name, exact, epsilon, laplace=laplace, calls=calls):
+            calls.append((exact._values, exact.sensitivity.l1))
+            return laplace(name, exact, epsilon)
 
         spy.laplace = record
         noisy_means(query, answer(query, table), radius, spy, "m", Shares(1, epsilon, 1))
@@ -207,9 +215,9 @@ def test_no_row_moves_a_sum_past_its_sensitivity(row, kind, ring, epsilon):
 def test_noise_on_sums_has_the_papers_scale():
     """Laplace((d + 1)/ε) has a mean size of (d + 1)/ε. 9,000 draws place that within 6%."""
     space = space_of(a=NUMBER, b=NUMBER, c=NUMBER)
-    query = Sums(space, np.zeros((3_000, 3)), clipped=False)
-    exact = query.zeros()
-    exact.counts[:] = 10**6
+    query = Nearest(space, np.zeros((3_000, 3)), clipped=False)
+    exact = answer(query)
+    exact._counts[:] = 10**6
     means = noisy_means(query, exact, 3 * UNIT, curator(0.5), "m", Shares(0.125, 0.375, 0))
     assert np.abs(means.centres * 10**6).mean() == pytest.approx(4 / 0.5, rel=0.06)
     assert np.abs(means.sizes.values - 10**6).mean() == pytest.approx(4 / 0.5, rel=0.1)
@@ -217,10 +225,10 @@ def test_noise_on_sums_has_the_papers_scale():
 
 @pytest.mark.parametrize("columns", [1, 5, 40])
 def test_a_row_has_twelve_votes_however_many_cells_are_flawed(columns):
-    exact = no_flaws(space_of(**{f"c{i}": NUMBER for i in range(columns)}))
-    flaws = np.random.default_rng(0).integers(0, 5, (columns, 200)).astype(np.uint8)
-    add_flaws(exact, flaws)
-    assert (exact[0][0], exact[1].sum()) == (200, 12 * flaws.any(axis=0).sum())
+    space = space_of(**{f"c{i}": NUMBER for i in range(columns)})
+    cells = np.random.default_rng(0).choice(["0", "", "x", "7"], (columns, 200))
+    votes = result_of(Votes(space, AMBIGUOUS), [pa.record_batch(list(cells), space.names)])
+    assert votes._values.sum() == 12 * (cells != "0").any(axis=0).sum()
 
 
 def test_a_grid_without_noise_finds_each_cell():

@@ -1,0 +1,98 @@
+"""A second search for values, by the units that the first left without theirs.
+
+The first search shares a row among all its columns, and reads one row of each person. Here a unit
+backs only the values that the descriptor lacks. Most rows lack one at most, so each counts almost
+in full, in all columns at once. A person backs several values of each column.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from dpbeam.algorithms.stage import Results, Stage, State, Statistics
+from dpbeam.descriptors.column_spec import DATETIMES
+from dpbeam.descriptors.columns.base import MAX_VALUE_BYTES, Column
+from dpbeam.descriptors.dataset import DatasetDescriptor
+from dpbeam.descriptors.header import Field
+from dpbeam.descriptors.parsing.cells import Cells
+from dpbeam.descriptors.profile import ColumnProfile
+from dpbeam.privacy.accountant import Grant
+from dpbeam.privacy.bounding import TELLING_ROWS
+from dpbeam.privacy.curator import SHAVE, Curator
+from dpbeam.privacy.statistics.value_counts import WEIGHT, Labels, SetUnion
+
+_LEAST_ROWS_A_VALUE = 10
+NEGLIGIBLE_SHARE = 0.0005
+"""There is no second search if the first finds every value with this share of the rows."""
+_LEAST_FOR_PEOPLE = 0.2
+"""Of the grant, for one column of many."""
+
+
+class Searched(frozenset[str]):
+    """The columns whose values get a second search."""
+
+
+def may_be_searched(profile: ColumnProfile) -> bool:
+    """Whether the column may turn out to be a list of values that nobody declared."""
+    spec = profile.spec
+    unbounded = spec.min is None and spec.max is None
+    return profile.needs_values and unbounded and spec.type not in DATETIMES
+
+
+def worth_searching(profile: ColumnProfile, column: Column, distinct: float, rows: int) -> bool:
+    """A column of near-unique values has nothing to find, and would dilute every row."""
+    return may_be_searched(profile) and column.is_list and distinct < rows / _LEAST_ROWS_A_VALUE
+
+
+def _lacking(column: Column) -> Labels:
+    """The values that `column` has no code for."""
+
+    def is_lacking(cells: Cells) -> np.ndarray:
+        lengths = pc.binary_length(cells.texts).fill_null(MAX_VALUE_BYTES + 1).to_numpy()
+        lost = np.isin(column.encode(cells.texts)[0], list(column.attributes[0].lost))
+        return lost & (lengths <= MAX_VALUE_BYTES)
+
+    return Labels.where(Field(column.name, column.stored), is_lacking)
+
+
+@dataclass(frozen=True)
+class FindRareValues(Stage):
+    """Spends more of its grant, the more columns there are to search."""
+
+    title = "Looking for rarer values"
+
+    by_person: bool = False
+    is_last: bool = False
+    """Whether no model follows, to use what this leaves."""
+
+    def _columns(self, state: State) -> dict[int, Column]:
+        columns = state[DatasetDescriptor].columns
+        return dict(enumerate(column for column in columns if column.name in state[Searched]))
+
+    def grant_for(self, searched: float) -> Grant:
+        """What it spends on searching this share of the columns."""
+        least = _LEAST_FOR_PEOPLE
+        share = least + (1 - least) * searched if self.by_person else math.sqrt(searched)
+        return replace(self.grant, rho=self.grant.rho * (1 if self.is_last else share) * SHAVE)
+
+    def statistics(self, state: State) -> Statistics:
+        if not (labels := {i: _lacking(column) for i, column in self._columns(state).items()}):
+            return {}
+        grant = self.grant_for(len(labels) / len(state[DatasetDescriptor].columns))
+        if self.by_person:
+            name = "values that many people use"
+            return {"values": SetUnion(labels, grant, name, max_rows=TELLING_ROWS)}
+        return {"values": SetUnion(labels, grant, "rarer values", across_columns=True)}
+
+    def learn(self, state: State, exact: Results, curator: Curator) -> State:
+        descriptor, columns = state[DatasetDescriptor], self._columns(state)
+        found: dict[int, dict[str, float]] = {number: {} for number in columns}
+        for group, values in exact["values"].release(curator).items() if exact else ():
+            for text, noisy in values.items():
+                number, value = (group, text) if self.by_person else text.split(":", 1)
+                found[int(number)][value] = round(noisy / WEIGHT, 3)
+        for column, values in zip(columns.values(), found.values(), strict=True):
+            descriptor = descriptor.with_column(column.with_values(values))
+        return state.plus(descriptor)

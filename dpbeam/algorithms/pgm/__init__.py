@@ -1,0 +1,1 @@
+"""Graphical models, and their estimation from noisy marginals."""

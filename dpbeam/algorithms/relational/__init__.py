@@ -1,0 +1,1 @@
+"""Ties table models into a tree, such as people and their rows."""

@@ -1,0 +1,169 @@
+"""The model that a synthesis returns, and what can be asked of it."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dpbeam.algorithms.limits import MAX_ROWS_IN_MEMORY, check_rows
+from dpbeam.algorithms.relational.tree import Node
+from dpbeam.algorithms.stage import State
+from dpbeam.algorithms.synthesis import model_files
+from dpbeam.algorithms.synthesis.sampling import Sampler
+from dpbeam.algorithms.table.conditioning import Where, conditioned
+from dpbeam.algorithms.table.fitting import TableModels
+from dpbeam.descriptors.columns.base import Column
+from dpbeam.descriptors.dataset import DatasetDescriptor
+from dpbeam.descriptors.header import Header
+from dpbeam.descriptors.rules import Derived, FixedBy
+from dpbeam.descriptors.stored_formats import save_text
+from dpbeam.errors import UserError
+from dpbeam.privacy.ledger import Ledger
+from dpbeam.privacy.randomness import Key
+
+_MAX_MARGINAL_CELLS = 10_000_000
+
+
+class Model:
+    """What a synthesis learnt. It holds nothing exact, and is as safe to publish as the rows.
+
+    Nothing that it does costs budget.
+    """
+
+    def __init__(
+        self, sampler: Sampler, ledger: Ledger | None = None, header: Header | None = None
+    ) -> None:
+        self._sampler, self._ledger, self._header = sampler, ledger, header
+
+    def __reduce__(self) -> tuple:
+        return Model, (replace(self._sampler), self._ledger, self._header)
+
+    @property
+    def _key_tag(self) -> str:
+        return self._sampler.root.nodes[-1].model.compression.key_tag
+
+    @property
+    def descriptor(self) -> DatasetDescriptor:
+        return self._sampler.descriptor
+
+    @property
+    def ledger(self) -> Ledger | None:
+        """What the model cost. None if it comes straight from FitModel."""
+        return self._ledger
+
+    @property
+    def rows(self) -> int:
+        """The noisy count of the input's rows."""
+        return self._sampler.rows
+
+    def _column(self, name: str, where: str) -> Column:
+        name = Header.of(self.descriptor.names).resolve(name, where)
+        return self.descriptor.columns[self.descriptor.names.index(name)]
+
+    def _given_that(self, where: Where | None) -> "Model":
+        sampler = self._sampler
+        for name, wanted in (where or {}).items():
+            root, column = sampler.root, Model(sampler)._column(name, "--where")
+            for rule in sampler.descriptor.rules:
+                if isinstance(rule, Derived | FixedBy) and rule.target == column.name:
+                    raise UserError(
+                        f"{column.name!r} is set by the rule {rule.text!r}. Give values for the "
+                        "columns that it follows."
+                    )
+            if column.name not in root.columns:
+                facts = [own for own in root.columns if own in sampler.descriptor.domain]
+                raise UserError(
+                    f"This model draws whole people, and {column.name!r} is not a fact about one. "
+                    f"Choose among {facts}, or filter the rows afterwards."
+                )
+            model, column, chance = conditioned(root.model, column, wanted)
+            descriptor, given = (
+                sampler.descriptor.with_column(column),
+                (*sampler.given, column.name),
+            )
+            after = Sampler(descriptor, replace(root, model=model), given)
+            chance *= math.prod(after.mean_sizes) / math.prod(sampler.mean_sizes)
+            sampler = replace(after, share=sampler.share * chance)
+        return Model(sampler, self._ledger, self._header) if where else self
+
+    def sample(
+        self, rows: int | None = None, *, where: Where | None = None, seed: int | None = None
+    ) -> pa.Table:
+        """Draw rows. `where`, such as {"sex": "F"}, conditions the model on those values."""
+        check_rows(rows, MAX_ROWS_IN_MEMORY)
+        return self._given_that(where)._sampler.table(rows, Key.draw(seed))
+
+    def marginal(self, columns: str | Sequence[str], *, where: Where | None = None) -> pa.Table:
+        """The expected `rows` for each combination of these columns, without sampling.
+
+        Each column holds texts: a value, a bin as `low to high`, or null for a blank. The schema's
+        rules are not applied.
+        """
+        model = self._given_that(where)
+        chosen = [
+            model._column(n, "The marginal")
+            for n in ([columns] if isinstance(columns, str) else columns)
+        ]
+        names = [column.name for column in chosen]
+        if not names or len(set(names)) < len(names) or not all(c.attributes for c in chosen):
+            raise UserError("A marginal needs one or more different columns, none of them an id.")
+        if math.prod(column.attributes[0].size for column in chosen) > _MAX_MARGINAL_CELLS:
+            raise UserError("That marginal has too many cells. Ask for fewer columns.")
+        counts = model._sampler.root.marginal(names)
+        counts *= model.rows / counts.sum()
+        cells = np.nonzero(counts > 1e-12 * counts.sum())
+        labels = [
+            pa.array(c.labels(), pa.string()).take(codes)
+            for c, codes in zip(chosen, cells, strict=True)
+        ]
+        return pa.table([*labels, counts[cells]], [*names, "rows" + "_" * ("rows" in names)])
+
+    def save(
+        self, path: str | os.PathLike[str], ledger: Ledger | None = None, *, overwrite: bool = False
+    ) -> None:
+        """Write one file. `ledger` is for a model from FitModel, which has none of its own."""
+        save_text(path, to_json(self, ledger), overwrite)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Model":
+        try:
+            return from_json(Path(path).read_bytes(), os.fspath(path))
+        except OSError as error:
+            raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+    def to_mbi(self) -> Any:
+        """The model of rows as an `mbi.MarkovRandomField`, over the compressed codes.
+
+        A column that was measured in bands has a second attribute, `NAME in bands`, tied to it.
+        """
+        from dpbeam.algorithms.pgm import mbi_bridge
+
+        rows = self._sampler.root.nodes[-1].model
+        return mbi_bridge.to_markov_random_field(rows.graph, list(rows.compression.domain))
+
+
+def model_of(state: State, ledger: Ledger | None = None, header: Header | None = None) -> Model:
+    """From the state after the last stage."""
+    descriptor = state[DatasetDescriptor]
+    root = state.get(Node) or Node(tuple(descriptor.names), state[TableModels][""])
+    return Model(Sampler(descriptor, root), ledger, header)
+
+
+def to_json(model: Model, ledger: Ledger | None = None) -> str:
+    if not (ledger := model.ledger or ledger):
+        raise UserError("A model is saved with its ledger. Pass the one from BuildLedger.")
+    if len({ledger.key_tag, model._key_tag} - {""}) > 1:
+        raise UserError("That ledger is another run's. Pass the one from this model's pipeline.")
+    return model_files.to_json(model._sampler, ledger, model._header)
+
+
+def from_json(content: bytes, name: str) -> Model:
+    try:
+        return Model(*model_files.from_json(content))
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None

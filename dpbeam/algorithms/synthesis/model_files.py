@@ -1,0 +1,239 @@
+"""A model as one JSON document. It holds only what has paid for its release, and no code."""
+
+import base64
+import hashlib
+import json
+import zlib
+from typing import Annotated, Any
+
+import numpy as np
+import pydantic
+
+from dpbeam.algorithms.pgm.junction_tree import JunctionTree
+from dpbeam.algorithms.pgm.measurements import Measurement
+from dpbeam.algorithms.pgm.model import GraphicalModel
+from dpbeam.algorithms.relational.correlation import Correlation
+from dpbeam.algorithms.relational.tree import Child, GroupSizes, Node
+from dpbeam.algorithms.synthesis.sampling import Sampler
+from dpbeam.algorithms.table.compression import Compression
+from dpbeam.algorithms.table.merging import Merge
+from dpbeam.algorithms.table.model import TableModel
+from dpbeam.descriptors.dataset import DatasetDescriptor
+from dpbeam.descriptors.documents import read_document
+from dpbeam.descriptors.header import Field, Header
+from dpbeam.descriptors.stored_formats import write_document
+from dpbeam.privacy.ledger import Ledger
+from dpbeam.privacy.statistics.contingency import Clique, shape_of
+
+_FORMAT, _VERSION = "dpbeam.model", 2
+_MAX_CELLS = 1 << 28
+
+
+def _packed(values: np.ndarray) -> dict[str, Any]:
+    data = zlib.compress(values.astype("<f8").tobytes())
+    return {"shape": values.shape, "zlib": base64.b64encode(data).decode()}
+
+
+def _unpacked(packed: Any) -> np.ndarray:
+    if not isinstance(packed, dict):
+        return np.asarray(packed)
+    try:
+        data = zlib.decompressobj().decompress(base64.b64decode(packed["zlib"]), 8 * _MAX_CELLS)
+    except zlib.error:
+        raise ValueError("an array cannot be unpacked") from None
+    values = np.frombuffer(data, "<f8").reshape(packed["shape"])
+    if not np.isfinite(values).all():
+        raise ValueError("an array holds no number")
+    return values.copy()
+
+
+def _document(kind: Any) -> tuple[pydantic.PlainValidator, pydantic.PlainSerializer]:
+    """For a class that is a stored format by itself."""
+    return (
+        pydantic.PlainValidator(
+            lambda v: v if isinstance(v, kind) else kind.from_json(json.dumps(v))
+        ),
+        pydantic.PlainSerializer(lambda value: json.loads(value.to_json())),
+    )
+
+
+_Array = Annotated[
+    np.ndarray, pydantic.PlainValidator(_unpacked), pydantic.PlainSerializer(_packed)
+]
+_Descriptor = Annotated[Any, *_document(DatasetDescriptor)]
+_Ledger = Annotated[Any, *_document(Ledger)]
+
+
+class _Stored(
+    pydantic.BaseModel, defer_build=True, from_attributes=True, arbitrary_types_allowed=True
+):
+    pass
+
+
+class _Attribute(_Stored):
+    name: str
+    mapping: list[int]
+    members: list[list[int]]
+    bands: tuple[int, ...]
+    weights: _Array
+    counts: _Array
+    sigmas: _Array
+
+    def merge(self, size: int) -> Merge:
+        codes = len(self.members)
+        if self.bands and list(self.bands) != sorted({0, *self.bands} & {*range(codes)}):
+            raise ValueError("an attribute's bands are out of order")
+        return Merge(
+            np.arange(codes, dtype=np.int32)[self.mapping].reshape(size),
+            tuple(np.arange(size)[own] for own in self.members),
+            self.weights.reshape(size),
+            self.counts.reshape(codes),
+            self.sigmas.reshape(codes),
+            self.bands,
+        )
+
+
+class _Measurement(_Stored):
+    clique: Clique
+    values: _Array
+    sigma: _Array
+
+
+class _Potential(_Stored):
+    clique: Clique
+    logs: _Array
+
+
+class _Tree(_Stored):
+    cliques: list[Clique]
+    order: list[int]
+
+
+class _Table(_Stored):
+    descriptor: _Descriptor
+    attributes: list[_Attribute]
+    measurements: list[_Measurement]
+    total: float
+    tree: _Tree
+    potentials: list[_Potential]
+
+    @classmethod
+    def of(cls, model: TableModel) -> "_Table":
+        graph, merges = model.graph, model.compression.merges.items()
+        return cls.model_validate(
+            {
+                "descriptor": model.compression.descriptor,
+                "attributes": [{"name": name, **vars(merge)} for name, merge in merges],
+                "measurements": model.measurements,
+                "total": graph.total,
+                "tree": graph.tree,
+                "potentials": [{"clique": c, "logs": logs} for c, logs in graph.potentials.items()],
+            }
+        )
+
+    def model(self) -> TableModel:
+        domain = self.descriptor.domain
+        merges = {own.name: own.merge(domain[own.name]) for own in self.attributes}
+        compression = Compression(self.descriptor, merges, "")
+        sizes = compression.axes.sizes
+        tree = JunctionTree(compression.axes, self.tree.cliques, self.tree.order)
+        potentials = {p.clique: p.logs.reshape(shape_of(p.clique, sizes)) for p in self.potentials}
+        held = all(tree.node_holding(clique) is not None for clique in potentials)
+        if set(merges) != set(domain) or not held or tree.cells > _MAX_CELLS:
+            raise ValueError("its tree does not fit its columns")
+        measurements = (
+            Measurement(m.clique, m.values.reshape(shape_of(m.clique, sizes)), m.sigma[()])
+            for m in self.measurements
+        )
+        graph = GraphicalModel(tree, potentials, self.total)
+        return TableModel(compression, graph, tuple(measurements))
+
+
+class _Sizes(_Stored):
+    attribute: str
+    weights: _Array
+    classes: tuple[int, ...]
+
+
+class _Correlation(_Stored):
+    axis: int
+    strength: float
+    targets: _Array | None = pydantic.Field(
+        validation_alias=pydantic.AliasChoices("targets", "wishes")
+    )
+
+
+class _Child(_Stored):
+    node: "_Node"
+    sizes: _Sizes
+    links: tuple[str, ...]
+    correlations: list[_Correlation]
+
+    def child(self) -> Child:
+        correlations = tuple(Correlation(**dict(own)) for own in self.correlations)
+        return Child(self.node.node(), GroupSizes(**dict(self.sizes)), self.links, correlations)
+
+
+class _Node(_Stored):
+    columns: tuple[str, ...]
+    model: Annotated[
+        _Table | None,
+        pydantic.BeforeValidator(lambda v: _Table.of(v) if isinstance(v, TableModel) else v),
+    ]
+    """None for parents that have nothing but a number of rows."""
+    children: list[_Child] = pydantic.Field(default_factory=list)
+
+    def node(self) -> Node:
+        children = tuple(own.child() for own in self.children)
+        model = self.model.model() if self.model else children[0].sizes.alone()
+        return Node(self.columns, model, children)
+
+
+class _Model(_Stored):
+    ledger: _Ledger
+    separator: str | None
+    labels: dict[str, str]
+    """The input's own spelling of odd column names."""
+    descriptor: _Descriptor
+    root: _Node
+
+
+def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """It has a model of rows, and perhaps one of people beside it."""
+    rows, people = fields["rows"], fields["people"]
+    descriptor = (people or rows)["descriptor"]
+    names = [column["name"] for column in descriptor["columns"]]
+    own = [name for name in names if people and name in (people["person_id"], *people["constant"])]
+    root: dict[str, Any] = {"columns": [name for name in names if name not in own], "model": rows}
+    if people:
+        sizes = {**people, "attribute": f"{people['person_id']}\x1frows"}
+        child = {**people, "node": root, "sizes": sizes, "correlations": people["habits"]}
+        root = {"columns": own, "model": people["persons"], "children": [child]}
+    return {**fields, "descriptor": descriptor, "root": root}
+
+
+def _digest(fields: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+def to_json(sampler: Sampler, ledger: Ledger, header: Header | None) -> str:
+    header = header or Header(())
+    fields = _Model(
+        ledger=ledger,
+        separator=header.separator,
+        labels={f.name: f.label for f in header.fields if f.label is not None},
+        descriptor=sampler.descriptor,
+        root=_Node.model_validate(sampler.root),
+    ).model_dump()
+    return write_document(_FORMAT, _VERSION, {"sha256": _digest(fields), **fields})
+
+
+def from_json(content: bytes | str) -> tuple[Sampler, Ledger, Header]:
+    with read_document(content, _FORMAT, _VERSION) as fields:
+        if fields.pop("sha256") != _digest(fields):
+            raise ValueError("its checksum does not match")
+        stored = _Model.model_validate(fields if "root" in fields else _from_version_1(fields))
+        columns = stored.descriptor.columns
+        header = (Field(c.name, c.stored, label=stored.labels.get(c.name)) for c in columns)
+        sampler = Sampler(stored.descriptor, stored.root.node())
+        return sampler, stored.ledger, Header(tuple(header), stored.separator)

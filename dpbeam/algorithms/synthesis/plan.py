@@ -1,0 +1,171 @@
+"""The stages of a synthesis, and every share of its budget. They follow the header and config."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dpbeam.algorithms.discovery.columns import ROWS_SHARE, Discovery
+from dpbeam.algorithms.discovery.contributions import CountContributions
+from dpbeam.algorithms.discovery.identifiers import CheckIdentifiers, identifiers_share
+from dpbeam.algorithms.discovery.rare_values import FindRareValues, may_be_searched
+from dpbeam.algorithms.discovery.size_check import CountRows, least_rows
+from dpbeam.algorithms.relational.stages import LinkTables, PlanPeople
+from dpbeam.algorithms.relational.static_columns import FindStaticColumns
+from dpbeam.algorithms.stage import Job, Stage
+from dpbeam.algorithms.synthesis.config import SynthesisConfig
+from dpbeam.algorithms.table.compression import CompressDomains, PlanTable
+from dpbeam.algorithms.table.fitting import FitModels
+from dpbeam.algorithms.table.violations import CountViolations
+from dpbeam.descriptors.header import Header
+from dpbeam.descriptors.identifiers import suspects
+from dpbeam.descriptors.schema import Schema
+from dpbeam.errors import UserError
+from dpbeam.privacy.accountant import Accountant, Grant, Terms
+from dpbeam.privacy.unit import PrivacyUnit
+
+_SEARCH, _RULES = 0.24, 0.005
+_PEOPLE, _FIRST_ROWS, _PEOPLES_VALUES, _STATIC, _CORRELATION = 0.03, 0.8, 0.15, 0.022, 0.04
+"""With people, discovery gets _FIRST_ROWS of its usual share, since a later stage goes on."""
+
+
+def _names(columns: list[str] | str | None) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(columns or ())
+
+
+@dataclass(frozen=True)
+class SynthesisPlan:
+    config: SynthesisConfig
+    table: Header
+    """Of the whole input."""
+    models: bool = True
+    """Whether a model is fitted. If not, the job only learns a schema."""
+
+    @functools.cached_property
+    def unit(self) -> PrivacyUnit:
+        config = self.config
+        people, weights = (
+            (config.person_id, config.max_rows_per_person),
+            (config.weight, config.max_weight),
+        )
+        return PrivacyUnit.of(self.table, config.schema, *people, *weights)
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        """A person's id is an id, whatever else it was declared as."""
+        schema, name = self.config.schema, self.unit.person_id
+        if name is None or schema.spec(name).type == "drop":
+            return schema
+        return replace(
+            schema, columns={**schema.columns, name: replace(schema.spec(name), type="id")}
+        )
+
+    @functools.cached_property
+    def header(self) -> Header:
+        """The columns of the output."""
+        config, unit = self.config, self.unit
+        columns = (
+            None if config.columns is None else _names(config.columns) + _names(unit.person_id)
+        )
+        weight = [unit.weighting.field.name] if unit.weighting else []
+        header = self.schema.select(self.table, columns, _names(config.exclude) + weight)
+        modelled = [name for name in header.names if self.schema.spec(name).type != "id"]
+        if not modelled and (self.models or unit.person):
+            raise UserError("Every column is an id, so there is nothing to model. Keep another.")
+        config.workload(modelled)
+        return header
+
+    @functools.cached_property
+    def discovery(self) -> Discovery:
+        return Discovery(self.header, self.schema, thorough=not self.unit.person)
+
+    def least_rows(self, terms: Terms) -> int:
+        profiles = [profile for profile in self.discovery.profiles if profile.spec.type != "id"]
+        undeclared = sum(profile.needs_values and not profile.bounded for profile in profiles)
+        stops = profiles and not self.config.force
+        return least_rows(terms, len(profiles), undeclared) if stops else 0
+
+    def shares(self) -> dict[str, float]:
+        """The most that each stage may spend. The model also gets what the others leave."""
+        discovery, searched = (
+            self.discovery,
+            np.mean([*map(may_be_searched, self.discovery.profiles)]),
+        )
+        if self.unit.person:
+            shares = {
+                "initialization": _FIRST_ROWS * discovery.share,
+                "search": _PEOPLES_VALUES * discovery.thresholds,
+                "static columns": _STATIC,
+            }
+            fixed = {"people": _PEOPLE, "correlation": _CORRELATION * self.models}
+        else:
+            shares = {
+                "initialization": discovery.share,
+                "population": ROWS_SHARE * (not discovery.share),
+                "search": _SEARCH * math.sqrt(searched) * self.models,
+            }
+            fixed = {"identifiers": identifiers_share(suspects(self.table, self.schema))}
+        if self.models:
+            fixed["rules"] = _RULES * bool(self.schema.only(self.header).rules)
+            return shares | fixed | {"compression": 1 - sum(shares.values()) - sum(fixed.values())}
+        rest = (1 - sum(fixed.values())) / sum(shares.values())
+        return {name: share * rest for name, share in shares.items()} | fixed
+
+    def job(self) -> Job:
+        config, unit, shares = self.config, self.unit, self.shares()
+        accountant = Accountant(
+            config.epsilon,
+            config.delta,
+            seed=config.seed,
+            thresholding=self.discovery.thresholds,
+            person_id=unit.person_id,
+        )
+        of_delta = (
+            {"initialization": 0.5, "search": 0.5} if shares["search"] else {"initialization": 1}
+        )
+        grants = {
+            name: accountant.allot(name, share, delta_share=of_delta.get(name, 0)).claim()
+            for name, share in shares.items()
+            if share
+        }
+        learning = self._learning_people if unit.person else self._learning_rows
+        *passes, last = learning(grants, accountant.terms)
+        if self.models:
+            fitting: list[Stage] = [FitModels(Grant("model", 0.0), config)]
+            if person := unit.person_id:
+                passes[-1].append(PlanPeople(person, grants["compression"].rho))
+                fitting.append(LinkTables(grants["correlation"], person))
+            else:
+                passes[-1].append(PlanTable(unit.weighting))
+            fitting += [CountViolations(grants["rules"])] if "rules" in grants else []
+            passes += [[*last, CompressDomains(grants["compression"])], fitting]
+        else:
+            passes.append(last)
+        return Job(accountant, unit, self.header, passes, config.schema)
+
+    def _learning_rows(self, grants: dict[str, Grant], terms: Terms) -> list[list[Stage]]:
+        """The passes that learn the columns, and then the stages that join the next pass."""
+        least, found = self.least_rows(terms), suspects(self.table, self.schema)
+        checks: list[Stage] = [CheckIdentifiers(grants["identifiers"], found)] if found else []
+        if not self.discovery.share:
+            declared = self.discovery.stages(Grant("initialization", 0.0), terms)
+            return [declared, [CountRows(grants["population"], least), *checks]]
+        grant, models = grants["initialization"], self.models
+        first = self.discovery.stages(grant, terms, checks, least_rows=least, feeds_model=models)
+        search: list[Stage] = [FindRareValues(grants["search"])] if "search" in grants else []
+        return [first, search, []] if search else [first, []]
+
+    def _learning_people(self, grants: dict[str, Grant], terms: Terms) -> list[list[Stage]]:
+        others = [field for field in self.header.fields if field != self.unit.person]
+        constant = {field: self.schema.spec(field.name).constant for field in others}
+        declared = frozenset(field.name for field in others if constant[field])
+        undeclared = tuple(field for field in others if constant[field] is None)
+        second: list[Stage] = [FindStaticColumns(grants["static columns"], declared, undeclared)]
+        if "search" in grants:
+            second.append(FindRareValues(grants["search"], by_person=True, is_last=not self.models))
+        people = CountContributions(
+            grants["people"], terms, self.unit.max_rows, self.least_rows(terms)
+        )
+        grant = grants.get("initialization", Grant("initialization", 0.0))
+        return [[people, *self.discovery.stages(grant, terms)], second, []]

@@ -1,0 +1,1 @@
+"""The model of one table: its compressed domain, its fit, and its rules."""

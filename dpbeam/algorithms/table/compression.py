@@ -1,0 +1,202 @@
+"""The stage that measures each attribute alone, and merges its rare codes into one, `Other`."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from dpbeam.algorithms.discovery.contributions import cap_of
+from dpbeam.algorithms.discovery.diagnostics import about, on_lost
+from dpbeam.algorithms.discovery.rare_values import Searched
+from dpbeam.algorithms.discovery.size_check import NoisyRows
+from dpbeam.algorithms.mechanisms.banding import affordable_bands
+from dpbeam.algorithms.pgm.domain import Domain
+from dpbeam.algorithms.pgm.measurements import Measurement
+from dpbeam.algorithms.stage import Planning, Results, Stage, State, Statistics
+from dpbeam.algorithms.table.merging import PRESENT_SIGMAS, Merge, merge_codes
+from dpbeam.algorithms.table.one_ways import count_one_ways
+from dpbeam.algorithms.table.retention import REPLACED, retention_of
+from dpbeam.descriptors.columns.base import Attribute
+from dpbeam.descriptors.dataset import DatasetDescriptor
+from dpbeam.descriptors.draft import Draft
+from dpbeam.descriptors.weighting import Weighting
+from dpbeam.errors import UserError
+from dpbeam.privacy.curator import SHAVE, Curator, Noisy
+from dpbeam.privacy.statistics.contingency import MarginalTable
+from dpbeam.privacy.statistics.encoders import RowCodes
+from dpbeam.privacy.statistics.marginals import Marginals
+
+_SMALL_SIGMAS = 15
+_NOTABLE_SHARE = 0.001
+
+
+@dataclass(frozen=True)
+class Compression:
+    """The compressed domain, with its noisy 1-way marginals. It is safe to publish.
+
+    Attributes are held smallest first, so that NumPy's inner loops run along the long axes.
+    """
+
+    descriptor: DatasetDescriptor
+    merges: dict[str, Merge] = field(repr=False)
+    key_tag: str = field(repr=False)
+
+    @property
+    def domain(self) -> dict[str, int]:
+        return {name: len(merge.members) for name, merge in self.merges.items()}
+
+    @functools.cached_property
+    def axes(self) -> Domain:
+        return Domain(list(self.domain.values()), [merge.bands for merge in self.merges.values()])
+
+    @property
+    def names_of_axes(self) -> list[str]:
+        names = list(self.merges)
+        return [names[attribute] for attribute in self.axes.sources]
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        return [Measurement((i,), m.counts, m.sigmas) for i, m in enumerate(self.merges.values())]
+
+    def lookups(self, axes: Iterable[int]) -> list[tuple[int, np.ndarray]]:
+        """For each axis: its attribute's place in the descriptor, and each old code's new one."""
+        places, names = list(self.descriptor.domain), self.names_of_axes
+        codes = self.axes.with_bands([merge.mapping for merge in self.merges.values()])
+        return [(places.index(names[axis]), codes[axis]) for axis in axes]
+
+    def uncompress(self, columns: list[np.ndarray], rng: np.random.Generator) -> Draft:
+        """Each `Other` becomes one of the codes that it merged, by their noisy counts."""
+        compressed, descriptor = dict(zip(self.merges, columns, strict=True)), self.descriptor
+        codes = {
+            name: self.merges[name].expand(compressed[name], rng) for name in descriptor.domain
+        }
+        return Draft({c.name: c for c in descriptor.columns}, codes, {}, len(columns[0]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TablePlan:
+    """One table to model: its columns, how its rows are counted, and its share of the budget."""
+
+    name: str = ""
+    """For the ledger, if there are several."""
+    descriptor: DatasetDescriptor
+    encoder: RowCodes
+    max_rows: int = 1
+    weighting: Weighting | None = None
+    share: float = 1.0
+    compression: Compression | None = None
+
+    def curator_from(self, curator: Curator, rho: float) -> Curator:
+        name = curator.grant.name + f" of {self.name}" * bool(self.name)
+        return curator.allot(name, rho * self.share)
+
+    def marginals(self, table: MarginalTable, encoder: RowCodes) -> Marginals:
+        return Marginals(table, encoder, self.weighting, max_rows=self.max_rows)
+
+
+class TablePlans(tuple[TablePlan, ...]):
+    """Parents come before their children. The last has every modelled column."""
+
+
+def _warn_of_misfits(attribute: Attribute, noisy: Noisy, per_row: float, curator: Curator) -> None:
+    least = max(PRESENT_SIGMAS * noisy.sigma, _NOTABLE_SHARE * noisy.values.sum())
+    for code, note in attribute.notes.items():
+        if noisy.values[code] > least:
+            cells = about(noisy.values[code] / per_row)
+            curator.warn(f"About {cells} cells of {attribute.name!r} {note}.")
+
+
+def _rows_and_noise(counts: list[Noisy]) -> tuple[float, float]:
+    rows = float(np.median([noisy.values.sum() for noisy in counts]))
+    return rows, float(np.mean([noisy.sigma**-2 for noisy in counts]) ** -0.5)
+
+
+def compress(descriptor: DatasetDescriptor, counts: list[Noisy], key_tag: str) -> Compression:
+    """From each attribute's noisy counts."""
+    bands = affordable_bands(*_rows_and_noise(counts))
+    positions = (own for column in descriptor.columns for own in column.positions())
+    merges = {
+        attribute.name: merge_codes(attribute, places, noisy.values, noisy.sigma, bands)
+        for attribute, places, noisy in zip(descriptor.attributes, positions, counts, strict=True)
+    }
+    by_size = dict(sorted(merges.items(), key=lambda item: len(item[1].members)))
+    return Compression(descriptor, by_size, key_tag)
+
+
+def _report(state: State, table: TablePlan, counts: list[Noisy], curator: Curator) -> None:
+    """What became of each column."""
+    assert table.compression
+    descriptor, (rows, sigma), retained = state[DatasetDescriptor], _rows_and_noise(counts), {}
+    per_row = max(rows, 1) / max(state[NoisyRows], 1) if table.weighting else 1
+    found = dict(zip(table.descriptor.domain, counts, strict=True))
+    for attribute in descriptor.attributes:
+        noisy, mapping = found[attribute.name], table.compression.merges[attribute.name].mapping
+        retained[attribute.name] = retention_of(attribute, noisy.values, noisy.sigma, rows, mapping)
+        _warn_of_misfits(attribute, noisy, per_row, curator)
+    if descriptor.rows is None and rows < _SMALL_SIGMAS * sigma:
+        curator.warn(
+            f"The table is too small for this budget: it has roughly {about(rows)} rows, and each "
+            f"count is off by about {about(sigma)}. Keep fewer columns, or raise epsilon."
+        )
+    searched = (c for c in descriptor.columns if c.name in (state.get(Searched) or ()))
+    curator.warn(*on_lost(searched, {name: noisy.values for name, noisy in found.items()}))
+    curator.report(columns=tuple((name, retained.get(name, REPLACED)) for name in descriptor.names))
+    if descriptor.key_tag != curator.key.tag:
+        public = () if descriptor.origin else ("the descriptor",)
+        curator.report(inherited=descriptor.origin, assumed_public=public)
+
+
+@dataclass(frozen=True)
+class CompressDomains(Stage):
+    title = "Counting values"
+    takes_spare = True
+
+    feeds_model: bool = True
+    """Whether the next stage takes what this one does not need."""
+
+    def statistics(self, state: State) -> Statistics:
+        if not state[DatasetDescriptor].attributes:
+            raise UserError("Every column is an id, so there is nothing to model. Keep another.")
+        return {
+            table.name: table.marginals(
+                MarginalTable.one_ways(list(table.descriptor.domain.values())), table.encoder
+            )
+            for table in state[TablePlans]
+        }
+
+    def learn(self, state: State, exact: Results, curator: Curator) -> State:
+        tables, pot = [], curator.remaining * SHAVE
+        for table in state[TablePlans]:
+            own, attributes = table.curator_from(curator, pot), table.descriptor.attributes
+            counts = count_one_ways(
+                attributes, exact[table.name], own, feeds_model=self.feeds_model
+            )
+            compression = compress(table.descriptor, counts, curator.key.tag)
+            tables.append(replace(table, compression=compression, share=own.remaining))
+        _report(state, tables[-1], counts, curator)
+        left = curator.remaining
+        shares = (table.share / left if self.feeds_model else 1 for table in tables)
+        return state.plus(
+            TablePlans(replace(t, share=s) for t, s in zip(tables, shares, strict=True))
+        )
+
+
+@dataclass(frozen=True)
+class PlanTable(Planning):
+    """Plans a model of one table, whose rows are the input's. An earlier compression stays."""
+
+    weighting: Weighting | None = None
+    encoded: bool = False
+    """Whether the table holds codes already."""
+
+    def plan(self, state: State) -> State:
+        descriptor, earlier = state[DatasetDescriptor], state.get(TablePlans)
+        table = TablePlan(
+            descriptor=descriptor,
+            encoder=RowCodes(descriptor.columns, encoded=self.encoded),
+            max_rows=cap_of(state),
+            weighting=self.weighting,
+            compression=earlier[0].compression if earlier else None,
+        )
+        return state.plus(TablePlans([table]))

@@ -1,0 +1,1 @@
+"""Exact, mergeable counts that know their own sensitivity."""
