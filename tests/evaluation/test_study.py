@@ -85,6 +85,19 @@ def test_the_command_writes_the_originals_files_and_resumes(dpbeam_command, monk
     assert Path(f"{stem}.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_result_file_holds_no_formula(tmp_path):
+    texts, scores = ["=1+1", "+a", "-a", "@a,b", None], [-0.5, 1 / 3, np.nan, 2.0, 1e-7]
+    found = pd.DataFrame({"=name": texts, "score": scores, "flag": True})
+    assert running._write(tmp_path / "r.csv", found).read_text().splitlines() == [
+        "'=name,score,flag",
+        "'=1+1,-0.5,True",
+        "'+a,0.333333,True",
+        "'-a,,True",
+        "\"'@a,b\",2,True",
+        ",1e-07,True",
+    ]
+
+
 @pytest.mark.parametrize("protected", [False, True])
 def test_selection_and_tuning_never_see_the_scored_fold(protected, tmp_path):
     first = tuning(protected=protected, noise=Perturbing(epsilon=50))

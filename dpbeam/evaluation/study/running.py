@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import joblib
 import pandas as pd
+import pyarrow as pa
 
 from dpbeam.evaluation.study import picture, results
 from dpbeam.evaluation.study.curve import BASELINES, METHODS, Point
@@ -17,7 +18,9 @@ from dpbeam.evaluation.study.journal import Journal, write_whole
 from dpbeam.evaluation.study.models import SPACES
 from dpbeam.evaluation.study.scenarios import Fold, Tuning
 from dpbeam.evaluation.study.study import Study
+from dpbeam.formats.csv_writing import CsvWriter
 from dpbeam.formats.files import explained
+from dpbeam.formats.options import WriteOptions
 
 
 class Findings(NamedTuple):
@@ -45,7 +48,10 @@ def _finish(
 
 
 def _write(path: Path, table: pd.DataFrame) -> Path:
-    write_whole(path, table.to_csv(index=False, float_format="%.6g").encode())
+    texts = table.map(lambda c: f"{c:.6g}" if isinstance(c, float) else c, na_action="ignore")
+    batch = pa.RecordBatch.from_pandas(texts.astype("string"), preserve_index=False)
+    writer = CsvWriter(WriteOptions())
+    write_whole(path, writer.head(batch.schema) + writer.records(batch))
     return path
 
 
