@@ -15,11 +15,12 @@ if TYPE_CHECKING:
     from dpbeam.pipelines.history import Totals
     from dpbeam.privacy.ledger import Ledger
 
+NOT_PRIVATE = "These figures come from the real table without noise. They are not private."
 _QUIET_SECONDS = 5
 
 
 def plain(text: str) -> str:
-    """A column's name could hold a terminal's control codes."""
+    """`text` with control codes as escapes, since a column's name could hold them."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
@@ -83,7 +84,7 @@ def _lines(terminal: TextIO) -> Callable[[str, float], None]:
 
 @contextlib.contextmanager
 def progress_display(quiet: bool) -> Iterator[Callable[[str, float], None]]:
-    """Meanwhile, hide the tracebacks that Beam's workers print before we can explain them."""
+    """Shows progress, and hides the tracebacks that Beam's workers print before we explain them."""
     terminal = sys.stderr
     with contextlib.ExitStack() as stack:
         if not os.environ.get("DPBEAM_DEBUG"):
@@ -105,17 +106,17 @@ def explain(ledger: "Ledger") -> Iterator[str]:
         yield f"Guarantee: {name} at ε = {ledger.epsilon:g}, δ = {ledger.delta:g}, for {unit}."
     if ledger.statement:
         yield textwrap.fill(ledger.statement, 100, initial_indent="  ", subsequent_indent="  ")
-    if ledger.epsilon is not None and ledger.epsilon > words.LARGEST_USEFUL_EPSILON:
-        yield f"  {words.NO_PROTECTION}"
-    elif ledger.epsilon is not None and not ledger.statement:
-        yield (
-            "  Adding or removing one person makes any outcome at most "
-            f"{words.odds(ledger.epsilon)} times as likely"
-            + (f",\n  give or take a chance of {ledger.delta:g}." if ledger.delta else ".")
-        )
-    if ledger.unit.startswith("one row") and ledger.epsilon is not None:
-        yield "  A person with several rows is protected less."
     if ledger.epsilon is not None:
+        if ledger.epsilon > words.LARGEST_USEFUL_EPSILON:
+            yield f"  {words.NO_PROTECTION}"
+        elif not ledger.statement:
+            yield (
+                "  Adding or removing one person makes any outcome at most "
+                f"{words.odds(ledger.epsilon)} times as likely"
+                + (f",\n  give or take a chance of {ledger.delta:g}." if ledger.delta else ".")
+            )
+        if ledger.unit.startswith("one row"):
+            yield "  A person with several rows is protected less."
         yield "  Each further release adds to ε."
     if ledger.inherited and ledger.inherited.epsilon:
         yield f"  This includes ε = {ledger.inherited.epsilon:g} spent earlier, on the schema."
@@ -124,17 +125,15 @@ def explain(ledger: "Ledger") -> Iterator[str]:
 def show_retention(ledger: "Ledger") -> None:
     if ledger.columns:
         say("Columns, by noisy shares of their cells:")
-    for verdict, meaning in words.VERDICTS.items():
-        fates = [
-            (name, fate) for name, fate in ledger.columns.items() if fate["verdict"] == verdict
-        ]
+    for outcome, meaning in words.RETENTION.items():
+        columns = {name: own for name, own in ledger.columns.items() if own["verdict"] == outcome}
+        if outcome != "kept":
+            columns = dict(sorted(columns.items(), key=lambda item: -item[1]["share"]))
         told = [
             repr(name)
-            + f" {fate['share']:.{int(fate['share'] < 0.1)}%}" * (verdict != "kept")
-            + f" ± {fate['error']:.1%}" * (verdict == "lost" and fate["error"] >= 0.0005)
-            for name, fate in sorted(
-                fates, key=lambda item: -item[1]["share"] * (verdict != "kept")
-            )
+            + f" {own['share']:.{int(own['share'] < 0.1)}%}" * (outcome != "kept")
+            + f" ± {own['error']:.1%}" * (outcome == "lost" and own["error"] >= 0.0005)
+            for name, own in columns.items()
         ]
         if told:
             line = f"  {meaning}: {', '.join(told)}"

@@ -60,18 +60,14 @@ def study(
     if "://" in output:
         raise UserError(f"A study writes to a local folder, not {output}. Choose one with -o.")
 
-    from dpbeam.evaluation.study.study import Study
+    from dpbeam.algorithms.config import from_arguments
+    from dpbeam.evaluation.study.study import QUICK, Study
 
-    settings = Study.of(
-        quick,
-        noise=settings_of(context),
-        n_trials=n_trials,
-        max_rows=max_rows,
-        max_train_rows=max_train_rows,
-        epsilons=None if epsilons is None else tuple(o.epsilons_in("--epsilons", epsilons)),
-        mechanism=mechanism,
-        seed=seed,
-    )
+    given = {name: value for name, value in context.params.items() if value is not None}
+    given["noise"] = settings_of(context)
+    if epsilons is not None:
+        given["epsilons"] = tuple(o.epsilons_in("--epsilons", epsilons))
+    settings = from_arguments(Study, QUICK | given if quick else given)
 
     from dpbeam.evaluation.study.loading import load
     from dpbeam.transforms.local_runner import usable_cores
@@ -89,5 +85,5 @@ def study(
         findings = run_study(data, settings, Path(output), workers or usable_cores(), progress)
     if failed := summary.failures(findings):
         display.warn(f"{failed} results are of models that failed to fit. See `status`.")
-    for line in () if quiet else summary.lines(findings, settings):
-        display.say(line)
+    if not quiet:
+        display.say("\n".join([*summary.lines(findings, settings), display.NOT_PRIVATE]))

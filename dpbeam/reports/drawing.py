@@ -31,7 +31,7 @@ def _ems(char: str) -> float:
 
 
 def width_of(text: str) -> float:
-    """On the wide side, for most fonts."""
+    """An estimate of the text's width, on the wide side for most fonts."""
     return FONT * sum(map(_ems, text))
 
 
@@ -70,22 +70,13 @@ def meter(share: float) -> Element:
 def legend(*keys: tuple[str, str]) -> Element:
     """Each key is a class of mark, and its meaning."""
 
-    def mark(style: str) -> Element:
+    def key(style: str, meaning: str) -> Content:
         if style == "whisker":
-            return tag("path.whisker", d="M1 6H19M1 2V10M19 2V10")
-        return tag(
-            f"rect.{style}",
-            width=20,
-            **{"y": 4, "height": 4} if style == "synthetic" else {"height": 12},
-        )
+            mark = tag("path.whisker", d="M1 6H19M1 2V10M19 2V10")
+        else:
+            size = {"y": 4, "height": 4} if style == "synthetic" else {"height": 12}
+            mark = tag(f"rect.{style}", width=20, **size)
+        picture = tag("svg.key", mark, viewBox="0 0 20 12", aria_hidden="true")
+        return [tag("span", picture, meaning), " "]
 
-    return tag(
-        "p.legend.lead",
-        (
-            [
-                tag("span", tag("svg.key", mark(s), viewBox="0 0 20 12", aria_hidden="true"), text),
-                " ",
-            ]
-            for s, text in keys
-        ),
-    )
+    return tag("p.legend.lead", itertools.starmap(key, keys))

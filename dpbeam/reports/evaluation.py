@@ -203,11 +203,12 @@ def _groups(scores: Json) -> Content:
 def _prediction(scores: Json) -> Content:
     if not (found := scores.get("prediction")):
         return None
-    marks = {"#Accuracy": "accuracy", "#Balanced accuracy": "balanced_accuracy"}
-    marks |= {"#AUC": "auc"} if found["commonest_class"]["auc"] is not None else {}
+    metrics = {"#Accuracy": "accuracy", "#Balanced accuracy": "balanced_accuracy"}
+    metrics |= {"#AUC": "auc"} if found["commonest_class"]["auc"] is not None else {}
     trained = found["trained_on"]
     learners = {f"Trained on {t['rows']:,} {role} rows": t for role, t in trained.items()}
     learners["Always the commonest answer"] = found["commonest_class"]
+    lines = [[text, *(f"{m[k]:.3f}" for k in metrics.values())] for text, m in learners.items()]
     test = (
         "rows of the hold-out."
         if found["tested_on"] == HOLDOUT
@@ -223,13 +224,7 @@ def _prediction(scores: Json) -> Content:
             f"{_CLASSES[found['classes']]} from the other columns' bins. Each learner is tested on "
             f"{found['test_rows']:,} {test}",
         ),
-        table(
-            ["Learner", *marks],
-            (
-                [words, *(f"{m[key]:.3f}" for key in marks.values())]
-                for words, m in learners.items()
-            ),
-        ),
+        table(["Learner", *metrics], lines),
     )
 
 
@@ -248,16 +243,12 @@ def _copies(scores: Json) -> Content:
             "several rows. For a true hold-out, set rows aside before the synthesis, and give "
             "--holdout."
         )
+    shares = found[SYNTHETIC], found["baseline"]
+    lines = [[text, *(percent(own[key]) for own in shares)] for key, text in _COPIES.items()]
     return section(
         "Copied rows",
         tag("p.lead", "Where rows have few possible values, some match by chance. ", baseline),
-        table(
-            ["Rows that equal", "#Synthetic rows", head],
-            (
-                [words, percent(found[SYNTHETIC][key]), percent(found["baseline"][key])]
-                for key, words in _COPIES.items()
-            ),
-        ),
+        table(["Rows that equal", "#Synthetic rows", head], lines),
         tag(
             "p.note",
             "A share well above the baseline suggests copying. One below it proves nothing about "

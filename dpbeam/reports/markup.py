@@ -50,8 +50,8 @@ def tag(kind: str, /, *content: Content, **attributes: str | float) -> Element:
     return element
 
 
-def shortened(text: str, length: int = _NAME_LENGTH) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
+def shortened(text: str) -> str:
+    return text if len(text) <= _NAME_LENGTH else text[: _NAME_LENGTH - 1] + "…"
 
 
 def name(text: str) -> Element:

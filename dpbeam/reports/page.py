@@ -90,7 +90,7 @@ def page(title: str, *content: Content, private: bool) -> str:
 
 
 class PageFile:
-    """Building one refuses a path that would lose something, before any work is done."""
+    """A report's file. Building one refuses a path that would lose something, before any work."""
 
     def __init__(self, path: str, inputs: Sequence[str]) -> None:
         if not path.lower().endswith((".html", ".htm")):

@@ -2,26 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from dpbeam.algorithms.synthesis.model import Model
 from dpbeam.algorithms.table.model import TableModel
 from dpbeam.algorithms.table.violations import BREAKING
 from dpbeam.privacy.accountant import ONE_ROW
 from dpbeam.privacy.ledger import SEEDED, Ledger
+from dpbeam.reports import words
 from dpbeam.reports.drawing import legend, meter
 from dpbeam.reports.error_bars import MISS
 from dpbeam.reports.markup import Content, joined, name, percent, section, table, tag, tiles
 from dpbeam.reports.page import page
 from dpbeam.reports.release_columns import cards, dependencies, title_of
-from dpbeam.reports.words import (
-    LARGEST_USEFUL_EPSILON,
-    NO_PROTECTION,
-    VERDICTS,
-    odds,
-    stage_in_words,
-    with_unused,
-)
 
 _MECHANISMS = {
     "discrete_gaussian": "Gaussian noise",
@@ -32,8 +25,12 @@ _MECHANISMS = {
 }
 
 
-def _bullets(items: Iterator[Content] | list[Content]) -> Content:
+def _bullets(items: Iterable[Content]) -> Content:
     return tag("ul", (tag("li", item) for item in items))
+
+
+def _capitalized(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def risk_of(ledger: Ledger) -> tuple[str, str] | None:
@@ -55,22 +52,22 @@ def risk_of(ledger: Ledger) -> tuple[str, str] | None:
 def _banner(ledger: Ledger) -> Content:
     if risk := risk_of(ledger):
         return tag("p.banner.danger", tag("b", risk[0]), " " + risk[1])
-    words = (
+    reason = (
         " This page was drawn from the saved model alone. It costs no budget, and the guarantee "
         "below covers it together with the synthetic rows."
     )
-    return tag("p.banner", tag("b", "As safe to publish as the rows."), words)
+    return tag("p.banner", tag("b", "As safe to publish as the rows."), reason)
 
 
 def _meaning(epsilon: float, delta: float, who: str) -> Iterator[Content]:
-    if epsilon > LARGEST_USEFUL_EPSILON:
-        yield tag("b", NO_PROTECTION)
+    if epsilon > words.LARGEST_USEFUL_EPSILON:
+        yield tag("b", words.NO_PROTECTION)
         return
     right = math.ceil(1000 * (math.exp(epsilon) + delta) / (1 + math.exp(epsilon))) / 10
     slack = f", give or take a chance of {delta:g}" if delta else ""
     yield (
         f"Had any one {who} been left out of the table, or added to it, no outcome of this release "
-        f"would have been more than {odds(epsilon)} times as likely{slack}."
+        f"would have been more than {words.odds(epsilon)} times as likely{slack}."
     )
     guess = f"guess right at most {right:g}% of the time" if right < 100 else "may be all but sure"
     yield (
@@ -121,13 +118,11 @@ def _warnings(ledger: Ledger) -> Content:
 
 def _budget(ledger: Ledger, epsilon: float) -> Content:
     lines: list[list[Content]] = []
-    for stage, share in with_unused(ledger.shares()).items():
+    for stage, share in words.with_unused(ledger.shares()).items():
         used = Counter(step.mechanism for step in ledger.steps if step.stage == stage)
         steps = (f"{_MECHANISMS.get(m, m.replace('_', ' '))} × {n:,}" for m, n in used.items())
-        words = stage_in_words(stage)
-        lines.append(
-            [words[:1].upper() + words[1:], percent(share), meter(share), ", ".join(steps)]
-        )
+        title = _capitalized(words.stage_in_words(stage))
+        lines.append([title, percent(share), meter(share), ", ".join(steps)])
     earlier = None
     if ledger.inherited:
         earlier = tag(
@@ -162,7 +157,7 @@ def _public(model: Model, ledger: Ledger) -> Content:
             "These were used as they are, without noise, so the guarantee does not cover them. "
             "Check that none was taken from the rows. All else was paid for from the budget.",
         ),
-        _bullets([text[:1].upper() + text[1:] for text in ledger.assumed_public]),
+        _bullets(map(_capitalized, ledger.assumed_public)),
         table(["Rule that every synthetic row keeps", "#Real rows that break it"], rules)
         if rules
         else None,
@@ -200,10 +195,10 @@ def _dependencies(model: Model) -> Content:
 
 def _retention(ledger: Ledger) -> Content:
     lines: list[list[Content]] = [
-        [name(column), words, percent(own["share"]), f"±{own['error']:.2%}" * (verdict == "lost")]
-        for verdict, words in reversed(VERDICTS.items())
+        [name(column), text, percent(own["share"]), f"±{own['error']:.2%}" * (outcome == "lost")]
+        for outcome, text in reversed(words.RETENTION.items())
         for column, own in ledger.columns.items()
-        if own["verdict"] == verdict
+        if own["verdict"] == outcome
     ]
     if not lines:
         return None
@@ -252,16 +247,15 @@ def _columns(model: Model, ledger: Ledger) -> Content:
 
 
 def _signing(digest: str) -> Content:
-    return tag(
-        "section",
-        tag("h2", "Review"),
+    return section(
+        "Review",
         tag("p.lead", "This page describes the model file whose SHA-256 is ", tag("code", digest)),
         tag("div.signing", (tag("div", line) for line in ("Reviewed by", "Date", "Signature"))),
     )
 
 
 def release_page(model: Model, digest: str) -> str:
-    """`digest` is the model file's."""
+    """The report's HTML. `digest` is the model file's."""
     ledger = model.ledger
     assert ledger and ledger.epsilon is not None and ledger.delta is not None
     people = ledger.parameters.get("noisy_people")

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -50,9 +51,8 @@ def _binning_of(column: Column, attribute: Attribute) -> Binning:
 def _widths(binning: Binning) -> list[float]:
     """In proportion to each bin's range, the narrowest 1. Bins hold like numbers of rows, so bars
     of one width would make any column look flat."""
-    single = len(binning.pieces) == len(binning) and all(
-        low == high for low, high, _ in binning.pieces
-    )
+    pieces = binning.pieces
+    single = len(pieces) == len(binning) and all(low == high for low, high, _ in pieces)
     halves = np.array([*binning.edges, binning.maximum + float(binning.lattice.step or 0)]) / 2
     if single or halves[-1] <= halves[0]:
         return [1] * len(binning)
@@ -125,19 +125,16 @@ def _strength(model: TableModel, pair: tuple[int, int]) -> float:
 
 def dependencies(model: TableModel) -> Content:
     names = [title_of(attribute) for attribute in model.compression.merges]
-    precisions: dict[tuple[int, ...], float] = {}
+    precisions: dict[tuple[int, ...], float] = defaultdict(float)
     for measured in model.measurements:
         if len(measured.clique) > 1:
-            precisions[measured.clique] = (
-                precisions.get(measured.clique, 0) + measured.precision.min()
-            )
+            precisions[measured.clique] += measured.precision.min()
     if not precisions:
         return tag("p", "No columns were measured together, so the model holds them independent.")
     domain = model.graph.domain
     strengths: dict[tuple[int, int], float] = {}
-    for a, b in sorted(
-        {pair for clique in precisions for pair in itertools.combinations(clique, 2)}
-    ):
+    linked = {pair for clique in precisions for pair in itertools.combinations(clique, 2)}
+    for a, b in sorted(linked):
         ends = domain.sources[a], domain.sources[b]
         strengths[ends] = max(strengths.get(ends, 0), _strength(model, (a, b)))
     titles = [*names, *(f"{names[a]} (in bands)" for a in domain.sources[domain.width :])]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 LARGEST_USEFUL_EPSILON = 10
 NO_PROTECTION = "An ε this large gives next to no formal protection."
-VERDICTS = {
+RETENTION = {
     "kept": "kept",
     "coarsened": "coarsened (in bins, or pooled as rare)",
     "lost": "lost (too rare, unreadable or replaced)",
@@ -60,7 +60,7 @@ def odds(epsilon: float) -> str:
 
 
 def folded(warnings: Iterable[str]) -> Iterator[str]:
-    """A wide table has one warning for each column, and those would bury the rest."""
+    """The warnings, with few of each kind. A wide table's, one a column, would bury the rest."""
     alike: dict[str, list[str]] = {}
     for text in warnings:
         alike.setdefault(_NAME_OR_FIGURE.sub("", text), []).append(text)

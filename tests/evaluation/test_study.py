@@ -57,7 +57,7 @@ def test_the_command_writes_the_originals_files_and_resumes(dpbeam_command, monk
         if len(done) == 4 and not Path("stopped").exists():
             Path("stopped").touch()
             raise KeyboardInterrupt
-        done.append(self.facts)
+        done.append(self.key)
         return run(self, journal)
 
     monkeypatch.setattr(Tuning, "run", stop_at_the_fifth)
@@ -93,7 +93,7 @@ def test_a_result_file_holds_no_formula(tmp_path):
         "'=1+1,-0.5,True",
         "'+a,0.333333,True",
         "'-a,,True",
-        "\"'@a,b\",2,True",
+        '"\'@a,b",2,True',
         ",1e-07,True",
     ]
 
@@ -152,7 +152,7 @@ def test_a_model_that_cannot_be_fitted_is_failed_and_not_scored(tmp_path, monkey
     def refuse(*_):
         raise ValueError("a secret cell")
 
-    monkeypatch.setattr(scenarios.Fitted, "__init__", refuse)
+    monkeypatch.setattr(scenarios.Classifier, "__init__", refuse)
     task = tuning()
     found = results.scenario_table([(task, task.run(Journal(tmp_path)))], "record")
     assert found["status"].tolist() == ["failed: ValueError"] * 2

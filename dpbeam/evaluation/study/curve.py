@@ -10,7 +10,7 @@ from dpbeam.algorithms.perturbing.settings import Perturbing
 from dpbeam.evaluation.study import models
 from dpbeam.evaluation.study.dataset import Dataset
 from dpbeam.evaluation.study.journal import Journal
-from dpbeam.evaluation.study.scenarios import FIT_ERRORS, Fitted, Rows, failure
+from dpbeam.evaluation.study.scenarios import FIT_ERRORS, Classifier, Rows, failure
 from dpbeam.evaluation.study.study import Study
 from dpbeam.local.perturbation import perturb
 from dpbeam.local.synthesis import synthesize
@@ -24,6 +24,7 @@ _PERTURBING = {
     "record, even": ("record", "none"),
 }
 METHODS = (*_PERTURBING, SYNTHETIC)
+TITLES = {method: method for method in (*METHODS, *BASELINES)} | {"source": "source (no guarantee)"}
 
 
 @dataclass(frozen=True)
@@ -38,17 +39,14 @@ class Point:
     def _noise(self) -> Perturbing:
         assert self.epsilon is not None
         (calibration, favor), noise = _PERTURBING[self.method], self.study.noise
-        kind = (
-            "laplace"
-            if (calibration, noise.noise_type) == ("source", "piecewise")
-            else noise.noise_type
-        )
+        unsupported = (calibration, noise.noise_type) == ("source", "piecewise")
+        kind = "laplace" if unsupported else noise.noise_type
         return replace(
             noise, epsilon=self.epsilon, calibration=calibration, favor=favor, noise_type=kind
         )
 
     @property
-    def facts(self) -> tuple[object, ...]:
+    def key(self) -> tuple[object, ...]:
         study = self.study
         how: object = (self.epsilon, study.noise.delta, study.mechanism)
         if self.method != SYNTHETIC:
@@ -86,7 +84,7 @@ class Point:
         found: dict[str, Any] = {}
         for name, model in models.fixed_models(len(real), self.study.seed).items():
             try:
-                fitted = Fitted(DummyClassifier() if self.method == MAJORITY else model, train)
+                fitted = Classifier(DummyClassifier() if self.method == MAJORITY else model, train)
                 found[name] = fitted.scores(test)
             except FIT_ERRORS as error:
                 found[name] = failure(error)

@@ -1,8 +1,7 @@
 """A labelled table in memory, and its folds."""
 
-import functools
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -31,13 +30,20 @@ def _spec_of(cells: pd.Series) -> ColumnSpec:
 
 @dataclass(frozen=True, repr=False)
 class Dataset:
-    """Each column of `frame` holds floats or text. The label holds text, and has no blank."""
+    """A labelled table. Each column holds floats or text, and the label text with no blank."""
 
     name: str
-    frame: pd.DataFrame
+    frame: pd.DataFrame = field(compare=False)
     label: str
-    schema: Schema
+    schema: Schema = field(compare=False)
     """What every method may take as public."""
+    fingerprint: str = field(init=False)
+    """A hash of the rows and the schema, which stands for them in caches."""
+
+    def __post_init__(self) -> None:
+        rows = pd.util.hash_pandas_object(self.frame, index=False).to_numpy().tobytes()
+        columns = repr((list(self.frame), self.label, self.schema)).encode()
+        object.__setattr__(self, "fingerprint", hashlib.sha256(columns + rows).hexdigest())
 
     @classmethod
     def of(
@@ -80,12 +86,6 @@ class Dataset:
         kept = {*features, self.label}
         specs = {name: spec for name, spec in self.schema.columns.items() if name in kept}
         return Schema(specs, self.schema.origin)
-
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        rows = pd.util.hash_pandas_object(self.frame, index=False).to_numpy().tobytes()
-        facts = repr((list(self.frame), self.label, self.schema)).encode()
-        return hashlib.sha256(facts + rows).hexdigest()
 
     def fold(self, number: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Rows to train on, and rows to score on. The frame is shuffled, so these are too."""

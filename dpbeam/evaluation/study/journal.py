@@ -13,7 +13,7 @@ from dpbeam.formats.files import explained
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """The file appears whole, or not at all."""
+    """Writes a local file, which appears whole or not at all."""
     staged = path.with_name(f".{uuid.uuid4().hex}")
     with explained("write", str(path)):
         try:
@@ -25,22 +25,22 @@ def write_whole(path: Path, content: bytes) -> None:
 
 @dataclass(frozen=True)
 class Journal:
-    """A cache. Another release of dpbeam finds nothing in it, and it is safe to delete."""
+    """A cache of results. Another release of dpbeam finds nothing in it. It may be deleted."""
 
     folder: Path
 
-    def _path(self, facts: object) -> Path:
-        digest = hashlib.sha256(repr((dpbeam.__version__, facts)).encode()).hexdigest()
+    def _path(self, key: object) -> Path:
+        digest = hashlib.sha256(repr((dpbeam.__version__, key)).encode()).hexdigest()
         return self.folder / f"{digest[:32]}.json"
 
-    def find(self, facts: object) -> Any:
+    def find(self, key: object) -> Any:
         try:
-            return json.loads(self._path(facts).read_bytes())
+            return json.loads(self._path(key).read_bytes())
         except (OSError, ValueError):
             return None
 
-    def once(self, facts: object, work: Callable[[], Any]) -> Any:
-        if (found := self.find(facts)) is None:
+    def once(self, key: object, work: Callable[[], Any]) -> Any:
+        if (found := self.find(key)) is None:
             found = work()
-            write_whole(self._path(facts), json.dumps(found).encode())
+            write_whole(self._path(key), json.dumps(found).encode())
         return found

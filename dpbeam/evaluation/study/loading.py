@@ -15,6 +15,7 @@ from dpbeam.algorithms.perturbing.settings import PerturbationConfig
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.column_spec import DATETIMES, NUMBERS, ColumnSpec
 from dpbeam.descriptors.columns.base import MISSING_MARKERS
+from dpbeam.descriptors.columns.binned import INFINITIES
 from dpbeam.descriptors.header import assumed_mark
 from dpbeam.descriptors.parsing.cells import Cells
 from dpbeam.descriptors.schema import Schema
@@ -33,7 +34,7 @@ LABELS = {
     "cahousing": "ocean_proximity",
 }
 _ROW_NUMBER = "ID"
-_NOT_NUMBERS = MISSING_MARKERS | {"inf", "+inf", "-inf", "infinity", "-infinity"}
+_NOT_NUMBERS = MISSING_MARKERS | INFINITIES
 _READINGS = (".", ",", "dmy", "mdy", "clock")
 _MAX_VALUES = 1_000
 _UNREAD_SHARE = 0.1

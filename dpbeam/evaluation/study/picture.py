@@ -5,7 +5,7 @@ import io
 import pandas as pd
 from matplotlib.figure import Figure
 
-from dpbeam.evaluation.study.curve import MAJORITY, METHODS, NO_PRIVACY
+from dpbeam.evaluation.study.curve import MAJORITY, METHODS, NO_PRIVACY, TITLES
 
 _STYLES = (("#999999", "x"), ("#0072B2", "o"), ("#009E73", "^"), ("#56B4E9", "s"), ("#D55E00", "D"))
 
@@ -17,8 +17,7 @@ def draw(curve: pd.DataFrame, name: str) -> bytes:
     ticks = sorted(curve["epsilon"].dropna().unique())
     for panel, (model, own) in zip(panels, curve.groupby("model", sort=False), strict=True):
         for method, (colour, marker) in zip(METHODS, _STYLES, strict=True):
-            line = own[own["method"] == method]
-            label = method + " (no guarantee)" * (method == "source")
+            line, label = own[own["method"] == method], TITLES[method]
             panel.plot(line["epsilon"], line["accuracy"], color=colour, marker=marker, label=label)
             lows, highs = line["accuracy_min"], line["accuracy_max"]
             panel.fill_between(line["epsilon"], lows, highs, color=colour, alpha=0.12, linewidth=0)

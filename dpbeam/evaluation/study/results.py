@@ -9,22 +9,15 @@ import numpy as np
 import pandas as pd
 
 from dpbeam.evaluation.study.curve import Point
-from dpbeam.evaluation.study.scenarios import Tuning
+from dpbeam.evaluation.study.scenarios import SCORES, Tuning
 
-_SCORES = ["accuracy", "precision", "recall", "f1_score"]
-_TIMES = ["anon_train_time", "anon_test_time", "model_train_time"]
 _SCENARIO_COLUMNS = [
-    *("model", "anonymized_train", "anonymized_test", *_SCORES, *_TIMES),
-    *(
-        "selected_features",
-        "feature_method",
-        "num_features",
-        "best_params",
-        "calibration",
-        "status",
-    ),
+    *("model", "anonymized_train", "anonymized_test", *SCORES),
+    *("anon_train_time", "anon_test_time", "model_train_time"),
+    *("selected_features", "feature_method", "num_features", "best_params"),
+    *("calibration", "status"),
 ]
-_CURVE_COLUMNS = ["method", "epsilon", "model", *_SCORES, "accuracy_min", "accuracy_max", "status"]
+_CURVE_COLUMNS = ["method", "epsilon", "model", *SCORES, "accuracy_min", "accuracy_max", "status"]
 OK = "ok"
 
 

@@ -32,19 +32,19 @@ class Findings(NamedTuple):
 def _work(task: Tuning | Point, journal: Journal) -> None:
     # A model that stops short of converging is still scored, and the source's warning is known.
     with warnings.catch_warnings(action="ignore"):
-        journal.once(task.facts, lambda: task.run(journal))
+        journal.once(task.key, lambda: task.run(journal))
 
 
 def _finish(
     tasks: Sequence[Any], journal: Journal, workers: int, advance: Callable[[float], None]
 ) -> list[tuple[Any, Any]]:
-    waiting = [task for task in tasks if journal.find(task.facts) is None]
+    waiting = [task for task in tasks if journal.find(task.key) is None]
     advance(1 - len(waiting) / len(tasks))
     # By default joblib would copy large arrays of rows to temporary files.
     pool = joblib.Parallel(workers, return_as="generator_unordered", max_nbytes=None, batch_size=1)
     for _ in pool(joblib.delayed(_work)(task, journal) for task in waiting):
         advance(1 / len(tasks))
-    return [(task, journal.find(task.facts)) for task in tasks]
+    return [(task, journal.find(task.key)) for task in tasks]
 
 
 def _write(path: Path, table: pd.DataFrame) -> Path:
@@ -65,7 +65,6 @@ def run_study(
     journal, noise = Journal(folder / ".progress"), study.noise
     with explained("write", str(folder)):
         journal.folder.mkdir(parents=True, exist_ok=True)
-    data.fingerprint  # noqa: B018 (found once, and sent to the workers with the rows)
     ending = f"miw_{noise.mi_weight}_{noise.noise_type}"
 
     # Tunings that share a selection and its protected rows are neighbours, for the workers' caches.
@@ -77,11 +76,10 @@ def run_study(
     ]
     done = _finish(tunings, journal, workers, lambda done: progress("Tuning the models", done))
     scenarios = results.scenario_table(done, noise.calibration)
+    stem = f"{data.name}_eps_{noise.epsilon}_{ending}"
     paths = [
-        _write(
-            folder / f"mi_adaptive_{name}_{data.name}_eps_{noise.epsilon}_{ending}_optuna.csv", own
-        )
-        for name, own in scenarios.groupby("feature_method")
+        _write(folder / f"mi_adaptive_{selection}_{stem}_optuna.csv", own)
+        for selection, own in scenarios.groupby("feature_method")
     ]
 
     places = [*((method, None) for method in BASELINES), *itertools.product(METHODS, study.curve)]

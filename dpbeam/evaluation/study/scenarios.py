@@ -21,6 +21,7 @@ from dpbeam.evaluation.study.study import Study
 from dpbeam.local.perturbation_estimator import MIAdaptiveDPAnonymizer
 
 FIT_ERRORS = (ValueError, ArithmeticError)
+SCORES = ("accuracy", "precision", "recall", "f1_score")
 _COUNT = "n_features"
 _MOST_FEATURES = 20
 _JUDGED_SHARE = 0.25
@@ -41,7 +42,7 @@ class Rows(NamedTuple):
         return Rows(self.features.iloc[start:stop], self.labels[start:stop], self.seconds)
 
 
-class Fitted:
+class Classifier:
     def __init__(self, model: Any, train: Rows) -> None:
         start = time.perf_counter()
         self._design = design.Design(train.features)
@@ -49,43 +50,41 @@ class Fitted:
         self.seconds = time.perf_counter() - start
 
     def scores(self, test: Rows) -> dict[str, float]:
-        guesses = self._model.predict(self._design.matrix(test.features))
+        predictions = self._model.predict(self._design.matrix(test.features))
         others = precision_recall_fscore_support(
-            test.labels, guesses, average="weighted", zero_division=0
+            test.labels, predictions, average="weighted", zero_division=0
         )
-        found = accuracy_score(test.labels, guesses), *others[:3]
-        return dict(zip(("accuracy", "precision", "recall", "f1_score"), found, strict=True))
+        found = accuracy_score(test.labels, predictions), *others[:3]
+        return dict(zip(SCORES, found, strict=True))
 
 
 def failure(error: Exception) -> dict[str, str]:
-    """The message may quote a cell, so only its kind is kept."""
+    """The result of a fit that failed. The message may quote a cell, so only its kind is kept."""
     return {"failed": type(error).__name__}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Fold:
-    """Equal folds share what a worker has already selected and protected."""
+    """One split of the cross-validation. Equal folds share what a worker has cached."""
 
     data: Dataset
     study: Study
     number: int
 
     @property
-    def facts(self) -> tuple[object, ...]:
+    def key(self) -> tuple[object, ...]:
         return self.data.fingerprint, self.study.seed, self.study.max_train_rows, self.number
 
-    def __hash__(self) -> int:
-        return hash((self.facts, self.study.noise))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Fold) and (self.facts, self.study) == (other.facts, other.study)
+    def rows(self, names: list[str]) -> tuple[Rows, Rows]:
+        """These features of the real rows to train on, and of those to score on."""
+        train, test = (Rows.of(f[names], f[self.data.label]) for f in self.data.fold(self.number))
+        return train, test
 
 
 @functools.lru_cache(maxsize=2)
 def _feature_scores(fold: Fold, selection: str) -> np.ndarray:
-    train = fold.data.fold(fold.number)[0]
-    rows = Rows.of(train[fold.data.features], train[fold.data.label])
-    return design.score_features(selection, rows.features, rows.labels, fold.study.seed)
+    train = fold.rows(fold.data.features)[0]
+    return design.score_features(selection, train.features, train.labels, fold.study.seed)
 
 
 @functools.lru_cache(maxsize=_MOST_FEATURES)
@@ -104,20 +103,21 @@ def _protection(fold: Fold, names: tuple[str, ...]) -> tuple[MIAdaptiveDPAnonymi
 
 @dataclass(frozen=True)
 class Tuning:
+    """A search for one model's hyperparameters, and the scores of the best."""
+
     fold: Fold
     selection: str
     protected: bool
     model: str
 
     @property
-    def facts(self) -> tuple[object, ...]:
-        study = self.fold.study
-        return self._facts_of_trials, study.noise, study.n_trials
+    def key(self) -> tuple[object, ...]:
+        return self._key_of_trials, self.fold.study.noise, self.fold.study.n_trials
 
     @property
-    def _facts_of_trials(self) -> tuple[object, ...]:
+    def _key_of_trials(self) -> tuple[object, ...]:
         noise = self.fold.study.noise if self.protected else None
-        return self.fold.facts, self.selection, self.model, noise
+        return self.fold.key, self.selection, self.model, noise
 
     @property
     def _space(self) -> dict[str, Any]:
@@ -131,11 +131,10 @@ class Tuning:
         names = [data.features[place] for place in chosen]
         if self.protected:
             return chosen, _protection(self.fold, tuple(names))[1]
-        train = data.fold(self.fold.number)[0].iloc[: study.max_train_rows]
-        return chosen, Rows.of(train[names], train[data.label])
+        return chosen, self.fold.rows(names)[0].part(0, study.max_train_rows)
 
-    def _fit(self, settings: dict[str, Any], train: Rows) -> Fitted:
-        return Fitted(models.build(self.model, settings, self.fold.study.seed), train)
+    def _fit(self, settings: dict[str, Any], train: Rows) -> Classifier:
+        return Classifier(models.build(self.model, settings, self.fold.study.seed), train)
 
     def _trial(self, earlier: list[dict[str, Any]]) -> dict[str, Any]:
         """The next trial follows from the earlier ones alone, so a search can resume anywhere."""
@@ -160,33 +159,29 @@ class Tuning:
 
     def run(self, journal: Journal) -> dict[str, Any]:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        data, study = self.fold.data, self.fold.study
+        study = self.fold.study
         trials: list[dict[str, Any]] = []
         for number in range(study.n_trials):
-            trials.append(
-                journal.once((self._facts_of_trials, number), lambda: self._trial(trials))
-            )
+            trials.append(journal.once((self._key_of_trials, number), lambda: self._trial(trials)))
         best = max(trials, key=lambda trial: trial.get("accuracy", -1))
         if "failed" in best:
             return {"failed": best["failed"]}
         chosen, train = self._training(best["settings"])
         names = list(train.features)
-        test = data.fold(self.fold.number)[1].iloc[: study.max_train_rows]
+        test = self.fold.rows(names)[1].part(0, study.max_train_rows)
         anonymizer, start = _protection(self.fold, tuple(names))[0], time.perf_counter()
         # Test rows keep their true labels: the question is how often the model is right.
-        noisy = Rows.of(anonymizer.transform(test[names]), test[data.label])
+        noisy = Rows(anonymizer.transform(test.features), test.labels)
         seconds = time.perf_counter() - start
         try:
             fitted = self._fit(best["settings"], train)
-            scores = [
-                fitted.scores(rows) for rows in (Rows.of(test[names], test[data.label]), noisy)
-            ]
+            plain, protected = fitted.scores(test), fitted.scores(noisy)
         except FIT_ERRORS as error:
             return failure(error)
         shared = {"anon_train_time": train.seconds, "model_train_time": fitted.seconds}
         return {
             "features": chosen,
             "settings": best["settings"],
-            "plain": scores[0] | shared | {"anon_test_time": 0.0},
-            "protected": scores[1] | shared | {"anon_test_time": seconds},
+            "plain": plain | shared | {"anon_test_time": 0.0},
+            "protected": protected | shared | {"anon_test_time": seconds},
         }

@@ -8,11 +8,19 @@ from dpbeam.algorithms.perturbing.settings import Perturbing
 from dpbeam.errors import UserError
 
 _LEAST_ROWS = 30
-_QUICK = {"n_trials": 2, "max_rows": 5_000, "max_train_rows": 400, "mechanism": "mst"}
+QUICK = {
+    "n_trials": 2,
+    "max_rows": 5_000,
+    "max_train_rows": 400,
+    "mechanism": "mst",
+    "epsilons": (10.0,),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
+    """The settings of `dpbeam study`."""
+
     noise: Perturbing = field(default_factory=Perturbing)
     n_trials: int = 20
     max_rows: int | None = None
@@ -37,16 +45,10 @@ class Study:
         for epsilon in self.epsilons:
             replace(self.noise, epsilon=epsilon)
 
-    @classmethod
-    def of(cls, quick: bool, **given: object) -> "Study":
-        """A setting that is None takes its default."""
-        defaults = _QUICK | {"epsilons": (10.0,)} if quick else {}
-        return cls(**defaults | {k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]
-
     @property
     def curve(self) -> list[float]:
         return sorted({*self.epsilons, self.noise.epsilon})
 
     def seed_for(self, *label: object) -> int:
-        """Work that is resumed, or done by another worker, draws what it would have."""
+        """The seed of a piece of work, the same if it is resumed or done by another worker."""
         return int.from_bytes(hashlib.sha256(repr((self.seed, label)).encode()).digest()[:4])
