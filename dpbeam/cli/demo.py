@@ -44,6 +44,7 @@ def demo(
     Beam's own options, such as --runner, may follow.
     """
     from dpbeam.algorithms.synthesis.config import SynthesisConfig
+    from dpbeam.evaluation.files import EvaluationConfig
     from dpbeam.formats.files import explained
     from dpbeam.formats.options import WriteOptions
     from dpbeam.pipelines.inputs import Inputs
@@ -65,10 +66,8 @@ def demo(
         _say_running("synthesize", real, "-o", synthetic, "--epsilon", 1, "--save-model", model)
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
-        config, writing = (
-            SynthesisConfig(epsilon=1, seed=seed),
-            WriteOptions(overwrite=context.params["overwrite"]),
-        )
+        config = SynthesisConfig(epsilon=1, seed=seed)
+        writing = WriteOptions(overwrite=context.params["overwrite"])
         ledger = synthesize_files(
             Inputs(path=str(real)), str(synthetic), engine, config, writing, model
         )
@@ -81,7 +80,9 @@ def demo(
         _say_running("report", model, "-o", release)
         _say_running("evaluate", real, synthetic, "--by", _GROUPS, "-o", evaluation)
     risk = write_release_report(model, release)
-    scores = compare(context, str(real), str(synthetic), evaluation, by=[_GROUPS], reading=None)
+    asked = EvaluationConfig(real=str(real), synthetic=str(synthetic), by=[_GROUPS], copies=True)
+    with display.progress_display(quiet) as progress:
+        scores = compare(o.engine_of(context, progress), asked, evaluation)
     if not quiet:
         show_scores(scores)
         display.say("\nOpen the reports in a browser:")

@@ -1,7 +1,7 @@
 """`dpbeam evaluate`."""
 
 import json
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,7 +9,10 @@ from dpbeam.cli import display
 from dpbeam.cli import options as o
 from dpbeam.errors import UserError, check_choice
 
-_NOT_PRIVATE = "These figures come from the real table without noise. They are not private."
+if TYPE_CHECKING:
+    from dpbeam.evaluation.files import EvaluationConfig
+    from dpbeam.pipelines.engine import Engine
+
 _NIST_PARTS = {
     "k_marginal": "k-marginal",
     "pickup_dropoff": "pickup and dropoff",
@@ -18,8 +21,6 @@ _NIST_PARTS = {
 
 
 def _show_nist(scores: dict[str, Any]) -> None:
-    rows = scores["rows"]
-    display.say(f"Rows: {rows['real']:,} real, {rows['synthetic']:,} synthetic.")
     display.say(f"{scores['metric']}: {scores['score']:.1f} of 1000")
     for part, name in _NIST_PARTS.items():
         if part in scores:
@@ -27,12 +28,9 @@ def _show_nist(scores: dict[str, Any]) -> None:
     if runs := scores.get("by_epsilon"):
         each = ", ".join(f"{run['score']:.1f} at ε = {name}" for name, run in runs.items())
         display.say(f"These are means over the runs: {each}.")
-    display.say(_NOT_PRIVATE)
 
 
-def show_scores(scores: dict[str, Any]) -> None:
-    rows = scores["rows"]
-    display.say(f"Rows: {rows['real']:,} real, {rows['synthetic']:,} synthetic.")
+def _show_distances(scores: dict[str, Any]) -> None:
     if weight := scores.get("weight"):
         display.say(f"Weighted by {weight['column']!r}: {', '.join(weight['totals'])}.")
     display.say("Mean total variation distance (0 is identical, 1 is disjoint):")
@@ -69,7 +67,13 @@ def show_scores(scores: dict[str, Any]) -> None:
             f"Copies: {found['synthetic']['exact']:.2%} of synthetic rows equal a real row, and "
             f"{found['baseline']['exact']:.2%} of {baseline}."
         )
-    display.say(_NOT_PRIVATE)
+
+
+def show_scores(scores: dict[str, Any]) -> None:
+    display.say("Rows: {real:,} real, {synthetic:,} synthetic.".format_map(scores["rows"]))
+    show = _show_nist if "metric" in scores else _show_distances
+    show(scores)
+    display.say(display.NOT_PRIVATE)
 
 
 _TVD_ONLY = ("schema", "output", "holdout", "by", "target", "weight", "columns", "exclude")
@@ -90,20 +94,19 @@ def _nist_scores(context: typer.Context, metric: str, real: str, synthetic: str)
 
 
 def compare(
-    context: typer.Context, real: str, synthetic: str, output: str | None, **settings: Any
+    engine: "Engine", config: "EvaluationConfig", output: str | None, schema_path: str | None = None
 ) -> dict[str, Any]:
     """The scores. With `output`, the report is written too."""
     from dpbeam.evaluation.files import Comparison
     from dpbeam.reports.evaluation import evaluation_page
     from dpbeam.reports.page import PageFile
+    from dpbeam.transforms.filesystems import locate
 
-    with display.progress_display(context.params["quiet"]) as progress:
-        engine = o.engine_of(context, progress)
-        if "reading" not in settings:
-            settings["reading"] = o.reading_of(context)
-        comparison = Comparison(real, synthetic, copies=output is not None, **settings)
-        page = None if output is None else PageFile(output, comparison.files + engine.other_inputs)
-        findings = comparison.run(engine)
+    comparison = Comparison(config)
+    inputs = comparison.files + engine.other_inputs
+    inputs += [locate(schema_path)[1]] if schema_path else []
+    page = None if output is None else PageFile(output, inputs)
+    findings = comparison.run(engine)
     if page:
         page.write(evaluation_page(findings, comparison.request.paths))
     return findings["scores"]
@@ -146,25 +149,16 @@ def evaluate(
     Beam's own options, such as --runner, may follow.
     """
     if metric == "tvd":
-        scores = compare(
-            context,
-            real,
-            synthetic,
-            output,
-            holdout=holdout,
-            schema_path=schema,
-            columns=o.names_in(columns),
-            exclude=o.names_in(exclude),
-            by=by or (),
-            target=target,
-            weight=weight,
-        )
+        from dpbeam.evaluation.files import EvaluationConfig
+
+        with display.progress_display(quiet) as progress:
+            engine, reading = o.engine_of(context, progress), o.reading_of(context)
+            config = o.config_of(context, EvaluationConfig, reading=reading, copies=bool(output))
+            scores = compare(engine, config, output, schema)
     else:
         scores = _nist_scores(context, metric, real, synthetic)
     if as_json:
         print(json.dumps(scores, indent=2))
-    elif "metric" in scores:
-        _show_nist(scores)
     elif not (quiet and output):
         show_scores(scores)
     if output and not quiet:

@@ -35,7 +35,7 @@ _ZONE = re.compile(r"%\w ?([+-])(\d\d):?(\d\d)?$")
 
 
 def plain_column(column: pa.Array, stored: pa.DataType | None) -> pa.Array:
-    """In `plain_type`. A dictionary is left behind, as it holds other rows' values."""
+    """The column in `plain_type`, without its dictionary, which holds other rows' values."""
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
     if stored is None and column.type != pa.string():
@@ -59,9 +59,15 @@ def texts_of(column: pa.Array, missing: tuple[str, ...] = (), *, markers: bool =
     return texts.take(places)
 
 
+def numbers_of(cells: Cells, mark: str) -> np.ndarray:
+    """Each cell as a number with the decimal `mark` or, failing that, with the other. Or NaN."""
+    values = cells.quantity(mark)
+    return np.where(np.isnan(values), cells.quantity("," if mark == "." else "."), values)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Words:
-    """A category."""
+    """An axis of categories."""
 
     name: str
     missing: tuple[str, ...] = ()
@@ -115,16 +121,14 @@ class Quantity:
 
     def _read_texts(self, cells: Cells) -> np.ndarray:
         if self.kind in NUMBERS:
-            mark = self.spelling.decimal_mark
-            values = cells.quantity(mark)
-            return np.where(np.isnan(values), cells.quantity("," if mark == "." else "."), values)
+            return numbers_of(cells, self.spelling.decimal_mark)
         own = self.format if storage.is_text(self.stored) else None
-        moments = cells.datetimes(order_of(own or ""), own)
+        datetimes = cells.datetimes(order_of(own or ""), own)
         if self.kind == "time":
-            return moments.micros / 1e6
+            return datetimes.micros / 1e6
         if self.kind == "date":
-            return moments.days
-        return moments.days * SECONDS_A_DAY + np.nan_to_num(moments.micros) / 1e6
+            return datetimes.days
+        return datetimes.days * SECONDS_A_DAY + np.nan_to_num(datetimes.micros) / 1e6
 
     def read(self, column: pa.Array) -> np.ndarray:
         """NaN for a cell that is blank or unreadable. One outside the declared range is clamped."""
@@ -156,7 +160,7 @@ class Quantity:
         return _NATURAL[self.kind] if typed and not spelling.width else pa.string()
 
     def _spell(self, values: np.ndarray) -> pa.Array:
-        """No digit is dropped, or a range might not cover its rows."""
+        """The numbers as text. No digit is dropped, or a range might not cover its rows."""
         spelling = self.spelling
         fixed = replace(spelling, decimals=max(spelling.decimals or 0, spelling.min_decimals))
         short = np.round(values, fixed.decimals or 0) == values
@@ -205,7 +209,7 @@ def _number_as_spelt(axis: Quantity, shapes: Counter[Shape], mark: str) -> Quant
     return replace(axis, spelling=spelling)
 
 
-def _moment_as_spelt(axis: Quantity, shapes: Counter[Shape]) -> Quantity:
+def _datetime_as_spelt(axis: Quantity, shapes: Counter[Shape]) -> Quantity:
     dmy, mdy = (sum(n for s, n in shapes.items() if getattr(s, o)) for o in ("dmy", "mdy"))
     if dmy == mdy and any(shape.dmy != shape.mdy for shape in shapes):
         raise UserError(
@@ -231,7 +235,7 @@ def axis_of(
     sample: pa.Array | None = None,
     separator: str | None = None,
 ) -> Axis:
-    """By the schema, then the stored type, and last by how `sample` is spelled, if there is one."""
+    """A column's axis: by the schema, then the stored type, and last the spelling of `sample`."""
     kind = "category" if hierarchy else spec.type or storage.kind_of(column.stored)
     shapes: Counter[Shape] = Counter()
     if sample is not None and storage.is_text(column.stored):
@@ -255,7 +259,7 @@ def axis_of(
     wanted = "number" if kind in NUMBERS else "moment"
     shapes = Counter({shape: n for shape, n in shapes.items() if shape.kind == wanted})
     if kind in DATETIMES:
-        return _moment_as_spelt(axis, shapes) if shapes and not spec.format else axis
+        return _datetime_as_spelt(axis, shapes) if shapes and not spec.format else axis
     if axis.spelling != NumberSpelling(decimals=axis.spelling.decimals):
         return axis
     mark = spec.decimal_mark or _decimal_mark(shapes, separator)
@@ -279,7 +283,7 @@ def instants_of(column: pa.Array, format: str | None = None) -> np.ndarray:
         return np.where(column.is_null().to_numpy(zero_copy_only=False), np.nan, seconds)
     texts, places = storage.distinct_cells(column, trim=True)
     cells = Cells(texts)
-    moments = cells.datetimes(order_of(format or ""), format)
-    offsets = np.array([*map(_offset, moments.formats), 0])[moments.format_of]
-    seconds = moments.days * SECONDS_A_DAY + np.nan_to_num(moments.micros) / 1e6 - offsets
+    datetimes = cells.datetimes(order_of(format or ""), format)
+    offsets = np.array([*map(_offset, datetimes.formats), 0])[datetimes.format_of]
+    seconds = datetimes.days * SECONDS_A_DAY + np.nan_to_num(datetimes.micros) / 1e6 - offsets
     return np.where(np.isnan(seconds), cells.quantity("."), seconds)[places]

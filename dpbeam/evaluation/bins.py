@@ -21,7 +21,7 @@ from dpbeam.privacy.hashing import hash_texts
 MAX_LISTED = 100
 QUANTILES = 32
 _PICTURE_BARS, _PICTURE_TAIL = 48, 0.005
-_BLANK_PRINT = 0xFFF8_0000_0000_0001
+_BLANK_HASH = 0xFFF8_0000_0000_0001
 """The bits of a NaN, so no number has them."""
 
 
@@ -32,10 +32,12 @@ class Label(NamedTuple):
 
 
 class Binned(NamedTuple):
+    """A column of one batch, in its bins."""
+
     codes: np.ndarray
     histogram: np.ndarray
     """Rows below, between and above the picture's `edges`."""
-    prints: np.ndarray | None
+    hashes: np.ndarray | None
     """64 bits a row, the same for the same value however it is spelled."""
 
 
@@ -95,8 +97,7 @@ class ColumnBins:
         self.size = len(self._points) + 1 + len(self._words) + 2
 
     def _folded(self, texts: pa.Array) -> pa.Array:
-        fold = self._column.ignore_case
-        return pc.utf8_lower(texts) if fold else texts
+        return pc.utf8_lower(texts) if self._column.ignore_case else texts
 
     def _quantities(self, cells: Cells, typed: bool) -> np.ndarray:
         binned = self._column.binned
@@ -127,7 +128,7 @@ class ColumnBins:
         typed: bool,
         weights: np.ndarray | None = None,
         *,
-        prints: bool = False,
+        hashed: bool = False,
     ) -> Binned:
         texts, places = storage.distinct_cells(column, trim=True)
         cells, folded = Cells(texts), self._folded(texts)
@@ -149,10 +150,10 @@ class ColumnBins:
             bars = np.searchsorted(self.edges, values[drawn], side="right")
             np.add.at(histogram, bars, np.bincount(places, weights, len(texts))[drawn])
         bits = None
-        if prints:
+        if hashed:
             bits = (values + 0.0).view(np.uint64)
             if is_word.any():
                 bits[is_word] = hash_texts(folded.fill_null("").filter(is_word), MAX_RECORD_BYTES)
-            bits[codes == blank] = _BLANK_PRINT
+            bits[codes == blank] = _BLANK_HASH
             bits = bits.take(places)
         return Binned(codes.astype(np.uint8).take(places), histogram, bits)

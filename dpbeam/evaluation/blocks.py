@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpbeam.descriptors import storage
+from dpbeam.descriptors.axes import numbers_of
 from dpbeam.descriptors.parsing.cells import Cells
 
 _HEAVIEST = 1e100
@@ -14,11 +15,9 @@ _HEAVIEST = 1e100
 
 
 def read_weights(column: pa.Array, decimal_mark: str) -> np.ndarray:
-    """A weight that is negative, or no number, is 0."""
+    """Survey weights. One that is negative, or no number, is 0."""
     texts, places = storage.distinct_cells(column, trim=True)
-    cells, marks = Cells(texts), (decimal_mark, "," if decimal_mark == "." else ".")
-    usual, other = map(cells.quantity, marks)
-    weights = np.nan_to_num(np.where(np.isnan(usual), other, usual), posinf=0)
+    weights = np.nan_to_num(numbers_of(Cells(texts), decimal_mark), posinf=0)
     return weights.clip(0, _HEAVIEST).take(places)
 
 

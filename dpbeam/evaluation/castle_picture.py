@@ -10,8 +10,9 @@ import numpy as np
 from dpbeam.algorithms.anonymizing.boxes import BLANK, Point
 from dpbeam.algorithms.anonymizing.castle import Release
 from dpbeam.descriptors.axes import Axis, Quantity, Words
+from dpbeam.descriptors.column_spec import DATETIMES
 from dpbeam.errors import UserError
-from dpbeam.evaluation.pictures import check_can_draw, format_of
+from dpbeam.evaluation.pictures import format_of
 from dpbeam.formats.files import explained
 from dpbeam.pipelines.anonymize.job import Scene
 
@@ -20,9 +21,7 @@ _MOST_TICKS, _LONGEST_LABEL = 20, 24
 
 
 def check_can_show(path: str | None) -> None:
-    check_can_draw()
-    if path is None:
-        return
+    path = _DEFAULT_PATH if path is None else path
     format_of(path)
     if not os.path.isdir(os.path.dirname(path) or "."):
         raise UserError(f"The folder of {path} does not exist. Make it, or choose another path.")
@@ -59,16 +58,14 @@ class _Direction:
             words = list(self._ranks)[:: -(-len(self._ranks) // _MOST_TICKS) or 1]
             labels = [word[:_LONGEST_LABEL] or "(blank)" for word in words]
             ruler.set_ticks([self._ranks[word] for word in words], labels, parse_math=False)
-        elif axis and axis.kind not in ("integer", "float"):
+        elif axis and axis.kind in DATETIMES:
             plain = Quantity(name=axis.name, kind=axis.kind)
             ruler.set_major_formatter(
                 lambda value, _: plain.write(plain.clamp(np.array([value])), True)[0].as_py()
             )
-        if (
-            ruler.axis_name == "x"
-            and axis
-            and getattr(axis, "kind", "") not in ("integer", "float")
-        ):
+        else:
+            return
+        if ruler.axis_name == "x":
             ruler.set_tick_params(labelrotation=90)
 
 
@@ -117,7 +114,7 @@ def _has_screen() -> bool:
 
 
 def show_scene(scene: Scene, path: str | None) -> str | None:
-    """On the screen if there is one and `path` is None. Otherwise returns the file it wrote."""
+    """Draws on the screen if there is one and `path` is None. Otherwise returns the file."""
     shape: dict[str, Any] = {"figsize": (12, 5.5), "layout": "constrained"}
     if path is None and _has_screen():
         from matplotlib import pyplot

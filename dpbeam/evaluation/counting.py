@@ -26,7 +26,7 @@ from dpbeam.evaluation.blocks import Block, read_weights
 from dpbeam.evaluation.distances import REAL, Scorer
 from dpbeam.evaluation.findings import Json, findings_of
 from dpbeam.evaluation.plan import Plan, Request
-from dpbeam.evaluation.samples import Draw, Values, lowest_tickets, merge_values, sample_values
+from dpbeam.evaluation.samples import BottomK, Values, bottom_k, merge_values, sample_values
 from dpbeam.formats.source import Split
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.tables import Batcher, facts_of
@@ -37,6 +37,8 @@ _BLOCK_CELLS, _BLOCK_ROWS = 16_000_000, 1_000_000
 _ROW_COUNT = -1
 """Among the columns' samples, the key of the count of rows."""
 _MARGINALS, _HISTOGRAMS, _SAMPLE = "marginals", "histograms", "sample"
+_Parts = Iterable[tuple[str, Any]]
+"""What the shuffle gathers for a task, each part with its table's role."""
 
 
 def _rng_of(split: Split, purpose: str) -> np.random.Generator:
@@ -49,7 +51,7 @@ def _no_rows(path: str) -> UserError:
 
 
 def _sample(split: Split, request: Request, workspace: Workspace) -> Iterator[tuple[int, Any]]:
-    fields = [question.field for question in request.profiles]
+    fields = [profile.field for profile in request.profiles]
     batches = Batcher(fields, workspace, "Choosing bins").add(split)
     most = max(math.ceil(_SAMPLE_CELLS * split.share / len(fields)), _LEAST_ROWS_A_SPLIT)
     columns, rows = sample_values(batches, most, _rng_of(split, "bins"))
@@ -78,47 +80,41 @@ def _plan(request: Request, chosen: Iterable[tuple[int, Any]]) -> Iterator[Plan]
 
 
 class _Encode:
-    """Yields ((kind of task, its number), (the table's role, what the task needs of it))."""
+    """Bins one table, into ((kind of task, its number), (role, what the task needs of it))."""
 
     def __init__(self, role: str, header: Header, workspace: Workspace, plan: Plan) -> None:
         self._role, self._workspace, self._plan = role, workspace, plan
         fields = {field.name: field for field in header.fields}
         self._fields = [fields[name] for name in plan.request.names]
         request, self._mark = plan.request, assumed_mark(header.separator)
-        self._weight = (
-            [fields[request.weight]] if request.weight and role in request.weighted else []
-        )
+        self._weight = request.weight if role in request.weighted else None
+        self._read_fields = self._fields + ([fields[self._weight]] if self._weight else [])
         self._histograms = [np.zeros(len(bins.edges) + 1) for bins in plan.bins]
         self._blocks: list[Block] = []
-        self._prints: list[np.ndarray] = []
-        self._tickets: list[np.ndarray] = []
+        self._hashes: list[np.ndarray] = []
+        self._priorities: list[np.ndarray] = []
 
     def _read(self, batch: pa.RecordBatch) -> None:
-        with_prints, weights = self._plan.request.copies, None
-        for field in self._weight:
-            weights = read_weights(batch.column(field.name), self._mark)
+        hashed = self._plan.request.copies
+        weights = read_weights(batch.column(self._weight), self._mark) if self._weight else None
         columns = [
-            bins.read(
-                batch.column(f.name), not storage.is_text(f.stored), weights, prints=with_prints
-            )
+            bins.read(batch.column(f.name), not storage.is_text(f.stored), weights, hashed=hashed)
             for bins, f in zip(self._plan.bins, self._fields, strict=True)
         ]
         self._blocks.append(Block(np.array([column.codes for column in columns]), weights))
         for histogram, column in zip(self._histograms, columns, strict=True):
             histogram += column.histogram
-        if with_prints:
-            self._prints.append(
-                copies.row_prints(c.prints for c in columns if c.prints is not None)
-            )
+        if hashes := [column.hashes for column in columns if column.hashes is not None]:
+            self._hashes.append(copies.row_hashes(hashes))
 
     def add(self, split: Split) -> Iterator[Any]:
         rng, stage = _rng_of(split, self._role), f"Reading the {self._role} table"
         most = min(_BLOCK_ROWS, _BLOCK_CELLS // len(self._fields))
-        batcher = Batcher(self._fields + self._weight, self._workspace, stage)
+        batcher = Batcher(self._read_fields, self._workspace, stage)
         for batch in filter(len, batcher.add(split)):
             self._read(batch)
             if self._plan.request.target is not None:
-                self._tickets.append(rng.random(len(batch)))
+                self._priorities.append(rng.random(len(batch)))
             if sum(block.rows for block in self._blocks) >= most:
                 yield from self._send()
 
@@ -128,18 +124,18 @@ class _Encode:
         parked = park(block.to_bytes())
         for task in range(len(plan.tasks)):
             yield (_MARGINALS, task), (role, parked)
-        if self._prints:
-            for kind, prints in (
-                (copies.VALUES, np.concatenate(self._prints)),
-                (copies.BINS, copies.row_prints(block.codes)),
+        if self._hashes:
+            for kind, hashes in (
+                (copies.VALUES, np.concatenate(self._hashes)),
+                (copies.BINS, copies.row_hashes(block.codes)),
             ):
-                for bucket, part in copies.by_bucket(prints, plan.buckets):
+                for bucket, part in copies.by_bucket(hashes, plan.buckets):
                     yield (kind, bucket), (role, park(part.tobytes()))
-        if self._tickets:
-            draw = Draw(np.concatenate(self._tickets), block)
-            draw = lowest_tickets([draw], plan.request.sample_rows)
-            yield (_SAMPLE, 0), (role, (park(draw.tickets.tobytes()), park(draw.block.to_bytes())))
-        self._blocks, self._prints, self._tickets = [], [], []
+        if self._priorities:
+            rows = BottomK(np.concatenate(self._priorities), block)
+            priorities, kept = bottom_k([rows], plan.request.sample_rows)
+            yield (_SAMPLE, 0), (role, (park(priorities.tobytes()), park(kept.to_bytes())))
+        self._blocks, self._hashes, self._priorities = [], [], []
 
     def finish(self) -> Iterator[Any]:
         if self._blocks:
@@ -147,66 +143,56 @@ class _Encode:
         yield (_HISTOGRAMS, 0), (self._role, self._histograms)
 
 
-class _Tasks:
-    """What is done with the parts that the shuffle gathers."""
-
-    def __init__(self, plan: Plan, workspace: Workspace) -> None:
-        self._plan, self._workspace = plan, workspace
-
-    def _array(self, parked: Any, dtype: type) -> np.ndarray:
-        return np.frombuffer(self._workspace.fetch(parked), dtype)
-
-    def _block(self, role: str, parked: Any) -> Block:
-        return self._plan.request.block_of(role, self._workspace.fetch(parked))
-
-    def marginals(self, task: int, parts: Iterable[Any]) -> Any:
-        plan = self._plan
-        scorer = Scorer(plan.sizes, plan.tasks[task])
-        for role, parked in parts:
-            self._workspace.advance("Counting marginals", 0)
-            scorer.add(role, self._block(role, parked))
-        for role, path in plan.request.paths.items():
-            if role not in scorer.sizes:
-                raise _no_rows(path)
-            if not scorer.sizes[role].squares:
-                raise UserError(
-                    f"No row of {path} has a weight above 0 in {plan.request.weight!r}. Check that "
-                    "--weight names a column of numbers."
-                )
-        self._workspace.advance("Counting marginals", 1 / len(plan.tasks))
-        return scorer.sizes, scorer.scores(plan.detailed)
-
-    def histograms(self, parts: Iterable[Any]) -> Any:
-        sums: dict[str, list[np.ndarray]] = {}
-        for role, part in parts:
-            sums[role] = list(map(np.add, sums[role], part)) if role in sums else part
-        return sums
-
-    def sample(self, parts: Iterable[Any]) -> Any:
-        held: dict[str, list[Draw]] = defaultdict(list)
-        for role, (tickets, block) in parts:
-            draw = Draw(self._array(tickets, np.float64), self._block(role, block))
-            held[role] = [lowest_tickets([*held[role], draw], self._plan.request.sample_rows)]
-        return {role: draw.block for role, (draw,) in held.items()}
-
-    def matches(self, kind: str, parts: Iterable[Any]) -> Any:
-        prints = defaultdict(list)
-        for role, parked in parts:
-            prints[role].append(self._array(parked, np.uint64))
-        found = copies.count_matches({role: np.concatenate(p) for role, p in prints.items()})
-        return {(kind, *what): count for what, count in found.items()}
+def _score_marginals(plan: Plan, workspace: Workspace, task: int, parts: _Parts) -> Any:
+    scorer = Scorer(plan.sizes, plan.tasks[task])
+    for role, parked in parts:
+        workspace.advance("Counting marginals", 0)
+        scorer.add(role, plan.request.block_of(role, workspace.fetch(parked)))
+    for role, path in plan.request.paths.items():
+        if role not in scorer.sizes:
+            raise _no_rows(path)
+        if not scorer.sizes[role].squares:
+            raise UserError(
+                f"No row of {path} has a weight above 0 in {plan.request.weight!r}. Check that "
+                "--weight names a column of numbers."
+            )
+    workspace.advance("Counting marginals", 1 / len(plan.tasks))
+    return scorer.sizes, scorer.scores(plan.detailed)
 
 
-def _do(task: tuple[Any, Iterable[Any]], workspace: Workspace, plan: Plan) -> Iterator[Any]:
-    ((kind, number), parts), tasks = task, _Tasks(plan, workspace)
+def _sum_histograms(parts: _Parts) -> dict[str, list[np.ndarray]]:
+    sums: dict[str, list[np.ndarray]] = {}
+    for role, part in parts:
+        sums[role] = list(map(np.add, sums[role], part)) if role in sums else part
+    return sums
+
+
+def _merge_rows(request: Request, workspace: Workspace, parts: _Parts) -> dict[str, Block]:
+    held: dict[str, list[BottomK]] = defaultdict(list)
+    for role, parked in parts:
+        priorities, block = map(workspace.fetch, parked)
+        sample = BottomK(np.frombuffer(priorities), request.block_of(role, block))
+        held[role] = [bottom_k([*held[role], sample], request.sample_rows)]
+    return {role: sample.block for role, (sample,) in held.items()}
+
+
+def _count_copies(workspace: Workspace, kind: str, parts: _Parts) -> Counter[tuple[str, str, str]]:
+    hashes = defaultdict(list)
+    for role, parked in parts:
+        hashes[role].append(np.frombuffer(workspace.fetch(parked), np.uint64))
+    return copies.count_matches(kind, {role: np.concatenate(own) for role, own in hashes.items()})
+
+
+def _run_task(task: tuple[Any, _Parts], workspace: Workspace, plan: Plan) -> Iterator[Any]:
+    (kind, number), parts = task
     if kind == _MARGINALS:
-        yield kind, tasks.marginals(number, parts)
+        yield kind, _score_marginals(plan, workspace, number, parts)
     elif kind == _HISTOGRAMS:
-        yield kind, tasks.histograms(parts)
+        yield kind, _sum_histograms(parts)
     elif kind == _SAMPLE:
-        yield kind, tasks.sample(parts)
+        yield kind, _merge_rows(plan.request, workspace, parts)
     else:
-        yield kind, tasks.matches(kind, parts)
+        yield kind, _count_copies(workspace, kind, parts)
 
 
 def _conclude(plan: Plan, results: Iterable[tuple[str, Any]]) -> Iterator[Json]:
@@ -214,15 +200,12 @@ def _conclude(plan: Plan, results: Iterable[tuple[str, Any]]) -> Iterator[Json]:
     for kind, result in results:
         by_kind[kind].append(result)
     scores = [score for _, part in by_kind[_MARGINALS] for score in part]
-    matches: Counter[Any] = Counter()
-    for found in by_kind[copies.VALUES] + by_kind[copies.BINS]:
-        matches.update(found)
     yield findings_of(
         plan,
         by_kind[_MARGINALS][0][0],
         sorted(scores, key=lambda score: score.clique),
         by_kind[_HISTOGRAMS][0],
-        matches,
+        sum(by_kind[copies.VALUES] + by_kind[copies.BINS], Counter()),
         next(iter(by_kind[_SAMPLE]), {}),
     )
 
@@ -254,6 +237,6 @@ class CompareTables(Composite):
             parts
             | "Together" >> beam.Flatten()
             | "ByTask" >> beam.GroupByKey()
-            | "Count" >> apply(_do, workspace, AsSingleton(plan))
+            | "Count" >> apply(_run_task, workspace, AsSingleton(plan))
         )
         return plan | "Conclude" >> apply(_conclude, AsIter(results))

@@ -4,14 +4,14 @@ import contextlib
 import json
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.profile import profiles_of
+from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError, check_installed
 from dpbeam.evaluation import prediction
 from dpbeam.evaluation.counting import CompareTables
@@ -29,7 +29,7 @@ from dpbeam.transforms.wiring import apply
 
 
 def as_written(reading: ReadOptions) -> ReadOptions:
-    """For a table that dpbeam wrote, from one that is read with `reading`."""
+    """How to read a table that dpbeam wrote from one that is read with `reading`."""
     return ReadOptions(
         skip_rows=0,
         header_rows=1,
@@ -52,7 +52,7 @@ def _axis(name: str, option: str, whole: Header, scored: Header) -> int:
     return scored.names.index(name)
 
 
-def _send_home(findings: Json, scratch: Destination) -> Iterator[str]:
+def _write_findings(findings: Json, scratch: Destination) -> Iterator[str]:
     scratch.files.rename(scratch.stage([json.dumps(findings).encode()]), f"{scratch.staging}/done")
     yield scratch.staging
 
@@ -70,66 +70,72 @@ def _scratch(engine: Engine) -> Iterator[Destination]:
                 scratch.discard()
 
 
+@dataclass(frozen=True, kw_only=True)
+class EvaluationConfig:
+    """The settings of `dpbeam evaluate`."""
+
+    real: str
+    synthetic: str
+    holdout: str | None = None
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    """Of the real table and the hold-out. The synthetic one is laid out as dpbeam writes it."""
+    schema: Schema = field(default_factory=Schema)
+    columns: list[str] | None = None
+    exclude: list[str] | None = None
+    by: Sequence[str] | None = None
+    target: str | None = None
+    weight: str | None = None
+    copies: bool = False
+
+
+def _request(
+    config: EvaluationConfig, paths: dict[str, str], sources: dict[str, Source]
+) -> Request:
+    """Only the synthetic table's columns are scored."""
+    whole, drawn, schema = sources[REAL].header, sources[SYNTHETIC].header, config.schema
+    # A column that was left out of the synthesis may be left out here too.
+    exclude = [
+        name
+        for name in config.exclude or ()
+        if name in drawn.names or whole.resolve(name, "--exclude") in drawn.names
+    ]
+    wanted = drawn.select(config.columns, exclude).names
+    whole.check_names(wanted, config.synthetic)
+    ids = [name for name, spec in schema.columns.items() if spec.type == "id"]
+    weight, target = config.weight, config.target
+    weights = [] if weight is None else whole.select([whole.resolve(weight, "--weight")]).names
+    header = schema.select(whole, wanted, ids + weights)
+    if HOLDOUT in paths:
+        _check_holdout(sources[HOLDOUT], sources[REAL], paths[HOLDOUT], header.names + weights)
+    if target is not None:
+        check_installed("--target", "sklearn", "sklearn")
+    return Request(
+        profiles=profiles_of(header, schema),
+        separator=header.separator,
+        paths=paths,
+        by=tuple(dict.fromkeys(_axis(name, "--by", whole, header) for name in config.by or ())),
+        target=None if target is None else _axis(target, "--target", whole, header),
+        weight=next(iter(weights), None),
+        weighted=tuple(r for r, s in sources.items() if set(weights) & set(s.header.names)),
+        copies=config.copies or HOLDOUT in paths,
+    )
+
+
 class Comparison:
-    """Building one reads the headers, and refuses what cannot be compared.
+    """An evaluation job. Building one reads the headers, and refuses what cannot be compared."""
 
-    `reading` describes the real table and the hold-out. The synthetic one is laid out as dpbeam
-    writes it, and only its columns count.
-    """
-
-    def __init__(
-        self,
-        real: str,
-        synthetic: str,
-        *,
-        holdout: str | None = None,
-        schema_path: str | None = None,
-        reading: ReadOptions | None = None,
-        columns: list[str] | None = None,
-        exclude: list[str] | None = None,
-        by: Sequence[str] = (),
-        target: str | None = None,
-        weight: str | None = None,
-        copies: bool = False,
-    ) -> None:
+    def __init__(self, config: EvaluationConfig) -> None:
         # Text is compared without the apostrophes that keep it from being a formula.
-        reading = replace(reading or ReadOptions(), unescape_formulas=True)
-        paths = {REAL: real, SYNTHETIC: synthetic} | ({} if holdout is None else {HOLDOUT: holdout})
+        reading = replace(config.reading, unescape_formulas=True)
+        given = {REAL: config.real, SYNTHETIC: config.synthetic, HOLDOUT: config.holdout}
+        paths = {role: path for role, path in given.items() if path is not None}
         self._tables = {
             role: OpenTable(path, as_written(reading) if role == SYNTHETIC else reading)
             for role, path in paths.items()
         }
         sources = {role: table._source for role, table in self._tables.items()}
         self.files = [info.path for source in sources.values() for info in source.infos]
-        self.files += [locate(schema_path)[1]] if schema_path else []
-
-        schema, whole = read_schema(schema_path), sources[REAL].header
-        drawn = sources[SYNTHETIC].header
-        # A column that was left out of the synthesis may be left out here too.
-        exclude = [
-            name
-            for name in exclude or ()
-            if name in drawn.names or whole.resolve(name, "--exclude") in drawn.names
-        ]
-        wanted = drawn.select(columns, exclude).names
-        whole.check_names(wanted, synthetic)
-        ids = [name for name, spec in schema.columns.items() if spec.type == "id"]
-        weights = [] if weight is None else whole.select([whole.resolve(weight, "--weight")]).names
-        header = schema.select(whole, wanted, ids + weights)
-        if holdout is not None:
-            _check_holdout(sources[HOLDOUT], sources[REAL], holdout, header.names + weights)
-        if target is not None:
-            check_installed("--target", "sklearn", "sklearn")
-        self.request = Request(
-            profiles=profiles_of(header, schema),
-            separator=header.separator,
-            paths=paths,
-            by=tuple(dict.fromkeys(_axis(name, "--by", whole, header) for name in by)),
-            target=None if target is None else _axis(target, "--target", whole, header),
-            weight=next(iter(weights), None),
-            weighted=tuple(r for r, s in sources.items() if set(weights) & set(s.header.names)),
-            copies=copies or holdout is not None,
-        )
+        self.request = _request(config, paths, sources)
 
     def run(self, engine: Engine) -> Json:
         """The findings: see `findings_of`."""
@@ -139,7 +145,7 @@ class Comparison:
 
             def build(pipeline: beam.Pipeline) -> None:
                 tables = {role: pipeline | f"Open {role}" >> t for role, t in self._tables.items()}
-                tables | CompareTables(request) | "SendHome" >> apply(_send_home, scratch)
+                tables | CompareTables(request) | "Write" >> apply(_write_findings, scratch)
 
             if not engine.run(build):
                 raise UserError("The job was staged, and not run, so there are no scores.")
@@ -169,9 +175,7 @@ def _check_holdout(holdout: Source, real: Source, path: str, names: list[str]) -
         )
 
 
-def compare_files(
-    real: str, synthetic: str, schema_path: str | None = None, reading: ReadOptions | None = None
-) -> dict[str, Any]:
+def compare_files(real: str, synthetic: str, schema_path: str | None = None) -> Json:
     """The scores, as `dpbeam evaluate --json` prints them, from the local runner."""
-    comparison = Comparison(real, synthetic, schema_path=schema_path, reading=reading)
-    return comparison.run(Engine())["scores"]
+    config = EvaluationConfig(real=real, synthetic=synthetic, schema=read_schema(schema_path))
+    return Comparison(config).run(Engine())["scores"]

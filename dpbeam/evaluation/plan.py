@@ -15,6 +15,8 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 60_000, 3_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """An evaluation's settings, checked against the headers. Columns are given by place."""
+
     profiles: tuple[ColumnProfile, ...]
     separator: str | None
     paths: dict[str, str]

@@ -30,17 +30,17 @@ def _weights(block: Block) -> np.ndarray:
     return np.ones(block.rows) if block.weights is None else block.weights / block.weights.mean()
 
 
-def _chances(
+def _probabilities(
     train: Block, labels: np.ndarray, test: Block, features: dict[int, bool]
 ) -> np.ndarray:
-    """For each test row, a chance for each class. `features` says which columns have no order."""
+    """For each test row, each class's probability. `features` says which have no order."""
     from sklearn.ensemble import HistGradientBoostingClassifier
     from threadpoolctl import threadpool_limits
 
-    chances, seen = np.zeros((test.rows, 256), np.float32), np.unique(labels)
+    probabilities, seen = np.zeros((test.rows, 256), np.float32), np.unique(labels)
     if len(seen) == 1:
-        chances[:, seen] = 1
-        return chances
+        probabilities[:, seen] = 1
+        return probabilities
     learner = HistGradientBoostingClassifier(
         max_iter=50,
         learning_rate=0.15,
@@ -53,18 +53,20 @@ def _chances(
     # OpenMP's threads spin while they wait: beside another busy process, that is 20 times slower.
     with threadpool_limits(1, "openmp"):
         learner.fit(train.codes[[*features]].T, labels, weights)
-        chances[:, seen] = learner.predict_proba(test.codes[[*features]].T)
-    return chances
+        probabilities[:, seen] = learner.predict_proba(test.codes[[*features]].T)
+    return probabilities
 
 
-def _marks(truth: np.ndarray, chances: np.ndarray, weights: np.ndarray) -> dict[str, float | None]:
+def _metrics(
+    truth: np.ndarray, probabilities: np.ndarray, weights: np.ndarray
+) -> dict[str, float | None]:
     from sklearn.metrics import roc_auc_score
 
-    right, classes = chances.argmax(1) == truth, np.unique(truth)
+    right, classes = probabilities.argmax(1) == truth, np.unique(truth)
     recalls = [np.average(right[truth == c], weights=weights[truth == c]) for c in classes]
     auc = None
     if len(classes) == 2:
-        auc = float(roc_auc_score(truth, chances[:, classes[1]], sample_weight=weights))
+        auc = float(roc_auc_score(truth, probabilities[:, classes[1]], sample_weight=weights))
     return {
         "accuracy": float(np.average(right, weights=weights)),
         "balanced_accuracy": float(np.mean(recalls)),
@@ -73,7 +75,7 @@ def _marks(truth: np.ndarray, chances: np.ndarray, weights: np.ndarray) -> dict[
 
 
 def predict(samples: Mapping[str, Block], target: int, ordered: Sequence[int]) -> dict[str, Any]:
-    """`samples` are in random order."""
+    """The scores of a learner trained on each table. `samples` are in random order."""
     tables = {
         role: b if b.weights is None else b.take(b.weights > 0) for role, b in samples.items()
     }
@@ -88,20 +90,21 @@ def predict(samples: Mapping[str, Block], target: int, ordered: Sequence[int]) -
         cut = int(tables[REAL].rows * _TEST_SHARE)
         test, tables[REAL] = tables[REAL].take(slice(cut)), tables[REAL].take(slice(cut, None))
     features = {axis: not bins for axis, bins in enumerate(ordered) if axis != target}
-    truth, labels = (
-        classes[test.codes[target]],
-        {r: classes[b.codes[target]] for r, b in tables.items()},
-    )
+    truth = classes[test.codes[target]]
+    labels = {role: classes[block.codes[target]] for role, block in tables.items()}
     trained = {}
     for role in (SYNTHETIC, REAL):
-        chances = _chances(tables[role], labels[role], test, features)
-        trained[role] = {"rows": tables[role].rows, **_marks(truth, chances, _weights(test))}
-    always = np.zeros_like(chances)
+        probabilities = _probabilities(tables[role], labels[role], test, features)
+        trained[role] = {
+            "rows": tables[role].rows,
+            **_metrics(truth, probabilities, _weights(test)),
+        }
+    always = np.zeros_like(probabilities)
     always[:, np.bincount(labels[REAL], _weights(tables[REAL])).argmax()] = 1
     return {
         "classes": kind,
         "tested_on": HOLDOUT if HOLDOUT in samples else REAL,
         "test_rows": test.rows,
         "trained_on": trained,
-        "commonest_class": _marks(truth, always, _weights(test)),
+        "commonest_class": _metrics(truth, always, _weights(test)),
     }

@@ -45,16 +45,15 @@ def sample_values(
     return [merge_values(parts) for parts in zip(*by_batch, strict=True)], rows
 
 
-class Draw(NamedTuple):
-    """Rows, each with a random ticket."""
+class BottomK(NamedTuple):
+    """A bottom-k sample: the rows with the lowest random priorities."""
 
-    tickets: np.ndarray
+    priorities: np.ndarray
     block: Block
 
 
-def lowest_tickets(draws: Sequence[Draw], rows: int) -> Draw:
-    """A uniform sample, in random order. It is the same however the draws were grouped."""
-    tickets = np.concatenate([draw.tickets for draw in draws])
-    chosen = np.argpartition(tickets, min(rows, len(tickets)) - 1)[:rows]
-    chosen = chosen[np.argsort(tickets[chosen])]
-    return Draw(tickets[chosen], Block.join([draw.block for draw in draws]).take(chosen))
+def bottom_k(samples: Sequence[BottomK], rows: int) -> BottomK:
+    """A uniform sample, in random order. It is the same however the `samples` were grouped."""
+    priorities = np.concatenate([sample.priorities for sample in samples])
+    chosen = np.argsort(priorities)[:rows]
+    return BottomK(priorities[chosen], Block.join([s.block for s in samples]).take(chosen))

@@ -16,7 +16,7 @@ from dpbeam.descriptors.profile import ColumnProfile
 from dpbeam.evaluation import counting, distances, prediction
 from dpbeam.evaluation.bins import ColumnBins
 from dpbeam.evaluation.blocks import Block
-from dpbeam.evaluation.files import Comparison
+from dpbeam.evaluation.files import Comparison, EvaluationConfig
 from dpbeam.evaluation.samples import sample_values
 from dpbeam.pipelines.engine import Engine
 from dpbeam.reports.evaluation import evaluation_page
@@ -51,9 +51,14 @@ def tables(tmp_path_factory):
     return folder, real, synthetic, holdout
 
 
+def compare(real, synthetic, workers=1, **settings):
+    config = EvaluationConfig(real=str(real), synthetic=str(synthetic), **settings)
+    return Comparison(config).run(Engine(workers=workers))
+
+
 def find(folder, workers, **settings):
     paths = str(folder / "real"), str(folder / "s.parquet")
-    return Comparison(*paths, by=["A"], target="y", **settings).run(Engine(workers=workers))
+    return compare(*paths, workers, by=["A"], target="y", **settings)
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +126,7 @@ def test_a_copy_is_found_in_another_format_and_a_near_copy_is_told_apart(tmp_pat
     near = real.set_column(2, "pay", pa.array(real["pay"].to_numpy() - 1e-6))
     synthetic = pa.concat_tables([real[:100], near[100:400], people(600, seed=1)])
     paths = write(real, tmp_path / "r.csv"), write(synthetic, tmp_path / "s.parquet")
-    findings = Comparison(*map(str, paths), copies=True).run(Engine(workers=1))
+    findings = compare(*paths, copies=True)
     found = findings["scores"]["copies"]["synthetic"]
     assert found["exact"] == found["exact_of_unique_row"] == 0.1
     assert 0.4 <= found["same_bins"] < 0.45
@@ -143,7 +148,7 @@ def test_a_weight_counts_as_that_many_rows(tmp_path, synthetic_too):
     real.assign(w=written).to_csv(tmp_path / "r.csv", sep=";", index=False)
     synthetic.iloc[:, : 4 + synthetic_too].to_csv(tmp_path / "s.csv", index=False)
     paths = str(tmp_path / "r.csv"), str(tmp_path / "s.csv")
-    findings = Comparison(*paths, weight="W", by=["a"], target="y").run(Engine(workers=1))
+    findings = compare(*paths, weight="W", by=["a"], target="y")
 
     scores, repeated = findings["scores"], [t.loc[t.index.repeat(t.w)] for t in (real, synthetic)]
     assert scores["rows"] == {"real": 600, "synthetic": 500}

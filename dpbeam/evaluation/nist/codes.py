@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpbeam.descriptors import storage
+from dpbeam.descriptors.axes import numbers_of
 from dpbeam.descriptors.columns.base import MISSING_MARKERS
 from dpbeam.descriptors.columns.category import place_in
-from dpbeam.descriptors.header import Header
+from dpbeam.descriptors.header import Header, assumed_mark
 from dpbeam.descriptors.parsing.cells import Cells
 from dpbeam.descriptors.parsing.numbers import EXACT_DIGITS
 from dpbeam.errors import UserError, did_you_mean
@@ -46,13 +47,11 @@ def _numbers(texts: pa.Array, separator: str | None) -> np.ndarray:
     try:
         return texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
-        cells = Cells(texts)
-        usual, other = (cells.quantity(mark) for mark in (",." if separator == ";" else ".,"))
-        return np.where(np.isnan(usual), other, usual)
+        return numbers_of(Cells(texts), assumed_mark(separator))
 
 
 class _Categories:
-    """`8`, `08` and `8.0` are one value, however each table stores it."""
+    """Codes a category. `8`, `08` and `8.0` are one value, however each table stores it."""
 
     def __init__(self, separator: str | None) -> None:
         self._separator = separator
@@ -83,7 +82,7 @@ class _Categories:
 
 
 class _Bins:
-    """A missing number has a bin of its own."""
+    """Codes a number by the contest's bins. A missing one has a bin of its own."""
 
     def __init__(self, table: Table, name: str, rules: Rules) -> None:
         self._table, self._name, self._edges = table, name, np.array(rules.edges[name])

@@ -23,8 +23,7 @@ Codes = dict[str, np.ndarray]
 def _as_table(table: Any, name: str) -> Table:
     if isinstance(table, Table):
         return table
-    if not isinstance(table, pa.Table):
-        table = pa.table(table)
+    table = pa.table(table)
     return Table(
         name, Header.of(table.schema), lambda names: table.select(names).to_batches(_BATCH_ROWS)
     )
@@ -73,15 +72,11 @@ class _Conjunction:
         self._person = rules.person
         self._labels = {name: real[name].labels for name in rules.groups}
         people, rng = real[self._person], np.random.RandomState(CONTEST_SEED)
-        self._boxes = []
+        groups, self._boxes = [real[name] for name in rules.groups], []
         for _ in range(_ARCHETYPES):
             rows = np.flatnonzero(people.codes == rng.randint(len(people.labels)))
-            counts = np.concatenate(
-                [
-                    np.bincount(real[n].codes[rows], minlength=len(v))
-                    for n, v in self._labels.items()
-                ]
-            )
+            parts = [np.bincount(c[rows], minlength=len(labels)) for c, labels in groups]
+            counts = np.concatenate(parts)
             tolerances = rng.randint(*_TOLERANCES, size=len(counts))
             self._boxes.append((counts - tolerances, counts + tolerances))
         self._real = self._shares(real)
@@ -176,9 +171,6 @@ def score_tables(metric: str, real: Any, synthetic: Any) -> dict[str, Any]:
     real, synthetic = _as_table(real, "the real table"), _as_table(synthetic, "the synthetic table")
     for table in (real, synthetic):
         check_columns(table, rules)
-    pool = ThreadPoolExecutor(1)
-    try:
+    with ThreadPoolExecutor(1) as pool:
         codes = pool.submit(read_codes, synthetic, rules, by_epsilon=True)
         return NistScorer(metric, real)._score_codes(codes.result())
-    finally:
-        pool.shutdown(wait=False)
