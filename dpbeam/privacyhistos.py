@@ -84,20 +84,19 @@ def preprocess(
     table = DigitTable.of(ground_truth, combo_dict, num_dict, domain)
     layouts = table.layouts()
     df = ground_truth[[name for name in ground_truth if name.endswith(("_i", "_x"))]].copy()
+    col_decode: dict[str, list] = {}
     for name, layout in layouts.items():
-        parts = {digits.column: ground_truth[digits.column].to_numpy() for digits in layout}
-        parts |= {
-            n: bin_codes(cells, table.edges[n]) for n, cells in parts.items() if n in table.edges
-        }
+        parts = {}
+        for column, start, end, bins, _ in layout:
+            cells = ground_truth[column].to_numpy()
+            parts[column] = bin_codes(cells, table.edges[column]) if bins else cells
+            # A shared column is decoded from the first combination that has it.
+            col_decode.setdefault(column, [name, start, end])
         df[name] = join_digits(layout, parts)
     df.attrs[_LAYOUTS] = {name: list(map(list, layout)) for name, layout in layouts.items()}
     num_decode = {
         name: dict(enumerate(upper_ends(edges), FIRST_BIN)) for name, edges in table.edges.items()
     }
-    col_decode: dict[str, list] = {}
-    for name, layout in layouts.items():
-        for digits in layout:  # a shared column is decoded from the first combination that has it
-            col_decode.setdefault(digits.column, [name, digits.start, digits.end])
     return df, num_decode, col_decode
 
 

@@ -82,7 +82,7 @@ def _spelling(profile: ColumnProfile, ends: np.ndarray, separator: str | None) -
 def _number_column(
     field: Field, spec: ColumnSpec, edges: Sequence[Fraction], separator: str | None
 ) -> NumberColumn:
-    """Bins are closed on the right. The first is its upper end alone."""
+    """A column of num_dict. Bins are closed on the right, and the first is its upper end alone."""
     profile = ColumnProfile.about(field, spec)
     if profile.spec.type not in (None, *NUMBERS):
         raise UserError(
@@ -118,7 +118,7 @@ def _number_column(
 
 
 def _id_column(field: Field) -> IdColumn:
-    """In the stored type, if that can number any crowd."""
+    """A column of new ids, in the stored type if that can number any crowd."""
     stored: Any = field.stored and storage.value_type(field.stored)
     if not (storage.is_text(stored) or (pa.types.is_integer(stored) and stored.bit_width >= 32)):
         stored = pa.int64()
@@ -153,7 +153,7 @@ def _find_person(config: Config, names: list[str], suffixed: bool) -> str | None
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
-    """All of it is public."""
+    """The role of each column in the histograms. All of it is public."""
 
     header: Header
     """The columns of the output."""

@@ -14,7 +14,7 @@ SURE_SCALES = 9
 
 
 class Margin(NamedTuple):
-    """One attribute. Codes that show no sign of rows, and that nobody declared, are closed."""
+    """One attribute's distribution. Undeclared codes that show no sign of rows are closed."""
 
     codes: np.ndarray
     shares: np.ndarray
@@ -28,15 +28,13 @@ def scale_of(noisy: Noisy) -> float:
 
 def margin_of(attribute: Attribute, noisy: Noisy, total: float) -> Margin:
     counts, target = noisy.values.copy(), np.arange(attribute.size)
-    sure = counts > SURE_SCALES * scale_of(noisy)
+    threshold = SURE_SCALES * scale_of(noisy)
     for code, taker in attribute.replaced.items():
         target[code] = -1 if taker is None else taker
-        if taker is not None and sure[code]:
+        if taker is not None and noisy.values[code] > threshold:
             counts[taker] += counts[code]
     doubtful = np.isin(np.arange(attribute.size), list(attribute.doubtful))
-    is_open = (target == np.arange(attribute.size)) & (
-        ~doubtful | (counts > SURE_SCALES * scale_of(noisy))
-    )
+    is_open = (target == np.arange(attribute.size)) & (~doubtful | (counts > threshold))
     codes = np.flatnonzero(is_open) if is_open.any() else np.argmax(counts, keepdims=True)
     place_of = np.full(attribute.size + 1, -1)
     place_of[codes] = np.arange(len(codes))

@@ -36,7 +36,7 @@ _MOSTLY_NOISE = 0.5
 
 
 class Measuring:
-    """`exact` has each table of each combination, by the two places."""
+    """Noises one release's histograms. `exact` has each table of each combination, by place."""
 
     def __init__(
         self,
@@ -98,7 +98,7 @@ class Measuring:
         # Over the open codes. A row with a closed one is not counted.
         exact = self._cells(place, 0).recoded(axes, {n: m.place_of for n, m in margins.items()})
         affordable = self._totals[combination.per_person] * epsilon / exact.mass
-        shares = (self._margins[name].shares for name in axes.sizes)
+        shares = (margin.shares for margin in margins.values())
         listed, logs = likeliest(shares, int(np.clip(8 * affordable, *_LISTED)))
         name = f"combination {combination.name!r}"
         noisy = noise_domain(self._curator, name, exact, epsilon, listed=listed)
@@ -106,10 +106,10 @@ class Measuring:
         keep[likely] = standing_out_by_stratum(noisy.counts[likely], noisy.scale, np.floor(logs))
         keep[~likely] = standing_out(noisy.counts[~likely], noisy.scale, axes.size - len(listed))
         codes = axes.unpack(noisy.cells[keep])
-        return {n: self._margins[n].codes[c] for n, c in codes.items()}, noisy.counts[keep]
+        return {n: margins[n].codes[c] for n, c in codes.items()}, noisy.counts[keep]
 
     def _measure_ranking(self, place: int, epsilon: float) -> Ranking:
-        """A row splits a fixed mass between two counts of its cell, by its rank."""
+        """Measures a link: a row splits a fixed mass between two counts of its cell, by rank."""
         shape = self._shapes[place]
         combination, follows = shape.combination, self._axes.only(shape.follows)
         assert shape.by
@@ -162,7 +162,7 @@ class Measuring:
         )
 
     def histograms(self, rows: int) -> tuple[Histogram, ...]:
-        """`rows` is about how many were sampled."""
+        """A histogram for each combination. `rows` is about how many were sampled."""
         epsilon = self._curator.grant.epsilon * SHAVE
         error = self._roots**2 * self._cap / (epsilon * max(rows, 1) * len(self._attributes))
         margins = epsilon * float(np.clip(error / _MARGINS_ERROR, *_MARGINS_SHARE))

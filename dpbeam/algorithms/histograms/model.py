@@ -15,6 +15,7 @@ from dpbeam.algorithms.synthesis.sampling import Shard, shard_rows
 from dpbeam.descriptors.columns.base import AsText, Column
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.drawing import Chooser
+from dpbeam.privacy.hashing import grouped
 from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.statistics.sparse_marginals import Axes, Codes
 
@@ -25,11 +26,6 @@ ELSEWHERE = -1
 
 def _choose(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     return Chooser(weights, np.array([len(weights)])).choose(np.zeros(count, np.int64), rng)
-
-
-def _by_group(order: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    narrow = groups.astype(np.min_scalar_type(groups.max()))  # 16 bits or fewer sort by radix
-    return order[np.argsort(narrow[order], kind="stable")]
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,10 +44,10 @@ class Ranking:
         scores = self.scores[self.follows.pack(codes, len(groups))]
         # With this much scatter, a cell's rows get the mean rank that was measured.
         scatter = np.sqrt(max(1 - scores.var(), 0.01) / 2)
-        wanting = np.argsort(scores + scatter * rng.standard_normal(len(groups)))
-        offered = _by_group(rng.permutation(len(groups)), drawn[self.by])
+        by_score = np.argsort(scores + scatter * rng.standard_normal(len(groups)))
+        by_rank = grouped(drawn[self.by], rng.permutation(len(groups)))
         source = np.empty(len(groups), np.int64)
-        source[_by_group(wanting, groups)] = _by_group(offered, groups)
+        source[grouped(groups, by_score)] = grouped(groups, by_rank)
         return {name: column[source] for name, column in drawn.items()}
 
 
@@ -86,7 +82,7 @@ class Histogram:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Release:
-    """What one ε bought."""
+    """The noisy histograms of one ε."""
 
     epsilon: float
     descriptor: DatasetDescriptor
@@ -115,7 +111,7 @@ def _sizes(people: Contributions, rows: int, rng: np.random.Generator) -> np.nda
 
 
 def _common_field(fields: Sequence[pa.Field]) -> pa.Field:
-    """Each ε learns a column's type for itself, so they may disagree."""
+    """A field that holds each of these. Each ε learns a column's type, so they may disagree."""
     types = {field.type for field in fields}
     if len(types) > 1:
         values = {getattr(type, "value_type", type) for type in types}
@@ -137,14 +133,12 @@ class HistogramModel:
 
 
 def plan_orders(model: HistogramModel, rows: int | None, key: Key) -> Iterator[Order]:
-    """At least one for each ε. A person is never split between two."""
+    """The shards to draw, at least one for each ε. A person is never split between two."""
     largest = shard_rows(len(model._releases[0].descriptor.columns))
     totals = [release.sizes.rows if rows is None else rows for release in model._releases]
     counts = [max(1, -(-total // largest)) for total in totals]
-    for place, (release, total, count) in enumerate(
-        zip(model._releases, totals, counts, strict=True)
-    ):
-        people = 0
+    for place, release in enumerate(model._releases):
+        total, count, people = totals[place], counts[place], 0
         for part in range(count):
             number = sum(counts[:place]) + part
             shard = Shard(number, sum(counts), total * part // count, total * (part + 1) // count)
@@ -187,9 +181,8 @@ def draw_order(model: HistogramModel, order: Order, key: Key, as_text: AsText) -
         once = column.name in personal or column.name == release.person
         own = [(personal if once else codes)[attribute.name] for attribute in column.attributes]
         cells = column.decode(own, people if once else rows, rng, as_text)
-        return (cells.take(owners) if once else cells).cast(
-            schema.field(column.name).type, safe=False
-        )
+        cells = cells.take(owners) if once else cells
+        return cells.cast(schema.field(column.name).type, safe=False)
 
     columns = [decode(column) for column in release.descriptor.columns]
     if len(model._releases) > 1:

@@ -26,7 +26,7 @@ class Digits(NamedTuple):
 
 
 def upper_ends(edges: Sequence[Fraction]) -> list[float]:
-    """Of each bin. The last takes everything above the top_value."""
+    """Each bin's upper end. The last takes everything above the top_value."""
     return [*map(float, edges[:-1]), np.inf]
 
 

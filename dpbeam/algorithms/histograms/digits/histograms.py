@@ -10,6 +10,7 @@ import pyarrow as pa
 from dpbeam.algorithms.histograms.denoising import standing_out
 from dpbeam.algorithms.histograms.digits.codes import FIRST_BIN, Digits, join_digits, split_digits
 from dpbeam.algorithms.histograms.digits.tables import read_codes
+from dpbeam.algorithms.histograms.layout import MAX_CELLS
 from dpbeam.descriptors.header import Field
 from dpbeam.descriptors.storage import text_of
 from dpbeam.errors import UserError
@@ -32,7 +33,7 @@ def sample_codes(ids: pd.Series, codes: np.ndarray, size: int, key: Key) -> np.n
     return people.capped(size).rows["code"].to_numpy()
 
 
-def histogram_of(cells: np.ndarray, size: int, cells_in_all: int = 2**62) -> ExactCells:
+def histogram_of(cells: np.ndarray, size: int, cells_in_all: int = MAX_CELLS) -> ExactCells:
     """`cells` follow from the codes that `sample_codes` kept, at most `size` of each person."""
     return ExactCells(Axes({"": cells_in_all}), np.unique(cells, return_counts=True), size)
 

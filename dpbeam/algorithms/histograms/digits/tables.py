@@ -44,7 +44,7 @@ def read_codes(domain: Any) -> dict[str, np.ndarray]:
     for name, values in read_domain(domain).items():
         if not all(value.isdecimal() and int(value) < _EXACT for value in values):
             raise UserError(f"In domain, column {name!r} must list integers of 0 or more.")
-        codes[name] = np.unique(np.array([int(value) for value in values]))
+        codes[name] = np.unique([int(value) for value in values])
     return codes
 
 
