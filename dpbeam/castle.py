@@ -195,5 +195,5 @@ class CASTLE:
     @property
     def ledger(self) -> Ledger:
         roles = self._roles if self._stream else self._roles.bound(Header.of(self._roles.names))
-        plan = ClassicPlan(roles=roles, method=self._method)
-        return plan.ledger(self._seed is not None, published=bool(self.measures.published))
+        plan = ClassicPlan(roles=roles, method=self._method, seed=self._seed)
+        return plan.ledger(published=bool(self.measures.published))

@@ -61,13 +61,13 @@ def _hierarchy_files(pairs: list[str] | None) -> dict[str, str]:
 
 
 def _say_measures(measures: "Measures") -> None:
-    fates = {
+    counts = {
         "published": measures.published,
         "sampled out": measures.sampled_out,
         "suppressed": measures.suppressed,
         "malformed": measures.malformed,
     }
-    shown = (f"{n:,} {fate} ({n / measures.rows:.1%})" for fate, n in fates.items() if n)
+    shown = (f"{n:,} {what} ({n / measures.rows:.1%})" for what, n in counts.items() if n)
     terminal.say(f"\nOf {measures.rows:,} rows: {', '.join(shown) or 'none published'}.")
     if measures.published:
         terminal.say(
@@ -217,8 +217,7 @@ def anonymize(
 
     Beam's own options, such as --runner, may follow, unless the stream is live.
     """
-    from dpbeam.algorithms.anonymizing.roles import Roles
-    from dpbeam.algorithms.anonymizing.settings import check_count, check_shards, method_of
+    from dpbeam.algorithms.anonymizing.settings import check_count, config_from
     from dpbeam.descriptors.hierarchy import parse_hierarchy
     from dpbeam.evaluation import castle_picture
     from dpbeam.pipelines.anonymize.graph import anonymize_on_beam
@@ -234,50 +233,33 @@ def anonymize(
         raise UserError("Name the output with -o: a file, a folder, or - for standard output.")
     if live and window and max_windows and not (start or time_column):
         start = start_of_this_window(window)
-    classic = {"k": k, "max_delay": max_delay, "beta": beta, "mu": mu, "l": l, "phi": phi}
-    times = {"window": window, "time_column": time_column, "start": start, "lateness": lateness}
-    method = method_of(
-        mode,
-        **classic,
-        **times,
-        noise=False if no_noise else None,
-        many_groups=many_groups or None,
-        max_wait=max_wait,
-        big_beta=big_beta,
-        epsilon=epsilon,
-        delta=delta,
-        max_windows=max_windows,
-    )
-    check_shards(1 if shards is None else shards)
     check_count("--sample-size", 1 if sample_size is None else sample_size)
     files = _hierarchy_files(hierarchy)
+    parsed = {
+        "quasi_identifiers": o.names_in(quasi_identifiers),
+        "keep": o.names_in(keep),
+        "schema": read_schema(schema),
+        "hierarchies": {name: parse_hierarchy(read_file(p), p) for name, p in files.items()},
+        "noise": False if no_noise else None,
+        "many_groups": many_groups or None,
+        "start": start,
+        "shards": 1 if shards is None else shards,
+    }
     others = schema, context.params["budget_file"], context.params["proto_descriptors"]
     job = Job(
+        **vars(config_from(context.params | parsed)),
         input=input,
         output=output or "-",
-        roles=Roles.of(
-            o.names_in(quasi_identifiers) or (),
-            sensitive,
-            person_id,
-            o.names_in(keep),
-            read_schema(schema),
-            {name: parse_hierarchy(read_file(path), path) for name, path in files.items()},
-            time_column,
-        ),
-        method=method,
         reading=o.reading_of(context),
         writing=o.writing_of(context),
         other_inputs=(*filter(None, others), *files.values()),
         ledger_path=ledger,
         plot_path=plot,
         watch=watch,
-        shards=shards or 1,
-        max_wait=max_wait,
         sample_size=sample_size,
         display=display or plot is not None,
         history=history,
         has_runner_options=any(a.split("=")[0] == "--runner" for a in context.args),
-        seed=seed,
     )
     if job.display:
         castle_picture.check_can_show(plot)

@@ -1,27 +1,24 @@
 """`dpbeam.anonymize`: either mode of the anonymiser, on a table in memory."""
 
 import datetime
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
 from dpbeam.algorithms.anonymizing.classic_stream import ClassicStream
-from dpbeam.algorithms.anonymizing.date_order import check_day_first
 from dpbeam.algorithms.anonymizing.measures import Measures
-from dpbeam.algorithms.anonymizing.repeats import check_one_row_each
 from dpbeam.algorithms.anonymizing.roles import Roles
-from dpbeam.algorithms.anonymizing.safe_plan import SafePlan, accountant_for
+from dpbeam.algorithms.anonymizing.safe_plan import SafePlan
 from dpbeam.algorithms.anonymizing.safe_stream import SafeStream
-from dpbeam.algorithms.anonymizing.settings import Classic, Duration, Safe, method_of
+from dpbeam.algorithms.anonymizing.settings import Duration, config_from
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.hierarchy import HierarchyLike
 from dpbeam.descriptors.schema_files import SchemaLike
-from dpbeam.errors import UserError
 from dpbeam.formats.feeds import Arrival
 from dpbeam.local import frames
-from dpbeam.local.public_source import check_not_its_source
+from dpbeam.local.anonymization_plan import plan_for
 from dpbeam.local.secret_order import in_secret_order
 from dpbeam.privacy.ledger import Ledger
 from dpbeam.privacy.randomness import Key
@@ -33,15 +30,6 @@ class Anonymization(NamedTuple):
     ledger: Ledger
     measures: Measures | None
     """Exact, and not for publication. None in safe mode, which counts nothing that it drops."""
-
-
-def check_timed(method: Classic | Safe) -> None:
-    """For rows that are stored, and so have no time of arrival."""
-    if isinstance(method, Safe) and method.window and not method.time_column:
-        raise UserError(
-            "Windows over a stored table need each row's time. Name its column with --time-column, "
-            "or leave out --window to treat the table as one window."
-        )
 
 
 def _like(output: pa.Table, table: Any, roles: Roles) -> Any:
@@ -110,41 +98,23 @@ def anonymize(
         start, max_windows: Safe: when the first window starts, and how many to publish.
         seed: For tests only. Whoever guesses it can undo the noise and the sampling.
     """
-    classic = {"k": k, "max_delay": max_delay, "beta": beta, "mu": mu, "l": l, "phi": phi}
-    times = {"window": window, "time_column": time_column, "start": start}
-    method = method_of(
-        mode,
-        noise=noise,
-        many_groups=many_groups,
-        big_beta=big_beta,
-        epsilon=epsilon,
-        delta=delta,
-        max_windows=max_windows,
-        **classic,
-        **times,
-    )
-    check_timed(method)
-    roles = Roles.of(
-        quasi_identifiers, sensitive, person_id, keep, schema, hierarchies, time_column
-    )
+    config = config_from(locals())
     cells, header = frames.to_arrow(table)
-    roles = roles.bound(header)
-    batches, key = cells.select(roles.columns.names).to_batches(frames.BATCH_ROWS), Key.draw(seed)
+    roles, key = config.roles.bound(header), Key.draw(seed)
+
+    def read(names: list[str]) -> list[pa.RecordBatch]:
+        return cells.select(names).to_batches(frames.BATCH_ROWS)
+
+    plan = plan_for(replace(config, roles=roles), header, cells, read)
+    arrivals: Iterable[Arrival] = map(Arrival, read(roles.names))
     stream: ClassicStream | SafeStream
-    if isinstance(method, Safe):
-        check_one_row_each(roles, header, None)
-        check_day_first(roles, batches)
-        check_not_its_source(roles.schema, cells)
-        stream = SafeStream(SafePlan.of(roles, method, accountant_for(roles, method, seed)), key)
+    if isinstance(plan, SafePlan):
+        stream = SafeStream(plan, key)
     else:
-        check_one_row_each(roles, header, lambda names: cells.select(names).to_batches())
-        plan = ClassicPlan(roles=roles, method=method, stored=True).settled(batches)
-        shuffled = in_secret_order(map(Arrival, batches), plan, key, memory_bytes=0)
-        stream, batches = ClassicStream(plan, key), [a.batch for a in shuffled if a.batch]
-    published = [rows for batch in batches for rows in stream.add(batch)]
+        stream = ClassicStream(plan, key)
+        arrivals = in_secret_order(arrivals, plan, key, memory_bytes=0)
+    published = [rows for arrival in arrivals for rows in stream.add(arrival.batch)]
     published += stream.flush()
-    data = _like(pa.Table.from_batches(published or [stream.empty()]), table, roles)
-    if isinstance(stream, SafeStream):
-        return Anonymization(data, stream.plan.ledger(published=bool(published)), None)
-    ledger = stream.plan.ledger(seed is not None, published=bool(published))
-    return Anonymization(data, ledger, stream.measures)
+    data = _like(pa.Table.from_batches(published or [plan.empty()]), table, roles)
+    measures = stream.measures if isinstance(stream, ClassicStream) else None
+    return Anonymization(data, plan.ledger(published=bool(published)), measures)

@@ -2,35 +2,23 @@
 
 import datetime
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import apache_beam as beam
 from apache_beam.transforms import trigger
 from apache_beam.transforms.window import FixedWindows, GlobalWindows, Sessions
 
 from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
-from dpbeam.algorithms.anonymizing.date_order import check_day_first
-from dpbeam.algorithms.anonymizing.repeats import check_one_row_each
-from dpbeam.algorithms.anonymizing.roles import Roles
-from dpbeam.algorithms.anonymizing.safe_plan import SafePlan, accountant_for
-from dpbeam.algorithms.anonymizing.settings import (
-    DEFAULT_WAIT,
-    Classic,
-    Duration,
-    Safe,
-    check_shards,
-    method_of,
-    seconds_of,
-)
+from dpbeam.algorithms.anonymizing.settings import Duration, config_from
 from dpbeam.descriptors.columns.base import AsText
 from dpbeam.descriptors.hierarchy import HierarchyLike
 from dpbeam.descriptors.schema_files import SchemaLike
 from dpbeam.errors import UserError
-from dpbeam.local.anonymization import check_timed
-from dpbeam.local.public_source import check_not_its_source
+from dpbeam.local.anonymization_plan import plan_for
 from dpbeam.transforms.castle_shards import cluster_shards
 from dpbeam.transforms.routing import Anonymized
 from dpbeam.transforms.safe_windows import publish_stream, publish_table
-from dpbeam.transforms.tables import TableFacts, TableSchema, buckets_for, facts_of, whole
+from dpbeam.transforms.tables import TableSchema, buckets_for, facts_of, whole
 from dpbeam.transforms.wiring import Composite
 
 
@@ -47,7 +35,8 @@ def _unwindowed(table: beam.PCollection) -> beam.PCollection:
     return table | "OneWindow" >> beam.WindowInto(GlobalWindows())
 
 
-def _check_typed(roles: Roles) -> None:
+def _typed_without_rows(plan: ClassicPlan) -> ClassicPlan:
+    roles = plan.roles
     for name in roles.quasi_identifiers:
         known = roles.field(name).stored, roles.schema.spec(name).type
         if known == (None, None) and name not in roles.hierarchies:
@@ -55,6 +44,7 @@ def _check_typed(roles: Roles) -> None:
                 f"The type of {name!r} is not known, and all shards must agree on it. "
                 "Declare it in the schema, or pass an Arrow schema as table_schema."
             )
+    return plan.settled()
 
 
 class Anonymize(Composite):
@@ -105,62 +95,21 @@ class Anonymize(Composite):
         as_text: AsText = False,
     ) -> None:
         super().__init__()
-        self._method = method_of(
-            mode,
-            k=k,
-            max_delay=max_delay,
-            beta=beta,
-            mu=mu,
-            l=l,
-            phi=phi,
-            big_beta=big_beta,
-            noise=noise,
-            many_groups=many_groups,
-            epsilon=epsilon,
-            delta=delta,
-            window=window,
-            time_column=time_column,
-            start=start,
-            max_windows=max_windows,
-            max_wait=max_wait,
-            lateness=lateness,
-        )
-        check_shards(shards)
-        columns = quasi_identifiers, sensitive, person_id, keep
-        self._roles = Roles.of(*columns, schema, hierarchies, time_column)
-        self._wait = seconds_of("max_wait", DEFAULT_WAIT if max_wait is None else max_wait)
-        self._shards, self._seed = int(shards), seed
+        self._config = config_from(locals())
         self._table_schema, self._as_text = table_schema, as_text
 
     def expand(self, table: beam.PCollection) -> Anonymized:
-        facts, method = facts_of(table, self._table_schema), self._method
-        roles, table = self._roles.bound(facts.header), _unwindowed(table)
-        source = facts.source
-        read = source.batches if source and isinstance(method, Classic) else None
-        check_one_row_each(roles, source.header if source else facts.header, read)
-        if isinstance(method, Classic):
-            plan = ClassicPlan(
-                roles=roles, method=method, as_text=self._as_text, stored=table.is_bounded
-            )
-            if facts.source:
-                plan = plan.settled(facts.source.batches(roles.names))
-            else:
-                _check_typed(roles)
-                plan = plan.settled()
-            return cluster_shards(table, plan, self._seed, self._shards, self._wait)
-        return self._safe(table, roles, method, facts)
-
-    def _safe(
-        self, table: beam.PCollection, roles: Roles, method: Safe, facts: TableFacts
-    ) -> Anonymized:
-        if facts.source:
-            check_timed(method)
-            check_day_first(roles, facts.source.batches(roles.names))
-            check_not_its_source(roles.schema, facts.source)
-        if not (table.is_bounded or method.window):
-            raise UserError("Safe mode on a stream needs a window. Add one, such as window='1h'.")
-        accountant = accountant_for(roles, method, self._seed)
-        plan = SafePlan.of(roles, method, accountant, self._as_text)
+        facts = facts_of(table, self._table_schema)
+        config = replace(self._config, roles=self._config.roles.bound(facts.header))
+        table, source = _unwindowed(table), facts.source
+        header, read = (source.header, source.batches) if source else (facts.header, None)
+        plan = plan_for(
+            config, header, source, read, stored=table.is_bounded, as_text=self._as_text
+        )
+        if isinstance(plan, ClassicPlan):
+            return cluster_shards(table, plan if source else _typed_without_rows(plan))
         if table.is_bounded:
-            return publish_table(table, plan, accountant, buckets_for(facts))
-        return publish_stream(table, plan, self._seed, self._shards)
+            return publish_table(table, plan, buckets_for(facts))
+        if not plan.method.window:
+            raise UserError("Safe mode on a stream needs a window. Add one, such as window='1h'.")
+        return publish_stream(table, plan)

@@ -27,16 +27,17 @@ _MEASURES = "measures"
 
 
 class _ToShards:
-    def __init__(self, plan: ClassicPlan, shards: int, workspace: Workspace) -> None:
-        self._plan, self._shards, self._workspace = plan, shards, workspace
-        self._dealt = 0
+    """Parks each shard's rows of a batch. Shard 0 counts the malformed records."""
+
+    def __init__(self, plan: ClassicPlan, workspace: Workspace) -> None:
+        self._plan, self._workspace, self._dealt = plan, workspace, 0
 
     def __call__(self, batch: pa.RecordBatch | None, times: Any, malformed: int) -> Routed:
         if malformed:
             yield (0, (None, malformed)), None
         if batch is not None:
             batch = self._plan.conformed(batch)
-            shards = self._plan.shards_of(batch, self._shards, self._dealt)
+            shards = self._plan.shards_of(batch, self._dealt)
             self._dealt += len(batch)
             for shard, rows in runs(shards):
                 parked = self._workspace.park_table(pa.Table.from_batches([batch.take(rows)]))
@@ -51,23 +52,13 @@ def _fetched(parts: Iterable[tuple[Parked | None, int]], workspace: Workspace) -
             yield Arrival(batch)
 
 
-def _added(
-    stream: ClassicStream, arrivals: Iterable[Arrival], now: float | None = None
-) -> Iterator[pa.RecordBatch]:
-    for batch, malformed, _ in arrivals:
-        stream.skip(malformed)
-        yield from stream.add(batch, now) if batch else ()
-
-
-def _whole_shard(
-    element: Keyed, plan: ClassicPlan, seed: int | None, workspace: Workspace
-) -> Iterator[Any]:
+def _whole_shard(element: Keyed, plan: ClassicPlan, workspace: Workspace) -> Iterator[Any]:
     shard, parts = element
-    stream = ClassicStream(plan, key := Key.draw(seed), shard)
+    stream = ClassicStream(plan, key := Key.draw(plan.seed), shard)
     with guarded():
-        for arrival in in_secret_order(_fetched(parts, workspace), plan, key, shard):
+        for batch, malformed, _ in in_secret_order(_fetched(parts, workspace), plan, key, shard):
             workspace.advance("Anonymising", 0)
-            yield from _added(stream, [arrival])
+            yield from stream.add(batch, malformed=malformed)
         yield from stream.flush()
     yield TaggedOutput(_MEASURES, (shard, stream.measures))
 
@@ -87,8 +78,8 @@ class _Unbounded(beam.DoFn):
     Each published person's group goes to a bag, so that it is written only once.
     """
 
-    def __init__(self, plan: ClassicPlan, seed: int | None, workspace: Workspace, wait: float):
-        self._plan, self._seed, self._workspace, self._wait = plan, seed, workspace, wait
+    def __init__(self, plan: ClassicPlan, workspace: Workspace) -> None:
+        self._plan, self._workspace = plan, workspace
 
     def setup(self) -> None:
         self._last: dict[int, tuple[str, ClassicStream]] = {}
@@ -98,7 +89,7 @@ class _Unbounded(beam.DoFn):
         text, stream = self._last.pop(shard, ("", None))
         if stream and text == saved:  # nothing was rolled back, so spare the parsing
             return stream
-        key = key_in(secret, self._seed)
+        key = key_in(secret, self._plan.seed)
         if not saved:
             return ClassicStream(self._plan, key, shard)
         return ClassicStream.from_json(saved, self._plan, key, shard, homes.read())
@@ -117,7 +108,7 @@ class _Unbounded(beam.DoFn):
             known = stream.people_published
             yield from step(stream)
         if (since := stream.waiting_since()) is not None:
-            quiet.set(Timestamp(since + self._wait))
+            quiet.set(Timestamp(since + self._plan.wait_seconds))
         else:
             quiet.clear()
         if stream.people_published > known:
@@ -136,7 +127,9 @@ class _Unbounded(beam.DoFn):
         quiet: Any = _QuietParam,
     ) -> Iterator[Any]:
         def add(stream: ClassicStream) -> Iterable[pa.RecordBatch]:
-            return _added(stream, _fetched([element[1]], self._workspace), time.time())
+            now = time.time()
+            for batch, malformed, _ in _fetched([element[1]], self._workspace):
+                yield from stream.add(batch, now, malformed)
 
         yield from self._run(add, element[0], state, homes, secret, quiet)
         end.set(window.GlobalWindow().max_timestamp())
@@ -152,7 +145,9 @@ class _Unbounded(beam.DoFn):
     ) -> Iterator[Any]:
         def expire(stream: ClassicStream) -> Iterable[pa.RecordBatch]:
             # The runner's clock has said that the oldest is due, whatever ours says.
-            return stream.expire(max(stream.waiting_since() or 0, time.time() - self._wait))
+            return stream.expire(
+                max(stream.waiting_since() or 0, time.time() - self._plan.wait_seconds)
+            )
 
         yield from self._run(expire, shard, state, homes, secret, quiet)
 
@@ -168,34 +163,27 @@ class _Unbounded(beam.DoFn):
         yield from self._run(ClassicStream.flush, shard, state, homes, secret, quiet)
 
 
-def _classic_ledger(
-    _: bytes, plan: ClassicPlan, seeded: bool, shards: int, finals: Iterable[tuple[int, Measures]]
+def _ledger(
+    _: bytes, plan: ClassicPlan, finals: Iterable[tuple[int, Measures]]
 ) -> Iterator[Ledger]:
-    yield plan.ledger(seeded, published=any(m.published for _, m in finals), shards=shards)
+    yield plan.ledger(published=any(measures.published for _, measures in finals))
 
 
-def cluster_shards(
-    table: beam.PCollection, plan: ClassicPlan, seed: int | None, shards: int, wait: float
-) -> Anonymized:
+def cluster_shards(table: beam.PCollection, plan: ClassicPlan) -> Anonymized:
     pipeline = table.pipeline
     workspace = Workspace.of(pipeline)
-    route = beam.ParDo(Route(plan.roles, _ToShards(plan, shards, workspace), workspace))
+    route = beam.ParDo(Route(plan.roles, _ToShards(plan, workspace), workspace))
     keyed = table | "ShareOut" >> route.with_output_types(KEYED)
     if table.is_bounded:
         keyed |= "WholeShards" >> beam.GroupByKey()
-        step = beam.FlatMap(_whole_shard, plan, seed, workspace).with_output_types(Any)
+        step = beam.FlatMap(_whole_shard, plan, workspace).with_output_types(Any)
     else:
-        step = beam.ParDo(_Unbounded(plan, seed, workspace, wait))
+        step = beam.ParDo(_Unbounded(plan, workspace))
     data, measures = keyed | "Cluster" >> step.with_outputs(_MEASURES, main="data")
     if not table.is_bounded:
-        ledger = plan.ledger(seed is not None, shards=shards)
-        return Anonymized(data, pipeline | "Ledger" >> beam.Create([ledger]), measures)
+        return Anonymized(data, pipeline | "Ledger" >> beam.Create([plan.ledger()]), measures)
     # A writer needs the columns even if no row comes.
-    empty = ClassicStream(plan, Key.draw()).empty()
-    columns = pipeline | "Columns" >> beam.Create([empty]).with_output_types(Any)
-    ledgers = (
-        pipeline
-        | "Start" >> beam.Impulse()
-        | "Ledger" >> apply(_classic_ledger, plan, seed is not None, shards, AsIter(measures))
-    )
+    columns = pipeline | "Columns" >> beam.Create([plan.empty()]).with_output_types(Any)
+    start = pipeline | "Start" >> beam.Impulse()
+    ledgers = start | "Ledger" >> apply(_ledger, plan, AsIter(measures))
     return Anonymized((data, columns) | "Rows" >> beam.Flatten(), ledgers, measures)

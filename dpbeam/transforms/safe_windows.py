@@ -1,5 +1,6 @@
 """Safe mode in Beam: count each window's people by a shuffle, then sample and threshold."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,7 +15,6 @@ from dpbeam.algorithms.anonymizing.roles import hash_people
 from dpbeam.algorithms.anonymizing.safe_counts import ExactWindowCounts
 from dpbeam.algorithms.anonymizing.safe_plan import OUTPUT_ROWS, SafePlan
 from dpbeam.algorithms.synthesis.sampling import Shard
-from dpbeam.privacy.accountant import Accountant
 from dpbeam.privacy.hashing import runs, scramble
 from dpbeam.privacy.ledger import Ledger
 from dpbeam.privacy.randomness import Key
@@ -28,26 +28,29 @@ from dpbeam.transforms.wiring import apply, guarded
 _CELL_BUCKETS = 16
 
 
-class _ToTallies:
-    """A person's entries go to one tally. On a stream, each goes at the time of its window."""
+def _to_buckets(
+    plan: SafePlan, buckets: int, timed: bool, workspace: Workspace, batch: Any, times: Any, _: int
+) -> Routed:
+    """A person's entries go to one bucket. If `timed`, each goes at the time of its window."""
+    if batch is None:
+        return
+    entries = plan.entries(batch, times)
+    parts: list[tuple[pa.Table, float | None]] = [(entries, None)]
+    if timed:
+        windows, lateness = entries["window"].to_numpy(), plan.method.lateness or 0
+        parts = [
+            (entries.filter(windows == w), int(plan.start_of(w)) + lateness)
+            for w in np.unique(windows)
+        ]
+    for part, at in parts:
+        for bucket, rows in _shared_out(part, buckets):
+            yield (bucket, workspace.park_table(rows)), at
 
-    def __init__(self, plan: SafePlan, buckets: int, timed: bool, workspace: Workspace) -> None:
-        self._plan, self._buckets, self._timed, self._workspace = plan, buckets, timed, workspace
 
-    def __call__(self, batch: pa.RecordBatch | None, times: Any, malformed: int) -> Routed:
-        if batch is None:
-            return
-        plan, entries = self._plan, self._plan.entries(batch, times)
-        parts: list[tuple[pa.Table, float | None]] = [(entries, None)]
-        if self._timed:
-            windows, lateness = entries["window"].to_numpy(), plan.method.lateness or 0
-            parts = [
-                (entries.filter(windows == w), int(plan.start_of(w)) + lateness)
-                for w in np.unique(windows)
-            ]
-        for part, at in parts:
-            for bucket, rows in _shared_out(part, self._buckets):
-                yield (bucket, self._workspace.park_table(rows)), at
+def _entries(table: beam.PCollection, plan: SafePlan, buckets: int) -> beam.PCollection:
+    workspace = Workspace.of(table.pipeline)
+    cut = functools.partial(_to_buckets, plan, buckets, not table.is_bounded, workspace)
+    return table | "FindCells" >> beam.ParDo(Route(plan.roles, cut, workspace))
 
 
 def _shared_out(table: pa.Table, buckets: int) -> Iterator[tuple[int, pa.Table]]:
@@ -75,11 +78,11 @@ def _grouped(keyed: beam.PCollection, label: str) -> beam.PCollection:
 
 
 def _exact(group: Keyed, workspace: Workspace) -> pa.Table:
-    tally = ExactWindowCounts()
+    counts = ExactWindowCounts()
     for parked in group[1]:
         workspace.advance("Counting people", 0)
-        tally.add(workspace.fetch_table(parked))
-    return tally.take()
+        counts.add(workspace.fetch_table(parked))
+    return counts.take()
 
 
 def _count(group: Keyed, buckets: int, workspace: Workspace) -> Iterator[Keyed]:
@@ -99,29 +102,23 @@ def _merge(group: Keyed, workspace: Workspace) -> Iterator[Keyed]:
 class _ReleaseWindow(beam.DoFn):
     """Keeps the key in its state: Flink cannot checkpoint what waits for a side input."""
 
-    def __init__(self, plan: SafePlan, seed: int | None) -> None:
-        self._plan, self._seed = plan, seed
+    def __init__(self, plan: SafePlan) -> None:
+        self._plan = plan
 
     def process(self, element: Keyed, secret: Any = SECRET) -> Iterator[pa.RecordBatch]:
-        plan, key = self._plan, key_in(secret, self._seed)
+        plan, key = self._plan, key_in(secret, self._plan.seed)
         with guarded():
             if element[1] is not None:
                 yield from map(plan.rows, plan.pieces([plan.release(element[1], key)]))
 
 
-def publish_stream(
-    table: beam.PCollection, plan: SafePlan, seed: int | None, shards: int
-) -> Anonymized:
+def publish_stream(table: beam.PCollection, plan: SafePlan) -> Anonymized:
     pipeline, method = table.pipeline, plan.method
     workspace = Workspace.of(pipeline)
     # Shifted by the lateness, so that each window fires once, when that too has passed.
     offset = ((method.start or 0) + (method.lateness or 0)) % (method.window or 1)
-    entries = (
-        table
-        | "FindCells"
-        >> beam.ParDo(Route(plan.roles, _ToTallies(plan, shards, True, workspace), workspace))
-        | "Window" >> beam.WindowInto(window.FixedWindows(method.window, offset))
-    )
+    fixed = window.FixedWindows(method.window, offset)
+    entries = _entries(table, plan, plan.shards) | "Window" >> beam.WindowInto(fixed)
     counts = _grouped(entries, "GroupByPerson") | "Count" >> apply(_count, 1, workspace)
     windows = (
         _grouped(counts, "GroupByWindow")
@@ -132,7 +129,7 @@ def publish_stream(
     start = pipeline | "DrawKey" >> beam.Create([(0, None)]).with_output_types(KEYED)
     both = (windows, start) | "WithKey" >> beam.Flatten()
     both.element_type = KEYED
-    data = both | "Release" >> beam.ParDo(_ReleaseWindow(plan, seed))
+    data = both | "Release" >> beam.ParDo(_ReleaseWindow(plan))
     return Anonymized(data, pipeline | "Ledger" >> beam.Create([plan.ledger()]), None)
 
 
@@ -152,13 +149,10 @@ def _safe_ledger(key: Key, plan: SafePlan, released: Iterable[pa.Table]) -> Iter
     yield plan.ledger(published=any(True for _ in released), key_tag=key.tag)
 
 
-def publish_table(
-    table: beam.PCollection, plan: SafePlan, accountant: Accountant, buckets: int
-) -> Anonymized:
+def publish_table(table: beam.PCollection, plan: SafePlan, buckets: int) -> Anonymized:
     """Safe mode, over a bounded table in the global window."""
-    workspace, key = Workspace.of(table.pipeline), key_of(table.pipeline, accountant)
-    cut = _ToTallies(plan, buckets, False, workspace)
-    entries = table | "FindCells" >> beam.ParDo(Route(plan.roles, cut, workspace))
+    workspace, key = Workspace.of(table.pipeline), key_of(table.pipeline, plan.accountant)
+    entries = _entries(table, plan, buckets)
     counts = _grouped(entries, "GroupByPerson") | "Count" >> apply(_count, _CELL_BUCKETS, workspace)
     released = _grouped(counts, "GroupByCell") | "Release" >> apply(
         _release, plan, workspace, AsSingleton(key)

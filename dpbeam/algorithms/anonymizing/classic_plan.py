@@ -3,14 +3,14 @@
 import functools
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from dpbeam.algorithms.anonymizing.roles import Roles, check_titles, hash_people
-from dpbeam.algorithms.anonymizing.settings import Classic
+from dpbeam.algorithms.anonymizing.roles import check_titles, hash_people
+from dpbeam.algorithms.anonymizing.settings import AnonymizationConfig, Classic
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.axes import Axis, Quantity, plain_column, plain_type
 from dpbeam.descriptors.columns.base import AsText
@@ -18,14 +18,15 @@ from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import one_person
 from dpbeam.privacy.ledger import SEEDED, Ledger
 
-PREFIXES = ("min", "spc", "max")
+_PREFIXES = ("min", "spc", "max")
 _SAMPLE_ROWS = 1_000
 """How many of a table's first rows settle the types that nothing declares."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassicPlan:
-    roles: Roles
+class ClassicPlan(AnonymizationConfig):
+    """A classic config, with its roles bound to a table."""
+
     method: Classic
     as_text: AsText = False
     stored: bool = False
@@ -50,7 +51,7 @@ class ClassicPlan:
 
     @property
     def titles(self) -> list[str]:
-        generalised = [p + name for name in self.roles.quasi_identifiers for p in PREFIXES]
+        generalised = [p + name for name in self.roles.quasi_identifiers for p in _PREFIXES]
         return [*generalised, *self.roles.carried]
 
     def settled(self, batches: Iterable[pa.RecordBatch] = ()) -> "ClassicPlan":
@@ -75,15 +76,34 @@ class ClassicPlan:
         cells = [plain_column(storage.column_of(batch, f.name), f.stored) for f in fields]
         return pa.record_batch(cells, self.input_schema)
 
-    def shards_of(self, batch: pa.RecordBatch, shards: int, first_row: int) -> np.ndarray:
+    def carried_cells(self, carried: pa.RecordBatch) -> Iterator[pa.Array]:
+        """The sensitive and kept columns. A typed output gives declared quantities a type."""
+        roles, as_text = self.roles, self.as_text
+        for name in roles.carried:
+            cells = carried[name]
+            if as_text is not True and roles.field(name).stored is None:
+                axis = roles.axis(name)
+                if isinstance(axis, Quantity) and axis.type(as_text) != pa.string():
+                    cells = axis.write(replace(axis, low=None, high=None).read(cells), as_text)
+            yield cells
+
+    def empty(self) -> pa.RecordBatch:
+        """A batch of no rows, with the output's columns."""
+        axes = self.axes or self.settled().axes
+        types = [a.type(self.as_text) if isinstance(a, Quantity) else pa.string() for a in axes]
+        cells = [pa.array([], type) for type in types for _ in _PREFIXES]
+        carried = self.carried_cells(pa.RecordBatch.from_pylist([], self.input_schema))
+        return pa.record_batch([*cells, *carried], self.titles)
+
+    def shards_of(self, batch: pa.RecordBatch, first_row: int) -> np.ndarray:
         """A person's rows all go to one shard. Without ids, rows are dealt in turn."""
         people = self.roles.people(batch)
         if people is None:
-            return np.arange(first_row, first_row + len(batch)) % shards
-        return (hash_people(people) % np.uint64(shards)).astype(np.int64)
+            return np.arange(first_row, first_row + len(batch)) % self.shards
+        return (hash_people(people) % np.uint64(self.shards)).astype(np.int64)
 
-    def ledger(self, seeded: bool, *, published: bool = True, shards: int = 1) -> Ledger:
-        roles, method = self.roles, self.method
+    def ledger(self, *, published: bool = True) -> Ledger:
+        roles, method, seeded = self.roles, self.method, self.seed is not None
         diverse = f", and {method.l} values of {roles.sensitive!r}" * (method.l > 1)
         once = ". A person's rows are all in one group" * self.one_group
         order = " Rows leave in about the order that they came." * (not self.stored)
@@ -112,7 +132,7 @@ class ClassicPlan:
             )
         if method.big_beta < 1 and not method.noise:
             warnings.append("big_beta was ignored: turning noise off turns off sampling too.")
-        settings = asdict(method) | {"shards": shards}
+        settings = asdict(method) | {"shards": self.shards}
         del settings["many_groups"]
         if not settings.pop("noise"):
             settings |= {"phi": None, "big_beta": 1.0}

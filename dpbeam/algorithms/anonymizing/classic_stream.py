@@ -6,7 +6,6 @@ How a stream is cut into batches changes nothing that comes out.
 import base64
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ import pyarrow as pa
 from dpbeam.algorithms.anonymizing.boxes import BLANK
 from dpbeam.algorithms.anonymizing.castle import Castle, Release
 from dpbeam.algorithms.anonymizing.classic_noise import TAPE, Noise, Tape
-from dpbeam.algorithms.anonymizing.classic_plan import PREFIXES, ClassicPlan
+from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
 from dpbeam.algorithms.anonymizing.diversity import sensitive_values
 from dpbeam.algorithms.anonymizing.measures import Measures
 from dpbeam.descriptors.axes import Quantity, Words, texts_of
@@ -172,11 +171,16 @@ class ClassicStream:
     def _position(self) -> int:
         return self.castle.count if self.castle else len(self._held)
 
-    def add(self, batch: pa.RecordBatch, now: float | None = None) -> Iterator[pa.RecordBatch]:
+    def add(
+        self, batch: pa.RecordBatch | None, now: float | None = None, malformed: int = 0
+    ) -> Iterator[pa.RecordBatch]:
         """The rows that these make due, in batches that are never empty. Iterate to the end.
 
-        `now` is when they came, for `expire`.
+        `now` is when they came, for `expire`. `malformed` records came too, and are only counted.
         """
+        self.skip(malformed)
+        if batch is None:
+            return
         batch, delay = self.plan.conformed(batch), self.plan.method.max_delay
         for start in range(0, len(batch), _STEP_ROWS):
             rows, people = self._admitted(batch.slice(start, _STEP_ROWS))
@@ -239,25 +243,6 @@ class ClassicStream:
         """The clusters as they stand, for a look at a stream that has ended."""
         return self.castle or self._release_held()
 
-    def empty(self) -> pa.RecordBatch:
-        """A batch of no rows, with the output's columns."""
-        plan = self.plan if self.plan.axes else self.plan.settled()
-        types = [
-            a.type(plan.as_text) if isinstance(a, Quantity) else pa.string() for a in plan.axes
-        ]
-        cells = [pa.array([], type) for type in types for _ in PREFIXES]
-        return pa.record_batch([*cells, *self._as_they_came(self._carried[:0])], plan.titles)
-
-    def _as_they_came(self, carried: pa.RecordBatch) -> Iterator[pa.Array]:
-        """Text that the schema declares a quantity is typed, where the output has types."""
-        roles, as_text = self.plan.roles, self.plan.as_text
-        for name, cells in zip(roles.carried, carried.columns, strict=True):
-            if as_text is not True and roles.field(name).stored is None:
-                axis = roles.axis(name)
-                if isinstance(axis, Quantity) and axis.type(as_text) != pa.string():
-                    cells = axis.write(replace(axis, low=None, high=None).read(cells), as_text)
-            yield cells
-
     def _output(self) -> Iterator[pa.RecordBatch]:
         castle = self.castle
         if castle is None:
@@ -284,7 +269,7 @@ class ClassicStream:
             c.take(group_of) for name in self.plan.roles.quasi_identifiers for c in columns[name]
         ]
         leaving = [point.row for release in released for point in release.points]
-        cells += self._as_they_came(carried.take(np.searchsorted(rows, leaving)))
+        cells += self.plan.carried_cells(carried.take(np.searchsorted(rows, leaving)))
         yield pa.record_batch(cells, self.plan.titles)
 
     def _generalised(

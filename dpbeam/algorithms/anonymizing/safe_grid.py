@@ -50,7 +50,7 @@ class Bins:
         return [self.axis.write(np.append(e, np.nan), as_text) for e in (self.starts, self.ends)]
 
 
-class Listed:
+class Categories:
     """Each declared value, or its parent in a hierarchy; then blanks; then all other values."""
 
     def __init__(self, axis: Words) -> None:
@@ -80,10 +80,10 @@ class Listed:
         return [pa.array(self._labels, pa.string())] * 2
 
 
-def side_of(roles: Roles, name: str) -> Bins | Listed:
+def dimension_of(roles: Roles, name: str) -> Bins | Categories:
     axis = roles.axis(name)
     if isinstance(axis, Words) and (axis.values or axis.hierarchy):
-        return Listed(axis)
+        return Categories(axis)
     if isinstance(axis, Quantity) and axis.low is not None and axis.high is not None:
         return Bins.of(axis)
     raise UserError(

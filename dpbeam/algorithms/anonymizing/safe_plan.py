@@ -7,7 +7,7 @@ counts and the key together, and `rows` sees nothing but what `release` lets out
 import datetime
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 
 from dpbeam.algorithms.anonymizing.roles import Roles, check_titles, hash_people
 from dpbeam.algorithms.anonymizing.safe_counts import COUNTS, first_of_each, summed
-from dpbeam.algorithms.anonymizing.safe_grid import Bins, Listed, side_of
-from dpbeam.algorithms.anonymizing.settings import Safe
+from dpbeam.algorithms.anonymizing.safe_grid import Categories, dimension_of
+from dpbeam.algorithms.anonymizing.settings import AnonymizationConfig, Safe
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.axes import SECONDS_A_DAY, instants_of
 from dpbeam.descriptors.columns.base import AsText
@@ -33,33 +33,34 @@ _STAGE = "windows"
 _MAX_CELLS = 2**62
 
 
-@dataclass(frozen=True, kw_only=True)
 class SafePlan:
-    """Everything here is public: it follows from the settings, the schema and the header."""
+    """Safe mode's grid, threshold and ledger.
 
-    roles: Roles
-    method: Safe
-    crowds: Crowds
-    sides: tuple[Bins | Listed, ...]
-    as_text: AsText = False
-    terms: Ledger = field(repr=False)
+    All of it is public: it follows from the settings, the schema and the header.
+    """
 
-    @classmethod
-    def of(
-        cls, roles: Roles, method: Safe, accountant: Accountant, as_text: AsText = False
-    ) -> "SafePlan":
-        """`accountant` comes from `accountant_for`."""
-        sides = tuple(side_of(roles, name) for name in roles.released)
-        if math.prod(map(len, sides)) > _MAX_CELLS:
+    def __init__(self, config: AnonymizationConfig, as_text: AsText = False) -> None:
+        """The config's roles are bound to a table."""
+        roles, method, who = config.roles, config.method, one_person(config.roles.person_id)
+        assert isinstance(method, Safe)
+        self.roles, self.method, self.as_text = roles, method, as_text
+        self.shards, self.seed = config.shards, config.seed
+        self.grid = [dimension_of(roles, name) for name in roles.released]
+        if math.prod(map(len, self.grid)) > _MAX_CELLS:
             raise UserError("The grid has too many cells to fill. Use fewer columns or bins.")
-        grant = accountant.allot(_STAGE, 1, delta_share=1, pure=True).claim()
-        crowds = Crowds.calibrate(grant, method.big_beta)
-        terms = _ledger(roles, method, crowds, accountant)
-        plan = cls(
-            roles=roles, method=method, crowds=crowds, sides=sides, as_text=as_text, terms=terms
+        self.accountant = Accountant(
+            method.epsilon,
+            method.delta,
+            seed=config.seed,
+            pure_share=1,
+            person_id=roles.person_id,
+            unit=who.replace(", added or", " in one window, added or") if method.window else who,
         )
-        check_titles(plan.empty().schema.names)
-        return plan
+        grant = self.accountant.allot(_STAGE, 1, delta_share=1, pure=True).claim()
+        self.crowds = Crowds.calibrate(grant, method.big_beta)
+        self._ledger = _ledger(roles, method, self.crowds, self.accountant)
+        self.titles = self.empty().schema.names
+        check_titles(self.titles)
 
     def ledger(self, *, published: bool = True, key_tag: str = "") -> Ledger:
         """Whether anything was published can be read off the output, so it costs nothing."""
@@ -68,15 +69,15 @@ class SafePlan:
             f"needs about {round(self.crowds.k / self.crowds.rate):,} in one window. Use fewer "
             "columns or bins, or a longer window, and check that the rows' times fall in it."
         )
-        warnings = self.terms.warnings + (nothing,) * (not published)
-        return replace(self.terms, warnings=warnings, key_tag=key_tag)
+        warnings = self._ledger.warnings + (nothing,) * (not published)
+        return replace(self._ledger, warnings=warnings, key_tag=key_tag)
 
-    def in_all_windows(self, terms: Terms) -> Terms:
+    def in_all_windows(self) -> Terms:
         """What a person may have lost by the end, for a budget that is kept across runs."""
         windows = self.method.max_windows if self.method.window else 1
         if windows is None:
             raise UserError("A budget file needs the whole cost beforehand. Add --max-windows.")
-        unit = one_person(self.roles.person_id)
+        terms, unit = self.accountant.terms, one_person(self.roles.person_id)
         return replace(
             terms, epsilon=windows * terms.epsilon, delta=windows * terms.delta, unit=unit
         )
@@ -98,17 +99,15 @@ class SafePlan:
             times = instants_of(storage.column_of(batch, roles.time_column), format)
         times = np.broadcast_to(times if method.window else 0.0, rows)
         windows = np.floor((times - (method.start or 0)) / (method.window or 1))
-        kept = (times >= FIRST_DAY * SECONDS_A_DAY) & (
-            times < LAST_DAY * SECONDS_A_DAY - (method.window or 0)
-        )
-        kept &= (times >= FIRST_DAY * SECONDS_A_DAY + (method.window or 0)) & (
-            windows < (method.max_windows or math.inf)
-        )
+        margin = method.window or 0  # so that both ends of a window can be written as dates
+        kept = times >= FIRST_DAY * SECONDS_A_DAY + margin
+        kept &= times < LAST_DAY * SECONDS_A_DAY - margin
+        kept &= windows < (method.max_windows or math.inf)
         if method.start is not None:
             kept &= windows >= 0
         cells = np.zeros(rows, np.int64)
-        for name, side in zip(roles.released, self.sides, strict=True):
-            cells = cells * len(side) + side.encode(storage.column_of(batch, name))
+        for name, dimension in zip(roles.released, self.grid, strict=True):
+            cells = cells * len(dimension) + dimension.encode(storage.column_of(batch, name))
         people = roles.people(batch)
         if people is not None:
             kept &= people.is_valid().to_numpy(zero_copy_only=False)
@@ -123,7 +122,7 @@ class SafePlan:
         return first_of_each([table])
 
     def release(self, exact: pa.Table, key: Key) -> pa.Table:
-        """The sampled counts that reach k. `exact` is all that a tally holds of its cells."""
+        """The sampled counts that reach k. `exact` has the whole count of each of its cells."""
         exact = exact.filter(pc.field("people") >= self.crowds.k)
         windows, cells, people = (column.to_numpy() for column in exact.columns)
         kept = np.zeros(len(exact), np.int64)
@@ -148,10 +147,10 @@ class SafePlan:
         """A row for each person counted. Rows of one cell are identical, and so have no order."""
         windows, cells, people = (column.to_numpy() for column in piece.columns)
         columns = []
-        for name, side in reversed(list(zip(self.roles.released, self.sides, strict=True))):
-            cells, codes = np.divmod(cells, len(side))
-            low, high = (labels.take(codes) for labels in side.labels(self.as_text))
-            single = isinstance(side, Listed) and name in self.roles.carried
+        for name, dimension in reversed(list(zip(self.roles.released, self.grid, strict=True))):
+            cells, codes = np.divmod(cells, len(dimension))
+            low, high = (labels.take(codes) for labels in dimension.labels(self.as_text))
+            single = isinstance(dimension, Categories) and name in self.roles.carried
             columns += [(name, low)] if single else [(f"max{name}", high), (f"min{name}", low)]
         if self.method.window:
             for title, shift in (("windowEnd", 1), ("windowStart", 0)):
@@ -166,18 +165,6 @@ class SafePlan:
 
     def empty(self) -> pa.RecordBatch:
         return self.rows(COUNTS.empty_table())
-
-
-def accountant_for(roles: Roles, method: Safe, seed: int | None) -> Accountant:
-    who = one_person(roles.person_id)
-    return Accountant(
-        method.epsilon,
-        method.delta,
-        seed=seed,
-        pure_share=1,
-        person_id=roles.person_id,
-        unit=who.replace(", added or", " in one window, added or") if method.window else who,
-    )
 
 
 def _ledger(roles: Roles, method: Safe, crowds: Crowds, accountant: Accountant) -> Ledger:

@@ -14,29 +14,33 @@ _HORIZON_SECONDS = 86_400
 
 
 class SafeStream:
-    """Windows close by the caller's clock, never by a row's time.
+    """Safe mode's anonymiser. Windows close by the caller's clock, never by a row's time.
 
     One row with a time far ahead could otherwise shut everyone else out of a window.
     """
 
     def __init__(self, plan: SafePlan, key: Key) -> None:
         self.plan, self._key = plan, key
-        self._tally = ExactWindowCounts()
+        self._counts = ExactWindowCounts()
         self._first_open: int | None = None
 
-    def add(self, batch: pa.RecordBatch, now: float | None = None) -> Iterator[pa.RecordBatch]:
-        """With `now`, rows for windows that it has closed are dropped."""
+    def add(
+        self, batch: pa.RecordBatch | None, now: float | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """Count the rows. With `now`, publish the windows that it closes, and drop their rows."""
         if now is not None:
             yield from self.expire(now)
+        if batch is None:
+            return
         entries = self.plan.entries(batch, now or 0.0)
         if now is not None:
             horizon = self.plan.window_at(now + _HORIZON_SECONDS)
             window = pc.field("window")
             entries = entries.filter((window >= self._first_open) & (window <= horizon))
-        self._tally.add(entries)
+        self._counts.add(entries)
 
     def _publish(self, before: int | None) -> Iterator[pa.RecordBatch]:
-        released = self.plan.release(self._tally.take(before), self._key)
+        released = self.plan.release(self._counts.take(before), self._key)
         return map(self.plan.rows, self.plan.pieces([released]))
 
     def expire(self, now: float) -> Iterator[pa.RecordBatch]:
@@ -54,7 +58,4 @@ class SafeStream:
     def flush(self) -> Iterator[pa.RecordBatch]:
         """Publish every open window. Nothing may be added afterwards."""
         yield from self._publish(None)
-        del self._tally
-
-    def empty(self) -> pa.RecordBatch:
-        return self.plan.empty()
+        del self._counts

@@ -1,17 +1,19 @@
-"""The settings of the two modes."""
+"""The settings of the two modes, and the one config that every layer carries."""
 
 import dataclasses
 import datetime
 import math
 import numbers
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from dpbeam.algorithms.anonymizing.roles import Roles
 from dpbeam.errors import UserError, check_choice
 from dpbeam.privacy.accountant import DEFAULT_DELTA, check_budget
 
-DEFAULT_WAIT = "60s"
+_DEFAULT_WAIT_SECONDS = 60.0
 _MAX_COUNT, _MAX_SHARDS = 10**9, 10_000
 _SECONDS = {"ms": 1e-3, "": 1, "s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _MAX_SECONDS = 100 * 366 * 86_400
@@ -22,10 +24,6 @@ def check_count(name: str, value: Any, most: int = _MAX_COUNT) -> None:
     whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not (whole and 1 <= value <= most):
         raise UserError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
-
-
-def check_shards(shards: int) -> None:
-    check_count("shards", shards, _MAX_SHARDS)
 
 
 def seconds_of(name: str, duration: Duration, least: float = 0.001) -> float:
@@ -133,8 +131,13 @@ def _flag(name: str) -> str:
     return "--no-noise" if name == "noise" else "--" + name.replace("_", "-")
 
 
-def method_of(mode: str | None, **options: Any) -> Classic | Safe:
+def _fields(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
+
+
+def _method_of(arguments: Mapping[str, Any]) -> Classic | Safe:
     """An option that is None takes its default. One of the other mode's is refused."""
+    mode = arguments["mode"]
     if mode is None:
         raise UserError(
             "Choose a mode.\n"
@@ -143,9 +146,8 @@ def method_of(mode: str | None, **options: Any) -> Classic | Safe:
             "privacy."
         )
     check_choice("mode", mode, ("classic", "safe"))
-    given = {name: value for name, value in options.items() if value is not None}
-    classic, safe = ({field.name for field in dataclasses.fields(m)} for m in (Classic, Safe))
-    classic.add("max_wait")  # it is the caller's to keep, as it needs a clock
+    classic, safe = [*_fields(Classic), "max_wait"], _fields(Safe)
+    given = {name: arguments[name] for name in classic + safe if arguments.get(name) is not None}
     for name in given:
         if mode == "safe" and name not in safe:
             raise UserError(
@@ -159,7 +161,7 @@ def method_of(mode: str | None, **options: Any) -> Classic | Safe:
                 f"private.{other} Change the mode, or leave the option out."
             )
     if mode == "classic":
-        given.pop("max_wait", None)
+        given.pop("max_wait", None)  # it is the caller's to keep, as it needs a clock
         return Classic(**given)
     if "epsilon" not in given:
         raise UserError("Safe mode needs a budget. Add one, such as --epsilon 1.")
@@ -169,3 +171,33 @@ def method_of(mode: str | None, **options: Any) -> Classic | Safe:
     if "start" in given:
         given["start"] = _instant(given["start"])
     return Safe(**given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnonymizationConfig:
+    """The arguments of `dpbeam.anonymize`, of its transform or of its command, checked."""
+
+    roles: Roles
+    method: Classic | Safe
+    shards: int = 1
+    max_wait: float | None = None
+    """In seconds, if it was given."""
+    seed: int | None = None
+
+    @property
+    def wait_seconds(self) -> float:
+        return self.max_wait or _DEFAULT_WAIT_SECONDS
+
+
+def config_from(arguments: Mapping[str, Any]) -> AnonymizationConfig:
+    """The config of a public call, from the `locals()` that it starts with."""
+    method, wait = _method_of(arguments), arguments.get("max_wait")
+    check_count("shards", shards := arguments.get("shards", 1), _MAX_SHARDS)
+    roles = {name: arguments[name] for name in _fields(Roles) if name in arguments}
+    return AnonymizationConfig(
+        roles=Roles.of(**roles),
+        method=method,
+        shards=int(shards),
+        max_wait=None if wait is None else seconds_of("max_wait (--max-wait)", wait),
+        seed=arguments.get("seed"),
+    )

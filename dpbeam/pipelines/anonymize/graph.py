@@ -13,8 +13,7 @@ from apache_beam.pvalue import AsIter
 from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
 from dpbeam.algorithms.anonymizing.classic_stream import ClassicStream
 from dpbeam.algorithms.anonymizing.measures import Measures
-from dpbeam.algorithms.anonymizing.safe_plan import SafePlan, accountant_for
-from dpbeam.algorithms.anonymizing.settings import Safe
+from dpbeam.algorithms.anonymizing.safe_plan import SafePlan
 from dpbeam.errors import UserError
 from dpbeam.formats import feeds
 from dpbeam.formats.files import explained
@@ -23,7 +22,7 @@ from dpbeam.formats.sink import Destination, Part, Sink
 from dpbeam.formats.source import Source
 from dpbeam.local.secret_order import in_secret_order
 from dpbeam.pipelines.anonymize.job import STAGE, Job, Outcome
-from dpbeam.pipelines.anonymize.opening import bound_roles, classic_plan, open_stored, sink_for
+from dpbeam.pipelines.anonymize.opening import open_stored, plan_and_sink
 from dpbeam.pipelines.engine import Engine
 from dpbeam.privacy.ledger import check_one_key
 from dpbeam.privacy.randomness import Key
@@ -35,26 +34,21 @@ from dpbeam.transforms.wiring import apply
 from dpbeam.transforms.writing import CommitTable
 
 
-class _Done(NamedTuple):
+class _StagedShard(NamedTuple):
     shard: int
     key_tag: str
     parts: list[Part]
     measures: Measures
 
 
-def _deal(_: bytes, shards: int, seed: int | None) -> Iterator[tuple[int, Key]]:
-    key = Key.draw(seed)
-    return ((shard, key) for shard in range(shards))
+def _keyed_shards(_: bytes, plan: ClassicPlan) -> Iterator[tuple[int, Key]]:
+    key = Key.draw(plan.seed)
+    return ((shard, key) for shard in range(plan.shards))
 
 
 def _run_shard(
-    task: tuple[int, Key],
-    plan: ClassicPlan,
-    source: Source,
-    sink: Sink,
-    shards: int,
-    workspace: Workspace,
-) -> Iterator[_Done]:
+    task: tuple[int, Key], plan: ClassicPlan, source: Source, sink: Sink, workspace: Workspace
+) -> Iterator[_StagedShard]:
     """Each shard reads the whole input. That is far quicker than clustering its own part of it,
     and a seed then gives the same rows on any runner."""
     shard, key = task
@@ -70,37 +64,33 @@ def _run_shard(
         for batch, malformed, _ in feeds.read_files(source, plan.roles.columns.names):
             if batch is not None:
                 batch, first, seen = plan.conformed(batch), seen, seen + len(batch)
-                batch = batch.filter(plan.shards_of(batch, shards, first) == shard)
+                batch = batch.filter(plan.shards_of(batch, first) == shard)
             yield feeds.Arrival(batch, 0 if shard else malformed)
 
     for batch, malformed, share in in_secret_order(own(), plan, key, shard):
-        workspace.advance(STAGE, share / shards)
-        stream.skip(malformed)
-        write(stream.add(batch) if batch else ())
+        workspace.advance(STAGE, share / plan.shards)
+        write(stream.add(batch, malformed=malformed))
     write(stream.flush())
     with workspace.writing():
         parts = table.staged()
-    yield _Done(shard, key.tag, parts, stream.measures)
+    yield _StagedShard(shard, key.tag, parts, stream.measures)
 
 
 def _commit(
-    _: bytes, plan: ClassicPlan, sink: Sink, job: Job, workspace: Workspace, done: Iterable[_Done]
+    _: bytes, plan: ClassicPlan, sink: Sink, workspace: Workspace, done: Iterable[_StagedShard]
 ) -> Iterator[None]:
     shards, place = sorted(done, key=lambda item: item.shard), sink.destination
     check_one_key(item.key_tag for item in shards)
-    if [item.shard for item in shards] != list(range(job.shards)):
+    if [item.shard for item in shards] != list(range(plan.shards)):
         raise UserError("The runner lost or doubled a shard, so nothing was released. Run again.")
     measures = Measures.total(item.measures for item in shards)
-    ledger = plan.ledger(
-        job.seed is not None, published=bool(measures.published), shards=job.shards
-    )
+    ledger = plan.ledger(published=bool(measures.published))
     parts = [part for item in shards for part in item.parts]
     with workspace.writing():
         place.pledge(shards[0].key_tag)
         with explained("write", place.path), place.files.create(_measures_path(place)) as out:
             out.write(json.dumps(asdict(measures)).encode())
-        empty = ClassicStream(plan, Key.draw()).empty()
-        sink.commit(parts or [sink.write_part(empty)], ledger.to_json())
+        sink.commit(parts or [sink.write_part(plan.empty())], ledger.to_json())
     yield None
 
 
@@ -112,35 +102,28 @@ def _measures_path(place: Destination) -> str:
 def anonymize_on_beam(job: Job, engine: Engine) -> Outcome:
     engine.check_reachable(job.input, job.output)
     source = open_stored(job)
-    roles, sink, method = bound_roles(job, source), sink_for(job, source), job.method
+    plan, sink = plan_and_sink(job, source)
     place = sink.destination
-    if isinstance(method, Safe):
-        accountant = accountant_for(roles, method, job.seed)
-        safe = SafePlan.of(roles, method, accountant, sink.writer.as_text)
+    if isinstance(plan, SafePlan):
         if engine.history:  # the engine books the terms of the accountant that the graph uses
-            accountant.terms = safe.in_all_windows(accountant.terms)
-        sink.writer.check(safe.empty().schema.names)
-        table, buckets = (
-            OpenTable(job.input, source.options),
-            buckets_for(TableFacts(source.header, source)),
-        )
+            plan.accountant.terms = plan.in_all_windows()
 
         def build_safe(pipeline: beam.Pipeline) -> None:
-            published = publish_table(pipeline | table, safe, accountant, buckets)
+            table = pipeline | OpenTable(job.input, source.options)
+            published = publish_table(table, plan, buckets_for(TableFacts(source.header, source)))
             published.data | "WriteTable" >> CommitTable(sink, published.ledger)
 
         return Outcome(engine.release(build_safe, place), totals=engine.totals)
-    plan = classic_plan(job, roles, source, sink)
 
     def build_classic(pipeline: beam.Pipeline) -> None:
         workspace, start = Workspace.of(pipeline), pipeline | "Start" >> beam.Impulse()
         done = (
             start
-            | "DrawKey" >> apply(_deal, job.shards, job.seed)
+            | "DrawKey" >> apply(_keyed_shards, plan)
             | "SpreadShards" >> beam.Reshuffle()
-            | "Cluster" >> apply(_run_shard, plan, source, sink, job.shards, workspace)
+            | "Cluster" >> apply(_run_shard, plan, source, sink, workspace)
         )
-        start | "Commit" >> apply(_commit, plan, sink, job, workspace, AsIter(done))
+        start | "Commit" >> apply(_commit, plan, sink, workspace, AsIter(done))
 
     try:
         if (ledger := engine.release(build_classic, place)) is None:

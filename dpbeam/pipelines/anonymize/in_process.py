@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dpbeam.algorithms.anonymizing.boxes import Point
 from dpbeam.algorithms.anonymizing.castle import Release
 from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
 from dpbeam.algorithms.anonymizing.classic_stream import ClassicStream
-from dpbeam.algorithms.anonymizing.safe_plan import SafePlan, accountant_for
+from dpbeam.algorithms.anonymizing.safe_plan import SafePlan
 from dpbeam.algorithms.anonymizing.safe_stream import SafeStream
-from dpbeam.algorithms.anonymizing.settings import DEFAULT_WAIT, Safe, seconds_of
 from dpbeam.errors import UserError
 from dpbeam.formats import feeds
 from dpbeam.formats.base import StreamWriter
@@ -28,14 +28,9 @@ from dpbeam.formats.source import Source
 from dpbeam.formats.watching import WatchedFolder
 from dpbeam.local.secret_order import in_secret_order
 from dpbeam.pipelines.anonymize.job import STAGE, STANDARD, Job, Outcome, Scene
-from dpbeam.pipelines.anonymize.opening import (
-    bound_roles,
-    classic_plan,
-    inputs_of,
-    open_stored,
-    sink_for,
-)
+from dpbeam.pipelines.anonymize.opening import inputs_of, open_stored, plan_and_sink
 from dpbeam.pipelines.history import History
+from dpbeam.privacy.ledger import Ledger
 from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.filesystems import is_remote, locate
 from dpbeam.transforms.local_runner import Progress
@@ -110,63 +105,52 @@ def _entering(
         yield arrival
 
 
-def _pump_classic(
-    job: Job,
-    plan: ClassicPlan,
-    arrivals: Iterable[Arrival],
-    outlet: Outlet,
-    key: Key,
+def _publish(
+    stream: ClassicStream | SafeStream, batches: Iterable[pa.RecordBatch], outlet: Outlet
+) -> Ledger:
+    """Writes the ledger before any row, and again when it is known whether there was one."""
+    outlet.open(stream.plan.ledger().to_json())
+    published = False
+    for batch in batches:
+        outlet.write(batch)
+        published = True
+    ledger = stream.plan.ledger(published=published)
+    outlet.close(stream.plan.empty(), ledger.to_json())
+    return ledger
+
+
+def _run_classic(
+    job: Job, plan: ClassicPlan, key: Key, arrivals: Iterable[Arrival], outlet: Outlet
 ) -> Outcome:
     releases: deque[Release] = deque(maxlen=_HISTORY_RELEASES if job.history else _RECENT_RELEASES)
     stream = ClassicStream(plan, key, watch=releases.extend if job.display else None)
-    wait, seeded = seconds_of("--max-wait", job.max_wait or DEFAULT_WAIT), job.seed is not None
-    outlet.open(plan.ledger(seeded).to_json())
-    for batch, malformed, _ in arrivals:
-        now = time.monotonic() if job.is_live else None
-        stream.skip(malformed)
-        for rows in stream.add(batch, now) if batch is not None else ():
-            outlet.write(rows)
-        for rows in stream.expire(now - wait) if now is not None else ():
-            outlet.write(rows)
-    waiting = [list(cluster.points) for cluster in stream.started().open] if job.display else None
-    for rows in stream.flush():
-        outlet.write(rows)
-    ledger = plan.ledger(seeded, published=bool(stream.measures.published))
-    outlet.close(stream.empty(), ledger.to_json())
-    if waiting is None:
-        return Outcome(ledger, stream.measures)
-    scene = Scene(stream.plan.axes, waiting, list(releases), job.history)
+    waiting: list[list[Point]] = []
+
+    def due() -> Iterator[pa.RecordBatch]:
+        for batch, malformed, _ in arrivals:
+            now = time.monotonic() if job.is_live else None
+            yield from stream.add(batch, now, malformed)
+            if now is not None:
+                yield from stream.expire(now - plan.wait_seconds)
+        if job.display:
+            waiting.extend(list(cluster.points) for cluster in stream.started().open)
+        yield from stream.flush()
+
+    ledger = _publish(stream, due(), outlet)
+    scene = Scene(stream.plan.axes, waiting, list(releases), job.history) if job.display else None
     return Outcome(ledger, stream.measures, scene)
 
 
-def _pump_safe(
-    job: Job,
-    stream: SafeStream,
-    arrivals: Iterable[Arrival],
-    outlet: Outlet,
-    stopped: Callable[[], bool],
-) -> Outcome:
-    def due() -> Iterator[pa.RecordBatch]:
-        for arrival in arrivals:
-            now = time.time() if job.closes_by_clock else None
-            if arrival.batch is not None:
-                yield from stream.add(arrival.batch, now)
-            elif now is not None:
-                yield from stream.expire(now)
-            if stream.finished:
-                return
-        # A job that is started again would publish the rest of an open window as a second one.
-        if not stopped():
-            yield from stream.flush()
-
-    outlet.open(stream.plan.ledger().to_json())
-    published = False
-    for rows in due():
-        outlet.write(rows)
-        published = True
-    ledger = stream.plan.ledger(published=published)
-    outlet.close(stream.empty(), ledger.to_json())
-    return Outcome(ledger)
+def _safe_rows(
+    job: Job, stream: SafeStream, arrivals: Iterable[Arrival], stopped: Callable[[], bool]
+) -> Iterator[pa.RecordBatch]:
+    for arrival in arrivals:
+        yield from stream.add(arrival.batch, time.time() if job.closes_by_clock else None)
+        if stream.finished:
+            return
+    # A job that is started again would publish the rest of an open window as a second one.
+    if not stopped():
+        yield from stream.flush()
 
 
 def anonymize_here(
@@ -185,28 +169,19 @@ def anonymize_here(
     elif job.input == STANDARD:
         feed = feeds.standard_input(sys.stdin.buffer, job.reading, job.json_keys)
     source = feed.source if feed else open_stored(job)
-    roles, sink, key = bound_roles(job, source), sink_for(job, source), Key.draw(job.seed)
-    columns, method = roles.columns.names, job.method
-    plan: ClassicPlan | SafePlan
-    cost = None
-    if isinstance(method, Safe):
-        accountant = accountant_for(roles, method, job.seed)
-        plan = SafePlan.of(roles, method, accountant, sink.writer.as_text)
-        cost = history and plan.in_all_windows(accountant.terms)
-        sink.writer.check(plan.empty().schema.names)
-    else:
-        plan = classic_plan(job, roles, source, sink)
+    plan, sink = plan_and_sink(job, source)
+    columns, key = plan.roles.columns.names, Key.draw(job.seed)
+    cost = plan.in_all_windows() if history and isinstance(plan, SafePlan) else None
     if feed:
         arrivals = feed.arrivals(columns)
-    elif isinstance(method, Safe):
+    elif isinstance(plan, SafePlan):
         arrivals = map(Arrival, source.batches(columns))  # refuses quotes that may swallow rows
     else:
         arrivals = feeds.read_files(source, columns)
     outlet = _outlet_for(job, source, sink)
     graceful = job.is_live and job.publishes_as_it_goes
     if graceful:  # the end may be months away
-        ledger = plan.ledger() if isinstance(plan, SafePlan) else plan.ledger(job.seed is not None)
-        for warning in ledger.warnings:
+        for warning in plan.ledger().warnings:
             warn(warning)
     booking = history.book(cost, job.output) if history and cost else None
     released, totals = job.publishes_as_it_goes, None
@@ -214,11 +189,12 @@ def anonymize_here(
         with stopping() if graceful else contextlib.nullcontext(lambda: False) as stopped:
             arrivals = _until(stopped, arrivals)
             if isinstance(plan, SafePlan):
-                arrivals = _shown(arrivals, progress)
-                outcome = _pump_safe(job, SafeStream(plan, key), arrivals, outlet, stopped)
+                stream, arrivals = SafeStream(plan, key), _shown(arrivals, progress)
+                rows = _safe_rows(job, stream, arrivals, stopped)
+                outcome = Outcome(_publish(stream, rows, outlet))
             else:
                 arrivals = _shown(_entering(job, plan, arrivals, key), progress)
-                outcome = _pump_classic(job, plan, arrivals, outlet, key)
+                outcome = _run_classic(job, plan, key, arrivals, outlet)
         released = True
     except Exception as error:  # only a failure that states its cost owes nothing to the coins
         released |= getattr(error, "spent", None) is None

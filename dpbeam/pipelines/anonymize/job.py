@@ -8,12 +8,10 @@ from typing import NamedTuple
 from dpbeam.algorithms.anonymizing.boxes import Point
 from dpbeam.algorithms.anonymizing.castle import Release
 from dpbeam.algorithms.anonymizing.measures import Measures
-from dpbeam.algorithms.anonymizing.roles import Roles
-from dpbeam.algorithms.anonymizing.settings import Classic, Safe, seconds_of
+from dpbeam.algorithms.anonymizing.settings import AnonymizationConfig, Safe, seconds_of
 from dpbeam.descriptors.axes import Axis
 from dpbeam.errors import UserError
 from dpbeam.formats.options import ReadOptions, WriteOptions
-from dpbeam.local.anonymization import check_timed
 from dpbeam.pipelines.history import Totals
 from dpbeam.privacy.ledger import Ledger
 
@@ -22,11 +20,11 @@ STAGE = "Anonymising"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class Job(AnonymizationConfig):
+    """A config, with the input, the outputs and the other options of the command."""
+
     input: str
     output: str
-    roles: Roles
-    method: Classic | Safe
     reading: ReadOptions = field(default_factory=ReadOptions)
     writing: WriteOptions = field(default_factory=WriteOptions)
     other_inputs: tuple[str, ...] = ()
@@ -34,13 +32,10 @@ class Job:
     ledger_path: str | None = None
     plot_path: str | None = None
     watch: bool = False
-    shards: int = 1
-    max_wait: str | None = None
     sample_size: int | None = None
     display: bool = False
     history: bool = False
     has_runner_options: bool = False
-    seed: int | None = None
 
     def __post_init__(self) -> None:
         method, to_pipe = self.method, self.output == STANDARD
@@ -62,10 +57,8 @@ class Job:
                 "process. Leave out --shards and Beam's options, or use "
                 "dpbeam.transforms.Anonymize."
             )
-        if self.max_wait is not None:
-            seconds_of("--max-wait", self.max_wait)
-            if not self.is_live:
-                raise UserError("--max-wait is for standard input and --watch. Leave it out.")
+        if self.max_wait is not None and not self.is_live:
+            raise UserError("--max-wait is for standard input and --watch. Leave it out.")
         if not isinstance(method, Safe):
             return
         if self.display or self.history or self.sample_size:
@@ -73,10 +66,8 @@ class Job:
                 "--display, --history and --sample-size belong to classic mode: the proof of safe "
                 "mode does not cover them. Leave them out."
             )
-        if not self.is_live:
-            check_timed(method)
-            if method.lateness is not None:
-                raise UserError("--lateness is for standard input and --watch. Leave it out.")
+        if method.lateness is not None and not self.is_live:
+            raise UserError("--lateness is for standard input and --watch. Leave it out.")
         if self.is_live and (
             self.reading.on_bad_row == "error" or self.reading.quotes == "standard"
         ):
@@ -135,7 +126,7 @@ class Outcome(NamedTuple):
     measures: Measures | None = None
     scene: Scene | None = None
     totals: Totals | None = None
-    """The budget file's."""
+    """What the budget file holds after this job."""
 
 
 def start_of_this_window(window: str) -> str:

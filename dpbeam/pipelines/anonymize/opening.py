@@ -7,10 +7,8 @@ from dataclasses import replace
 import pyarrow as pa
 
 from dpbeam.algorithms.anonymizing.classic_plan import ClassicPlan
-from dpbeam.algorithms.anonymizing.date_order import check_day_first
-from dpbeam.algorithms.anonymizing.repeats import check_one_row_each
 from dpbeam.algorithms.anonymizing.roles import Roles
-from dpbeam.algorithms.anonymizing.settings import Classic
+from dpbeam.algorithms.anonymizing.safe_plan import SafePlan
 from dpbeam.descriptors.column_spec import ColumnSpec
 from dpbeam.errors import UserError
 from dpbeam.formats import feeds
@@ -18,7 +16,7 @@ from dpbeam.formats.base import StreamWriter
 from dpbeam.formats.files import LocalFiles
 from dpbeam.formats.sink import Sink
 from dpbeam.formats.source import Source
-from dpbeam.local.public_source import check_not_its_source
+from dpbeam.local.anonymization_plan import plan_for
 from dpbeam.pipelines.anonymize.job import STANDARD, Job
 from dpbeam.transforms.filesystems import locate
 
@@ -35,8 +33,8 @@ def _batches(source: Source, columns: list[str]) -> Iterator[pa.RecordBatch]:
     return (a.batch for a in feeds.read_files(source, columns) if a.batch is not None)
 
 
-def bound_roles(job: Job, source: Source) -> Roles:
-    """The job's roles in this table, unless the table is one that it cannot protect."""
+def _bound_roles(job: Job, source: Source) -> Roles:
+    """The job's roles in this table, unless its first line may not be a header."""
     header, reading = source.header, job.reading
     named = {name.casefold() for name in job.roles.names} & {n.casefold() for n in header.names}
     try:
@@ -52,12 +50,6 @@ def bound_roles(job: Job, source: Source) -> Roles:
             "Columns are chosen by position, and the first line would be published as their names. "
             "Pass --header-rows 1 if it is a header, or --header-rows 0."
         )
-    is_classic = isinstance(job.method, Classic)
-    read = functools.partial(_batches, source) if is_classic and not job.is_live else None
-    check_one_row_each(roles, header, read)
-    if not is_classic and job.input != STANDARD:
-        check_not_its_source(roles.schema, source)
-        check_day_first(roles, _batches(source, roles.names))
     return roles
 
 
@@ -67,7 +59,7 @@ def inputs_of(job: Job, source: Source) -> list[str]:
     return [*tables, *(locate(path)[1] for path in job.other_inputs)]
 
 
-def sink_for(job: Job, source: Source) -> Sink:
+def _sink_for(job: Job, source: Source) -> Sink:
     if job.output != STANDARD:
         sink = Sink.open(*locate(job.output), job.writing, like=source)
         sink.destination.check(inputs_of(job, source))
@@ -80,17 +72,17 @@ def sink_for(job: Job, source: Source) -> Sink:
     return sink
 
 
-def classic_plan(job: Job, roles: Roles, source: Source, sink: Sink) -> ClassicPlan:
-    assert isinstance(job.method, Classic)
-    # JSON's cells are read as text, and a number must not come out in quotes.
-    numbers = dict.fromkeys(feeds.json_numbers(source) & {*roles.carried}, ColumnSpec(type="float"))
-    roles = replace(
-        roles, schema=replace(roles.schema, columns={**numbers, **roles.schema.columns})
-    )
-    plan = ClassicPlan(
-        roles=roles, method=job.method, as_text=sink.writer.as_text, stored=not job.is_live
-    )
+def plan_and_sink(job: Job, source: Source) -> tuple[ClassicPlan | SafePlan, Sink]:
+    """Standard input cannot be read ahead, so there the first rows to come settle the types."""
+    job, sink = replace(job, roles=_bound_roles(job, source)), _sink_for(job, source)
+    table, as_text = None if job.input == STANDARD else source, sink.writer.as_text
+    read = functools.partial(_batches, source) if table else None
+    plan = plan_for(job, source.header, table, read, stored=not job.is_live, as_text=as_text)
     sink.writer.check(plan.titles)
-    if job.input == STANDARD:  # its first rows will settle the types
-        return plan
-    return plan.settled(_batches(source, roles.columns.names))
+    if isinstance(plan, SafePlan):
+        return plan, sink
+    # JSON's cells are read as text, and a number must not come out in quotes.
+    roles, schema = plan.roles, plan.roles.schema
+    numbers = dict.fromkeys(feeds.json_numbers(source) & {*roles.carried}, ColumnSpec(type="float"))
+    schema = replace(schema, columns={**numbers, **schema.columns})
+    return replace(plan, roles=replace(roles, schema=schema)), sink

@@ -179,7 +179,7 @@ def test_a_later_row_outside_its_persons_group_is_suppressed_unless_many_groups_
     batch = made_up(1_000, people=50)
     one, many = (run(plan_for(many_groups=allowed), batch)[1] for allowed in (False, True))
     assert one.suppressed >= one.outside_group > 200 and many.published > 980
-    assert "several groups" in plan_for(many_groups=True).ledger(False).warnings[0]
+    assert "several groups" in plan_for(many_groups=True).ledger().warnings[0]
 
 
 @given(cases(), st.sampled_from([run, run_stored]))

@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import pyarrow as pa
 import pytest
@@ -6,11 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dpbeam.algorithms.anonymizing import safe_plan
-from dpbeam.algorithms.anonymizing.roles import Roles
 from dpbeam.algorithms.anonymizing.safe_counts import COUNTS, ExactWindowCounts
-from dpbeam.algorithms.anonymizing.safe_plan import SafePlan, accountant_for
+from dpbeam.algorithms.anonymizing.safe_plan import SafePlan
 from dpbeam.algorithms.anonymizing.safe_stream import SafeStream
-from dpbeam.algorithms.anonymizing.settings import method_of
+from dpbeam.algorithms.anonymizing.settings import config_from
 from dpbeam.descriptors.header import Header
 from dpbeam.errors import UserError
 from dpbeam.privacy.randomness import Key
@@ -24,11 +24,11 @@ KEY = Key.draw(0)
 
 
 def plan_for(person_id="who", grid=GRID, origin=None, hierarchies=None, **settings):
-    method = method_of("safe", **{"epsilon": 1, "window": 60, "time_column": "at", **settings})
     schema = {"columns": grid} | ({"origin": origin} if origin else {})
-    roles = Roles.of(["age"], "job", person_id, None, schema, hierarchies, method.time_column)
-    roles = roles.bound(Header.of(NAMES))
-    return SafePlan.of(roles, method, accountant_for(roles, method, None))
+    roles = {"quasi_identifiers": ["age"], "sensitive": "job", "person_id": person_id}
+    method = {"mode": "safe", "epsilon": 1, "window": 60, "time_column": "at", **settings}
+    config = config_from(roles | method | {"schema": schema, "hierarchies": hierarchies})
+    return SafePlan(replace(config, roles=config.roles.bound(Header.of(NAMES))))
 
 
 def batch_of(rows):
@@ -41,10 +41,10 @@ def crowd(people=300, at=0, age=30, job="clerk", first=0):
 
 
 def exact(plan, *batches):
-    tally = ExactWindowCounts()
+    counts = ExactWindowCounts()
     for rows in batches:
-        tally.add(plan.entries(batch_of(rows)))
-    return Counter({(r["window"], r["cell"]): r["people"] for r in tally.take().to_pylist()})
+        counts.add(plan.entries(batch_of(rows)))
+    return Counter({(r["window"], r["cell"]): r["people"] for r in counts.take().to_pylist()})
 
 
 def run(plan, rows):
@@ -131,10 +131,10 @@ def test_a_hierarchy_publishes_parents():
     ],
 )
 def test_bins(spec, cells):
-    side = plan_for(grid=GRID | {"age": spec}).sides[0]
-    lows, highs = (labels[:-1] for labels in side.labels(as_text=True))
+    dimension = plan_for(grid=GRID | {"age": spec}).grid[0]
+    lows, highs = (labels[:-1] for labels in dimension.labels(as_text=True))
     assert " ".join(f"{a} {b}" for a, b in zip(lows, highs, strict=True)) == cells
-    assert side.encode(lows).tolist() == list(range(len(lows)))
+    assert dimension.encode(lows).tolist() == list(range(len(lows)))
 
 
 def test_only_the_declared_windows_are_published():

@@ -1,4 +1,4 @@
-"""Refuses to take each row for a person where a column may show that people have several."""
+"""Refuses a table that the anonymiser would misread: its people, or its dates."""
 
 from collections.abc import Callable, Iterable
 
@@ -7,12 +7,14 @@ import pyarrow as pa
 
 from dpbeam.algorithms.anonymizing.roles import Roles
 from dpbeam.descriptors import storage
+from dpbeam.descriptors.axes import texts_of
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.identifiers import FEW_VALUES, MANY_ROWS, Suspect, repeats_message, suspects
 from dpbeam.descriptors.parsing.cells import Cells
 from dpbeam.errors import UserError
 from dpbeam.privacy.hashing import hash_texts
 
+_SAMPLE_ROWS = 10_000
 Reading = Callable[[list[str]], Iterable[pa.RecordBatch]]
 """Reads the named columns of a whole table."""
 
@@ -23,9 +25,10 @@ def _hashes(suspect: Suspect, batch: pa.RecordBatch) -> np.ndarray:
 
 
 def check_one_row_each(roles: Roles, table: Header, read: Reading | None) -> None:
-    """`table` has all the columns. Without `read`, a column's name alone decides.
+    """Refuses to take each row for a person where a column may show that people have several.
 
-    The count is exact, so safe mode gives no `read`.
+    `table` has all the columns. Without `read`, a column's name alone decides. The count is exact,
+    so safe mode gives no `read`.
     """
     found = [] if roles.person_id is not None else suspects(table, roles.schema)
     if read is None:
@@ -45,3 +48,33 @@ def check_one_row_each(roles: Roles, table: Header, read: Reading | None) -> Non
         repeats = np.unique(np.concatenate(own), return_counts=True)[1] - 1
         if repeats.clip(max=MANY_ROWS).sum() > (0 if suspect.named else FEW_VALUES * MANY_ROWS):
             raise UserError(repeats_message(suspect.field.name))
+
+
+def check_day_first(roles: Roles, batches: Iterable[pa.RecordBatch]) -> None:
+    """Safe mode reads a date day first unless told otherwise, and refuses a table that belies that.
+
+    The first rows may only refuse the job. They never change how a cell is read.
+    """
+    names = [
+        name
+        for name in roles.names
+        if (name == roles.time_column or roles.schema.spec(name).type in ("date", "datetime"))
+        and not roles.schema.spec(name).format
+        and storage.is_text(roles.field(name).stored)
+    ]
+    counts, rows = {name: np.zeros(4, np.int64) for name in names}, 0
+    for batch in batches if names else ():
+        batch = batch.slice(0, _SAMPLE_ROWS - rows)
+        for name, own in counts.items():
+            cells = Cells(texts_of(storage.column_of(batch, name)).drop_null())
+            dmy, mdy = cells.quantity("dmy"), cells.quantity("mdy")
+            day, month = ~np.isnan(dmy), ~np.isnan(mdy)
+            own += np.sum([day | month, (day | month) & (dmy != mdy), day, month], axis=1)
+        if (rows := rows + len(batch)) == _SAMPLE_ROWS:
+            break
+    for name, (dates, order_matters, day_first, month_first) in counts.items():
+        if 2 * order_matters > dates and month_first >= day_first:
+            raise UserError(
+                f"The dates of {name!r} may be month first. Declare the column in a schema, with a "
+                "format such as '%m/%d/%Y' or '%d/%m/%Y'."
+            )
