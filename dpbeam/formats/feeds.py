@@ -35,7 +35,7 @@ _NOT_TEXT = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"PAR1", b"PK\x03\x04")
 
 
 class Arrival(NamedTuple):
-    """With no batch, it only says that time has passed."""
+    """Rows that were read, and a count of malformed records. With neither, only time has passed."""
 
     batch: pa.RecordBatch | None = None
     malformed: int = 0

@@ -14,8 +14,10 @@ _PART_ROWS = 1 << 16
 
 
 class Outlet(Protocol):
+    """Takes a stream's published rows, and its ledger as JSON."""
+
     def open(self, ledger: str) -> None:
-        """Before any row."""
+        """Called before any row."""
 
     def write(self, batch: pa.RecordBatch) -> None: ...
 
@@ -23,11 +25,11 @@ class Outlet(Protocol):
         """`empty` gives the columns, in case no row was written."""
 
     def tidy(self) -> None:
-        """However it ended."""
+        """Removes what was staged, however the stream ended."""
 
 
 class WholeTable:
-    """Appears at the end, whole or not at all."""
+    """A table that appears at the end, whole or not at all."""
 
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
@@ -59,7 +61,7 @@ class WholeTable:
 
 
 class Pipe:
-    """Each batch goes out at once. The ledger goes to a file of its own, if one is named."""
+    """A pipe, which gets each batch at once. The ledger goes to a file, if one is named."""
 
     def __init__(self, stream: BinaryIO, writer: StreamWriter, ledger: Destination | None) -> None:
         self._stream, self._writer, self._ledger = stream, writer, ledger
@@ -96,7 +98,7 @@ class Pipe:
 
 
 class GrowingFolder(WholeTable):
-    """The ledger, then a whole file for each batch, and `_SUCCESS` when the stream has ended."""
+    """A folder that gets the ledger, then a whole file for each batch, and at last `_SUCCESS`."""
 
     def __init__(self, sink: Sink) -> None:
         super().__init__(sink)

@@ -68,11 +68,11 @@ _QUIET = userstate.TimerSpec("quiet", TimeDomain.REAL_TIME)
 _StateParam = beam.DoFn.StateParam(
     userstate.ReadModifyWriteStateSpec("clusters", beam.coders.StrUtf8Coder())
 )
-_HomesParam = beam.DoFn.StateParam(userstate.BagStateSpec("homes", beam.coders.StrUtf8Coder()))
+_GroupsParam = beam.DoFn.StateParam(userstate.BagStateSpec("homes", beam.coders.StrUtf8Coder()))
 _EndParam, _QuietParam = beam.DoFn.TimerParam(_STREAM_END), beam.DoFn.TimerParam(_QUIET)
 
 
-class _Unbounded(beam.DoFn):
+class _ClusterStream(beam.DoFn):
     """One ClassicStream for each key. All that it knows is in Beam's state between calls.
 
     Each published person's group goes to a bag, so that it is written only once.
@@ -84,7 +84,7 @@ class _Unbounded(beam.DoFn):
     def setup(self) -> None:
         self._last: dict[int, tuple[str, ClassicStream]] = {}
 
-    def _load(self, shard: int, state: Any, homes: Any, secret: Any) -> ClassicStream:
+    def _load(self, shard: int, state: Any, groups: Any, secret: Any) -> ClassicStream:
         saved = state.read()
         text, stream = self._last.pop(shard, ("", None))
         if stream and text == saved:  # nothing was rolled back, so spare the parsing
@@ -92,19 +92,19 @@ class _Unbounded(beam.DoFn):
         key = key_in(secret, self._plan.seed)
         if not saved:
             return ClassicStream(self._plan, key, shard)
-        return ClassicStream.from_json(saved, self._plan, key, shard, homes.read())
+        return ClassicStream.from_json(saved, self._plan, key, shard, groups.read())
 
     def _run(
         self,
         step: Callable[[ClassicStream], Iterable[pa.RecordBatch]],
         shard: int,
         state: Any,
-        homes: Any,
+        groups: Any,
         secret: Any,
         quiet: Any,
     ) -> Iterator[Any]:
         with guarded():
-            stream = self._load(shard, state, homes, secret)
+            stream = self._load(shard, state, groups, secret)
             known = stream.people_published
             yield from step(stream)
         if (since := stream.waiting_since()) is not None:
@@ -112,8 +112,8 @@ class _Unbounded(beam.DoFn):
         else:
             quiet.clear()
         if stream.people_published > known:
-            homes.add(stream.homes_json(known))
-        state.write(text := stream.to_json(homes=False))
+            groups.add(stream.assignments_json(known))
+        state.write(text := stream.to_json())
         self._last[shard] = text, stream
         yield TaggedOutput(_MEASURES, (shard, stream.measures))
 
@@ -121,7 +121,7 @@ class _Unbounded(beam.DoFn):
         self,
         element: Keyed,
         state: Any = _StateParam,
-        homes: Any = _HomesParam,
+        groups: Any = _GroupsParam,
         secret: Any = SECRET,
         end: Any = _EndParam,
         quiet: Any = _QuietParam,
@@ -131,7 +131,7 @@ class _Unbounded(beam.DoFn):
             for batch, malformed, _ in _fetched([element[1]], self._workspace):
                 yield from stream.add(batch, now, malformed)
 
-        yield from self._run(add, element[0], state, homes, secret, quiet)
+        yield from self._run(add, element[0], state, groups, secret, quiet)
         end.set(window.GlobalWindow().max_timestamp())
 
     @userstate.on_timer(_QUIET)
@@ -139,7 +139,7 @@ class _Unbounded(beam.DoFn):
         self,
         shard: Any = beam.DoFn.KeyParam,
         state: Any = _StateParam,
-        homes: Any = _HomesParam,
+        groups: Any = _GroupsParam,
         secret: Any = SECRET,
         quiet: Any = _QuietParam,
     ) -> Iterator[Any]:
@@ -149,18 +149,18 @@ class _Unbounded(beam.DoFn):
                 max(stream.waiting_since() or 0, time.time() - self._plan.wait_seconds)
             )
 
-        yield from self._run(expire, shard, state, homes, secret, quiet)
+        yield from self._run(expire, shard, state, groups, secret, quiet)
 
     @userstate.on_timer(_STREAM_END)
     def at_end(
         self,
         shard: Any = beam.DoFn.KeyParam,
         state: Any = _StateParam,
-        homes: Any = _HomesParam,
+        groups: Any = _GroupsParam,
         secret: Any = SECRET,
         quiet: Any = _QuietParam,
     ) -> Iterator[Any]:
-        yield from self._run(ClassicStream.flush, shard, state, homes, secret, quiet)
+        yield from self._run(ClassicStream.flush, shard, state, groups, secret, quiet)
 
 
 def _ledger(
@@ -178,7 +178,7 @@ def cluster_shards(table: beam.PCollection, plan: ClassicPlan) -> Anonymized:
         keyed |= "WholeShards" >> beam.GroupByKey()
         step = beam.FlatMap(_whole_shard, plan, workspace).with_output_types(Any)
     else:
-        step = beam.ParDo(_Unbounded(plan, workspace))
+        step = beam.ParDo(_ClusterStream(plan, workspace))
     data, measures = keyed | "Cluster" >> step.with_outputs(_MEASURES, main="data")
     if not table.is_bounded:
         return Anonymized(data, pipeline | "Ledger" >> beam.Create([plan.ledger()]), measures)

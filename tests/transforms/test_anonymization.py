@@ -92,7 +92,9 @@ def test_a_bounded_input_does_not_come_out_in_its_own_order(run):
 def test_a_stream_takes_late_disordered_and_malformed_records(run, monkeypatch):
     """Each call restores its shard from Beam's state, as after a failure."""
     forgetful = type("Forgetful", (dict,), {"__setitem__": lambda *_: None})()
-    monkeypatch.setattr(castle_shards._Unbounded, "setup", lambda s: setattr(s, "_last", forgetful))
+    monkeypatch.setattr(
+        castle_shards._ClusterStream, "setup", lambda s: setattr(s, "_last", forgetful)
+    )
 
     def stamped(start, stop, times):
         texts = (json.dumps(row).encode() for row in rows(start, stop, people=40))

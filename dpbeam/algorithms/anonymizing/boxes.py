@@ -12,10 +12,12 @@ BLANK = 1e300
 
 
 class Point(NamedTuple):
+    """One of CASTLE's tuples. Its quasi-identifiers are `numbers` and `words`."""
+
     position: int
     person: Hashable
     value: str | None
-    """The sensitive one. None does not count towards l."""
+    """The sensitive value. None does not count towards l."""
     numbers: Sequence[float]
     words: Sequence[str]
     exact: Sequence[float]
@@ -34,7 +36,7 @@ class Box:
 
 
 class Space:
-    """`domains` generalise the words."""
+    """The quasi-identifiers' space, in which boxes are measured. `domains` generalise the words."""
 
     def __init__(self, domains: Sequence[Any]) -> None:
         self.domains = domains
@@ -49,7 +51,7 @@ class Space:
         ]
         return Box(list(map(min, axes)), list(map(max, axes)), kinds)
 
-    def stretch(self, box: Box, point: Point) -> None:
+    def enlarge(self, box: Box, point: Point) -> None:
         low, high = box.low, box.high
         for axis, x in enumerate(point.numbers):
             if x < low[axis]:
@@ -72,7 +74,7 @@ class Space:
                 loss += domain.loss(kind)
         return loss
 
-    def growths(self, pairs: Iterable[tuple[Box, Point]]) -> list[float]:
+    def enlargements(self, pairs: Iterable[tuple[Box, Point]]) -> list[float]:
         """How much each box's loss would grow if it took the point."""
         scales, domains, growths = self.scales, self.domains, []
         axes = range(len(scales))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from dpbeam.algorithms.anonymizing.boxes import Box, Point, Space
-from dpbeam.algorithms.anonymizing.cutting import Cutter
+from dpbeam.algorithms.anonymizing.cutting import Splitter
 
 MAX_OUTLIERS = 0.01
 """The share of clustered tuples that may be suppressed although they could have been published."""
@@ -19,7 +19,7 @@ _REFIT_UP_TO = 64
 
 
 class Cluster:
-    """Waiting tuples, oldest first."""
+    """Tuples that wait to be published, oldest first, and the box around them."""
 
     __slots__ = ("box", "points")
 
@@ -36,27 +36,29 @@ class Group(NamedTuple):
 
 
 class Release(NamedTuple):
+    """Tuples that left together under one group, when the latest had the position `now`."""
+
     group: Group
     points: list[Point]
     now: int
     word_loss: float
-    """Of its words, against those that had been seen by then."""
+    """The loss of its words, against those that had been seen by then."""
 
 
-def _leave(counts: dict[Any, int], key: Hashable) -> None:
+def _decrement(counts: dict[Any, int], key: Hashable) -> None:
     if counts[key] > 1:
         counts[key] -= 1
     else:
         del counts[key]
 
 
-def _sides(box: Box) -> list[Any]:
+def _box_fields(box: Box) -> list[Any]:
     kinds = [sorted(kind) if isinstance(kind, frozenset) else kind for kind in box.kinds]
     return [box.low, box.high, kinds]
 
 
 class Castle:
-    """Takes tuples by `insert`, and appends to `released`.
+    """The clusters of one stream. It takes tuples by `insert`, and appends to `released`.
 
     `domains` generalise the words, and `below(n)` draws a whole number under n.
 
@@ -86,7 +88,7 @@ class Castle:
         self._values_needed = diversity if diversity > 1 else 0
         self.domains, self._below = domains, below
         self._space = Space(domains)
-        self._cutter = Cutter(self._space, k, self._values_needed)
+        self._splitter = Splitter(self._space, k, self._values_needed)
         self.count = self.suppressed = self.outliers = self.outside_group = 0
         self.open: list[Cluster] = []
         self.reusable: deque[Group] = deque(maxlen=_REUSABLE)
@@ -95,7 +97,7 @@ class Castle:
         self.waiting: dict[int, Cluster] = {}
         self._followers: dict[Hashable, list[Point]] = {}
         """Each waiting person's tuples, from the first, if there is to be one group."""
-        self.homes: dict[Hashable, tuple[Group, Sequence[float]]] = {}
+        self.assignments: dict[Hashable, tuple[Group, Sequence[float]]] = {}
         """Each published person's group, and the exact numbers of their first tuple."""
         self._tau = 0.0
         self._people: dict[Hashable, int] = {}
@@ -117,8 +119,8 @@ class Castle:
         if words:
             for domain, word in zip(self.domains, words, strict=True):
                 domain.see(word)
-        if person in self.homes:
-            self._send_home(point)
+        if person in self.assignments:
+            self._join_own_group(point)
         elif not self._sorted_people:
             self._admit(point)
             self.count += 1
@@ -134,9 +136,9 @@ class Castle:
         if due := self.waiting.get(self.count - 1 - self._delta):
             self._expire(due, draining=False)
 
-    def _send_home(self, point: Point) -> None:
+    def _join_own_group(self, point: Point) -> None:
         """Noise may have moved the group off the person, so their first numbers count as inside."""
-        group, first = self.homes[point.person]
+        group, first = self.assignments[point.person]
         numbers = [
             low if x == own else x
             for x, own, low in zip(point.exact, first, group.box.low, strict=True)
@@ -148,7 +150,6 @@ class Castle:
             self.outside_group += 1
 
     def _admit(self, point: Point) -> None:
-        numbers, words = point.numbers, point.words
         if own := self._followers.get(point.person):
             # Fresh noise on the same numbers would only widen the group.
             own.append(
@@ -159,11 +160,11 @@ class Castle:
             self._followers[point.person] = [point]
         cluster = self._best_cluster(point)
         if cluster is None:
-            kinds = [domain.lift(words[axis]) for axis, domain in enumerate(self.domains)]
-            cluster = Cluster(Box(list(numbers), list(numbers), kinds), [point])
+            kinds = [domain.lift(point.words[axis]) for axis, domain in enumerate(self.domains)]
+            cluster = Cluster(Box(list(point.numbers), list(point.numbers), kinds), [point])
             self.open.append(cluster)
         else:
-            self._space.stretch(cluster.box, point)
+            self._space.enlarge(cluster.box, point)
             cluster.points.append(point)
         self._enter(point, cluster)
 
@@ -173,7 +174,7 @@ class Castle:
         return [point for points in lists for point in points]
 
     def _with_followers(self, points: list[Point]) -> list[Point]:
-        """For tuples that are leaving."""
+        """Tuples that are leaving, with their people's later ones, which it then forgets."""
         if not self._one_group:
             return points
         return [own for point in points for own in self._followers.pop(point.person)]
@@ -183,7 +184,7 @@ class Castle:
         self.released.append(Release(group, points, now, loss))
         if self._one_group and not self._sorted_people:
             for point in sorted(points):
-                self.homes.setdefault(point.person, (group, point.exact))
+                self.assignments.setdefault(point.person, (group, point.exact))
 
     def oldest(self) -> int | None:
         return min((cluster.points[0].position for cluster in self.open), default=None)
@@ -205,15 +206,15 @@ class Castle:
 
     def _forget(self, point: Point) -> None:
         del self.waiting[point.position]
-        _leave(self._people, point.person)
+        _decrement(self._people, point.person)
         if self._values_needed and point.value is not None:
-            _leave(self._values, point.value)
+            _decrement(self._values, point.value)
 
     def _best_cluster(self, point: Point) -> Cluster | None:
-        """The smallest of those that grow least and stay under τ. None opens a new one."""
+        """The smallest of the clusters that grow least and stay under τ. None opens a new one."""
         if not self.open:
             return None
-        growths = self._space.growths([(cluster.box, point) for cluster in self.open])
+        growths = self._space.enlargements([(cluster.box, point) for cluster in self.open])
         least = min(growths)
         nearest = [self.open[growths.index(least)]]
         if growths.count(least) > 1:
@@ -225,7 +226,7 @@ class Castle:
         return nearest[0] if len(self.open) >= self._beta else None
 
     def _shortfall(self) -> int:
-        """How many more tuples, at the least, the waiting ones need to make a crowd."""
+        """How many more tuples, at the least, the waiting ones need to make a group."""
         return max(self._k - len(self._people), self._values_needed - len(self._values))
 
     def _covering(self, point: Point, groups: Iterable[Group]) -> list[Group]:
@@ -241,9 +242,9 @@ class Castle:
     def _expire(self, cluster: Cluster, draining: bool) -> None:
         """Publish or suppress the cluster's oldest tuple."""
         point, shortfall = cluster.points[0], self._shortfall()
-        # If it left alone, the last few of a stream would be one short of a crowd.
+        # If it left alone, the last few of a stream would be one short of a group.
         needed = draining and shortfall == 0
-        if shortfall <= 0 and self._cutter.is_crowd(cluster.points):
+        if shortfall <= 0 and self._splitter.is_anonymous(cluster.points):
             self._publish(cluster, [], draining)
         elif not needed and (groups := self._covering(point, self.reusable)):
             # Taking the tightest would show that the tuple lies outside all tighter ones.
@@ -285,14 +286,14 @@ class Castle:
         return points
 
     def _gather(self, cluster: Cluster) -> list[Point]:
-        """The nearest tuples of other clusters that make this one a crowd.
+        """The nearest tuples of other clusters that give this one k people and l values.
 
         The paper merges whole clusters. Their far sides widen the group for nothing.
         """
         people = {point.person for point in cluster.points}
         values = {point.value for point in cluster.points} | {None}
         others = [point for other in self.open if other is not cluster for point in other.points]
-        growths = self._space.growths([(cluster.box, point) for point in others])
+        growths = self._space.enlargements([(cluster.box, point) for point in others])
         gathered = []
         for _, point in sorted(zip(growths, others, strict=True)):
             lacks_people, lacks_values = len(people) < self._k, len(values) <= self._values_needed
@@ -307,7 +308,7 @@ class Castle:
         return gathered
 
     def _stranded(self, draining: bool) -> list[Point]:
-        """Takes out the tuples that would fall due before a crowd could form around them."""
+        """Takes out the tuples that would fall due before a group could form around them."""
         taken: list[Point] = []
         if self._shortfall() <= 0:
             return taken
@@ -324,7 +325,7 @@ class Castle:
         for point in cluster.points:
             self._forget(point)
         below = self._below
-        for firsts in self._cutter.split(cluster.points + gathered + self._stranded(draining)):
+        for firsts in self._splitter.split(cluster.points + gathered + self._stranded(draining)):
             part = self._with_followers(firsts)
             box, size = self._space.box_of(part), len(part)
             group = Group(
@@ -343,23 +344,23 @@ class Castle:
                 self.reusable.append(group)
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but `released` and `homes`, as JSON can hold it."""
+        """Everything but `released` and `assignments`, as JSON can hold it."""
         return {
             "counts": [self.count, self.suppressed, self.outliers, self.outside_group],
             "scales": self._space.scales,
             "losses": list(self.losses),
             "known": [sorted(domain.known) for domain in self.domains],
-            "open": [[_sides(cluster.box), cluster.points] for cluster in self.open],
+            "open": [[_box_fields(cluster.box), cluster.points] for cluster in self.open],
             "followers": [point for own in self._followers.values() for point in own[1:]],
-            "reusable": [[_sides(g.box), g.numbers, g.words] for g in self.reusable],
+            "reusable": [[_box_fields(g.box), g.numbers, g.words] for g in self.reusable],
         }
 
-    def homes_after(self, count: int) -> list[Any]:
-        """All but the first so many of `homes`, as JSON can hold them. None ever changes."""
-        latest = itertools.islice(reversed(self.homes.items()), len(self.homes) - count)
-        return [[who, first, _sides(g.box), g.numbers, g.words] for who, (g, first) in latest]
+    def assignments_after(self, count: int) -> list[Any]:
+        """All but the first so many of `assignments`, as JSON can hold them. None ever changes."""
+        latest = itertools.islice(reversed(self.assignments.items()), len(self.assignments) - count)
+        return [[who, first, _box_fields(g.box), g.numbers, g.words] for who, (g, first) in latest]
 
-    def restore(self, fields: dict[str, Any], homes: Iterable[Any]) -> None:
+    def restore(self, fields: dict[str, Any], assignments: Iterable[Any]) -> None:
         def box(low: list[float], high: list[float], kinds: list[Any]) -> Box:
             return Box(low, high, [d.load(k) for d, k in zip(self.domains, kinds, strict=True)])
 
@@ -372,10 +373,11 @@ class Castle:
         self._tau = sum(self.losses) / max(len(self.losses), 1)
         for domain, known in zip(self.domains, fields["known"], strict=True):
             domain.known.update(known)
-        self.reusable.extend(Group(box(*sides), *spc) for sides, *spc in fields["reusable"])
-        self.homes = {who: (Group(box(*sides), *spc), first) for who, first, sides, *spc in homes}
-        for sides, points in fields["open"]:
-            self.open.append(Cluster(box(*sides), list(map(loaded, points))))
+        self.reusable.extend(Group(box(*bounds), *spc) for bounds, *spc in fields["reusable"])
+        for who, first, bounds, *spc in assignments:
+            self.assignments[who] = Group(box(*bounds), *spc), first
+        for bounds, points in fields["open"]:
+            self.open.append(Cluster(box(*bounds), list(map(loaded, points))))
             for point in self.open[-1].points:
                 self._enter(point, self.open[-1])
                 if self._one_group:

@@ -31,7 +31,7 @@ class Tape:
 
 
 class Noise:
-    """For one shard. `low`, `high` and `decimals` are all that a checkpoint must keep."""
+    """One shard's noise. `low`, `high` and `decimals` are all that a checkpoint must keep."""
 
     def __init__(
         self, quantities: Sequence[Quantity], method: Classic, key: Key, shard: int

@@ -55,7 +55,7 @@ class ClassicPlan(AnonymizationConfig):
         return [*generalised, *self.roles.carried]
 
     def settled(self, batches: Iterable[pa.RecordBatch] = ()) -> "ClassicPlan":
-        """With each quasi-identifier's type. The first rows of `batches` fill in for the schema."""
+        """The plan with each quasi-identifier's type: by the schema, or else by the first rows."""
         sample: list[pa.RecordBatch] = []
         for batch in batches:
             sample.append(self.conformed(batch.slice(0, _SAMPLE_ROWS - sum(map(len, sample)))))
@@ -157,7 +157,7 @@ class ClassicPlan(AnonymizationConfig):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Of whatever a saved state must agree with."""
+        """A digest of whatever a saved state must agree with."""
         axes = [
             (a.name, a.kind)
             if isinstance(a, Quantity)

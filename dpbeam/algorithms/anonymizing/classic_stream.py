@@ -3,7 +3,6 @@
 How a stream is cut into batches changes nothing that comes out.
 """
 
-import base64
 import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dpbeam.algorithms.anonymizing import checkpoint
 from dpbeam.algorithms.anonymizing.boxes import BLANK
 from dpbeam.algorithms.anonymizing.castle import Castle, Release
 from dpbeam.algorithms.anonymizing.classic_noise import TAPE, Noise, Tape
@@ -20,34 +20,16 @@ from dpbeam.algorithms.anonymizing.measures import Measures
 from dpbeam.descriptors.axes import Quantity, Words, texts_of
 from dpbeam.descriptors.documents import read_document
 from dpbeam.descriptors.hierarchy import Sets
+from dpbeam.descriptors.stored_formats import from_fields, to_fields
 from dpbeam.errors import UserError
 from dpbeam.privacy.crowds import rate_of, toss
 from dpbeam.privacy.randomness import Key
 
-_FORMAT, _VERSION = "dpbeam.stream_state", 2
-_COUNTED = (
-    "rows",
-    "malformed",
-    "sampled_out",
-    "unreadable_cells",
-    "published",
-    "groups",
-    "delays",
-    "max_delay",
-)
 _STEP_ROWS = 8_192
 
 
 def _by_row(columns: list[list[Any]], rows: int) -> Iterable[tuple[Any, ...]]:
     return zip(*columns, strict=True) if columns else [()] * rows
-
-
-def _packed(batch: pa.RecordBatch) -> str:
-    return base64.b64encode(batch.serialize()).decode()
-
-
-def _unpacked(text: str, schema: pa.Schema) -> pa.RecordBatch:
-    return pa.ipc.read_record_batch(pa.py_buffer(base64.b64decode(text)), schema)
 
 
 class ClassicStream:
@@ -66,24 +48,20 @@ class ClassicStream:
     ) -> None:
         self.plan, self._key, self._shard, self._watch = plan, key, shard, watch
         self.castle: Castle | None = None
-        self._counts = dict.fromkeys(_COUNTED, 0)
-        self._choices = 0
+        self._cursor = checkpoint.Cursor()
         self._uniform: list[float] = []
         self._held = pa.RecordBatch.from_pylist([], plan.input_schema)
         self._carried = self._held.select(plan.roles.carried)
         self._carried_rows = np.zeros(0, np.int64)
-        self._entered = 0
-        self._arrivals: list[list[float]] = []
-        """For each batch that may have rows waiting: when it came, and the position after it."""
         rate = rate_of(plan.method.big_beta)
         self._coins = Tape(lambda n: toss(key, TAPE, rate, "castle", "sampling", shard, n))
 
     def _below(self, bound: int) -> int:
-        block, place = divmod(self._choices, TAPE)
+        block, place = divmod(self._cursor.choices, TAPE)
         if not (place and self._uniform):
             rng = self._key.generator("castle", self._shard, block)
             self._uniform = rng.random(TAPE).tolist()
-        self._choices += 1
+        self._cursor.choices += 1
         return int(self._uniform[place] * bound)
 
     def _start(self, first: pa.RecordBatch) -> Castle:
@@ -129,13 +107,13 @@ class ClassicStream:
         for axis, blank in zip(self._quantities, np.isnan(values).T, strict=True):
             if blank.any():
                 texts = texts_of(batch[axis.name].filter(blank), axis.missing, markers=True)
-                self._counts["unreadable_cells"] += len(texts) - texts.null_count
+                self._cursor.counts.unreadable_cells += len(texts) - texts.null_count
         lows, spans, decimals = self._noise.observe(values)
         if method.noise and self._quantities:
-            values = self._noise.added_to(self._entered, values, lows, spans, decimals)
+            values = self._noise.added_to(self._cursor.entered, values, lows, spans, decimals)
         scales = 1 / np.where(spans > 1e-100, spans, 1)
         rows = len(batch)
-        entering = range(self._entered, self._entered + rows)
+        entering = range(self._cursor.entered, self._cursor.entered + rows)
         words = [axis.read(batch[axis.name]).fill_null("").to_pylist() for axis in self._words]
         arguments = (
             entering if people is None else people.to_pylist(),
@@ -148,22 +126,22 @@ class ClassicStream:
         )
         self._carried = pa.concat_batches([self._carried, batch.select(roles.carried)])
         self._carried_rows = np.append(self._carried_rows, entering)
-        self._entered += rows
+        self._cursor.entered += rows
         for row in zip(*arguments, strict=True):
             castle.insert(*row)
 
     def _admitted(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.Array | None]:
-        """Less the rows without a person, and those sampled out."""
-        counts, method = self._counts, self.plan.method
-        tossed = counts["rows"] - counts["malformed"]
-        counts["rows"] += len(batch)
+        """The batch and its people, less the rows without a person and those sampled out."""
+        counts, method = self._cursor.counts, self.plan.method
+        tossed = counts.rows - counts.malformed
+        counts.rows += len(batch)
         people = self.plan.roles.people(batch)
         if people is not None and people.null_count:
-            counts["malformed"] += people.null_count
+            counts.malformed += people.null_count
             batch, people = batch.filter(people.is_valid()), people.drop_null()
         if method.noise and method.big_beta < 1:
             kept = self._coins.read(tossed, len(batch))
-            counts["sampled_out"] += int((~kept).sum())
+            counts.sampled_out += int((~kept).sum())
             batch, people = batch.filter(kept), None if people is None else people.filter(kept)
         return batch, people
 
@@ -187,12 +165,13 @@ class ClassicStream:
             if self.castle is None:
                 self._held = pa.concat_batches([self._held, rows])
                 if len(self._held) > delay:
-                    self._release_held()
+                    self.started()
             elif len(rows):
                 self._insert(self.castle, rows, people)
             yield from self._output()
-        if now is not None and (not self._arrivals or self._arrivals[-1][1] < self._position):
-            self._arrivals.append([now, self._position])
+        arrivals = self._cursor.arrivals
+        if now is not None and (not arrivals or arrivals[-1][1] < self._position):
+            arrivals.append((now, self._position))
             self.waiting_since()
 
     @property
@@ -203,10 +182,13 @@ class ClassicStream:
 
     def skip(self, records: int) -> None:
         """Count records that could not be parsed."""
-        self._counts["rows"] += records
-        self._counts["malformed"] += records
+        self._cursor.counts.rows += records
+        self._cursor.counts.malformed += records
 
-    def _release_held(self) -> Castle:
+    def started(self) -> Castle:
+        """The clusters. If there are none yet, the rows that are held start them."""
+        if self.castle:
+            return self.castle
         held, self._held = self._held, pa.RecordBatch.from_pylist([], self._held.schema)
         castle = self._start(held.slice(0, self.plan.method.max_delay))
         if len(held):
@@ -215,33 +197,29 @@ class ClassicStream:
 
     def waiting_since(self) -> float | None:
         """When the oldest row that still waits came."""
-        oldest = self.castle.oldest() if self.castle else 0
-        self._arrivals = [a for a in self._arrivals if oldest is not None and a[1] > oldest]
-        return self._arrivals[0][0] if self._arrivals else None
+        oldest, arrivals = self.castle.oldest() if self.castle else 0, self._cursor.arrivals
+        arrivals[:] = [(at, end) for at, end in arrivals if oldest is not None and end > oldest]
+        return arrivals[0][0] if arrivals else None
 
     def expire(self, came_by: float) -> Iterator[pa.RecordBatch]:
         """Settle the rows that came by then, as the stream has gone quiet."""
-        if due := [position for at, position in self._arrivals if at <= came_by]:
-            (self.castle or self._release_held()).drain(int(max(due)))
+        if due := [position for at, position in self._cursor.arrivals if at <= came_by]:
+            self.started().drain(max(due))
             yield from self._output()
 
     def cycle(self) -> Iterator[pa.RecordBatch]:
         """Settle the oldest row now."""
         if self._position:
-            castle = self.castle or self._release_held()
+            castle = self.started()
             castle.drain((castle.oldest() or 0) + 1, quiet=False)
             yield from self._output()
 
     def flush(self) -> Iterator[pa.RecordBatch]:
         """Settle every row. More may follow."""
         if self._position:
-            castle = self.castle or self._release_held()
+            castle = self.started()
             castle.drain(castle.count)
             yield from self._output()
-
-    def started(self) -> Castle:
-        """The clusters as they stand, for a look at a stream that has ended."""
-        return self.castle or self._release_held()
 
     def _output(self) -> Iterator[pa.RecordBatch]:
         castle = self.castle
@@ -258,11 +236,11 @@ class ClassicStream:
         sizes = np.array([len(release.points) for release in released])
         positions = np.array([p.position for release in released for p in release.points])
         delays = np.repeat([release.now for release in released], sizes) - positions
-        counts = self._counts
-        counts["published"] += len(positions)
-        counts["groups"] += int((sizes >= self.plan.method.k).sum())
-        counts["delays"] += int(delays.sum())
-        counts["max_delay"] = max(counts["max_delay"], int(delays.max()))
+        counts = self._cursor.counts
+        counts.published += len(positions)
+        counts.groups += int((sizes >= self.plan.method.k).sum())
+        counts.delays += int(delays.sum())
+        counts.max_delay = max(counts.max_delay, int(delays.max()))
         columns = dict(self._generalised(castle, released, sizes))
         group_of = pa.array(np.repeat(np.arange(len(released)), sizes))
         cells = [
@@ -297,8 +275,8 @@ class ClassicStream:
 
     @property
     def measures(self) -> Measures:
-        counts, castle, loss = dict(self._counts), self.castle, 0.0
-        published = max(counts["published"], 1)
+        counts, castle, loss = dict(vars(self._cursor.counts)), self.castle, 0.0
+        published = max(self._cursor.counts.published, 1)
         if castle:
             spans = np.nan_to_num(self._noise.high - self._noise.low)
             shares = np.minimum(self._spans / np.where(spans > 0, spans, 1), published)
@@ -314,83 +292,58 @@ class ClassicStream:
 
     @property
     def people_published(self) -> int:
-        """How many it remembers."""
-        return len(self.castle.homes) if self.castle else 0
+        """How many people's groups it remembers."""
+        return len(self.castle.assignments) if self.castle else 0
 
-    def homes_json(self, after: int) -> str:
+    def assignments_json(self, after: int) -> str:
         """The groups of the people who were published after the first so many."""
-        return json.dumps(self.castle.homes_after(after) if self.castle else [])
+        return json.dumps(self.castle.assignments_after(after) if self.castle else [])
 
-    def to_json(self, *, homes: bool = True) -> str:
+    def to_json(self) -> str:
         """The state, for a checkpoint. It holds raw rows, but not the key.
 
-        Without `homes` it stays small, and the caller keeps each `homes_json` for `from_json`.
+        So that it stays small, the caller keeps each `assignments_json` apart, for `from_json`.
         """
-        fields: dict[str, Any] = {
-            "format": _FORMAT,
-            "version": _VERSION,
+        fields = to_fields(self._cursor) | {
+            "format": checkpoint.FORMAT,
+            "version": checkpoint.VERSION,
             "settings": self.plan.fingerprint,
-            "counts": self._counts,
-            "choices": self._choices,
-            "arrivals": self._arrivals,
-            "held": _packed(self._held),
-            "carried": _packed(self._carried),
+            "held": checkpoint.packed(self._held),
+            "carried": checkpoint.packed(self._carried),
             "carried_rows": self._carried_rows.tolist(),
-            "entered": self._entered,
             "castle": self.castle and self.castle.to_dict(),
             "people_published": self.people_published,
-            "homes": self.castle.homes_after(0) if self.castle and homes else [],
+            "homes": [],
         }
         if self.castle:
             arrays = (self._noise.low, self._noise.high, self._noise.decimals, self._spans)
             fields |= {"axes": [array.tolist() for array in arrays], "loss": self._other_loss}
-        return json.dumps(fields)
-
-    def _upgrade(self, fields: dict[str, Any]) -> None:
-        """From version 1, which kept no record of whom it had published."""
-        castle = fields["castle"]
-        entered = castle["counts"][0] if castle else 0
-        rows = range(entered - len(self._carried), entered)
-        fields |= {"entered": entered, "carried_rows": rows, "people_published": 0, "homes": []}
-        if not castle:
-            return
-        # Its groups and tuples counted any text towards l.
-        values = dict(zip(rows, self._sensitive(self._carried), strict=True))
-        points = sorted(point for _, own in castle["open"] for point in own)
-        firsts = {point[1]: point for point in reversed(points)}
-        for point in points:
-            position, _, _, numbers, words = point
-            point[2:] = values[position], numbers, words, numbers, position
-        followers = [p for p in points if self.plan.one_group and p is not firsts[p[1]]]
-        clusters = [(box, [p for p in own if p not in followers]) for box, own in castle["open"]]
-        castle["counts"].append(0)
-        castle |= {"open": [c for c in clusters if c[1]], "followers": followers, "reusable": []}
+        return json.dumps(fields)  # the range of a column that has only been blank is NaN
 
     @classmethod
     def from_json(
-        cls, text: str, plan: ClassicPlan, key: Key, shard: int = 0, homes: Iterable[str] = ()
+        cls, text: str, plan: ClassicPlan, key: Key, shard: int = 0, assignments: Iterable[str] = ()
     ) -> "ClassicStream":
         stream = cls(plan, key, shard)
-        with read_document(text, _FORMAT, _VERSION) as fields:
+        with read_document(text, checkpoint.FORMAT, checkpoint.VERSION) as fields:
             if fields["settings"] != plan.fingerprint:
                 raise UserError(
                     "This checkpoint was made with other settings or columns. Restore those, or "
                     "start the job afresh."
                 )
-            stream._carried = _unpacked(fields["carried"], stream._carried.schema)
+            stream._carried = checkpoint.unpacked(fields["carried"], stream._carried.schema)
             if "entered" not in fields:
-                stream._upgrade(fields)
+                checkpoint.upgrade(fields, stream._sensitive(stream._carried), plan.one_group)
             if fields["castle"]:
-                apart = (home for part in homes for home in json.loads(part))
+                apart = (one for part in assignments for one in json.loads(part))
                 stream._start(stream._held).restore(fields["castle"], [*fields["homes"], *apart])
                 noise, arrays = stream._noise, map(np.array, fields["axes"])
                 noise.low, noise.high, noise.decimals, stream._spans = arrays
                 stream._other_loss = fields["loss"]
-            stream._counts, stream._choices = fields["counts"], fields["choices"]
-            stream._arrivals = fields["arrivals"]
-            stream._held = _unpacked(fields["held"], stream._held.schema)
+            cursor = {name: fields[name] for name in vars(stream._cursor)}  # none may be absent
+            stream._cursor = from_fields(checkpoint.Cursor, cursor)
+            stream._held = checkpoint.unpacked(fields["held"], stream._held.schema)
             stream._carried_rows = np.array(fields["carried_rows"], np.int64)
-            stream._entered = fields["entered"]
             if stream.people_published != fields["people_published"]:
                 raise ValueError("it lacks the groups of some people")
         return stream

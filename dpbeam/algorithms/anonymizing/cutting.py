@@ -1,4 +1,4 @@
-"""What makes tuples a crowd, and how a large cluster is cut into smaller crowds."""
+"""Whether tuples are k-anonymous and l-diverse, and how a large cluster of them is split."""
 
 import math
 from collections.abc import Sequence
@@ -9,11 +9,13 @@ from dpbeam.algorithms.anonymizing.boxes import Point, Space
 _CUTS_TRIED = 3
 
 
-class Cutter:
+class Splitter:
+    """CASTLE's split step. `values_needed` is l, or 0 if the sensitive values do not matter."""
+
     def __init__(self, space: Space, k: int, values_needed: int) -> None:
         self._space, self._k, self._values_needed = space, k, values_needed
 
-    def is_crowd(self, points: Sequence[Point], times: int = 1) -> bool:
+    def is_anonymous(self, points: Sequence[Point], times: int = 1) -> bool:
         """Whether these are k people, not merely k tuples, with l sensitive values."""
         return (
             len(points) >= times * self._k
@@ -25,22 +27,22 @@ class Cutter:
         )
 
     def split(self, points: list[Point]) -> list[list[Point]]:
-        """Cut in two, again and again, while both sides are crowds."""
+        """Cut in two, again and again, while both sides are anonymous."""
         whole, parts = [points], []
         while whole:
             points = whole.pop()
-            if self.is_crowd(points, times=2) and (halves := self._best_cut(points)):
+            if self.is_anonymous(points, times=2) and (halves := self._best_cut(points)):
                 whole += halves
             else:
                 parts.append(points)
         return parts
 
     def _sweep(self, points: list[Point]) -> list[float]:
-        """For each n, the first n tuples' loss added up; infinite unless they are a crowd."""
+        """For each n, the first n tuples' loss added up; infinite unless they are anonymous."""
         box, costs = self._space.box_of(points[:1]), [math.inf]
         people, values = set(), set()
         for size, point in enumerate(points, 1):
-            self._space.stretch(box, point)
+            self._space.enlarge(box, point)
             people.add(point.person)
             if point.value is not None:
                 values.add(point.value)

@@ -33,7 +33,7 @@ class Roles:
     schema: Schema
     hierarchies: Mapping[str, Hierarchy]
     header: Header | None = None
-    """Of the columns named above. `bound` sets it."""
+    """The header of the columns named above. `bound` sets it."""
 
     @classmethod
     def of(
@@ -83,7 +83,7 @@ class Roles:
                 )
 
     def bound(self, header: Header) -> "Roles":
-        """Against a table's columns. Letter case is forgiven, and an absent column refused."""
+        """The roles among a table's columns. Case is forgiven, and an absent column refused."""
         find, find_all = header.resolve, header.resolve_all
         roles = replace(
             self,

@@ -31,7 +31,7 @@ def first_of_each(tables: list[pa.Table]) -> pa.Table:
 
 
 class ExactWindowCounts:
-    """People in each window and cell. One of these gets all of a person's entries for a window."""
+    """Counts people by window and cell. It must get all of a person's entries for a window."""
 
     def __init__(self) -> None:
         self._tables: list[pa.Table] = []

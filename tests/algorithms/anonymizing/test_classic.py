@@ -117,22 +117,20 @@ def test_every_group_is_a_crowd_and_every_row_is_accounted_for(case, pauses):
 def test_no_row_waits_past_the_delay_however_the_stream_is_cut_or_restored(case):
     plan, batch = case
     stream, published, entered, place = ClassicStream(plan, KEY), [], 0, {}
-    who, homes = batch["who"].to_pylist(), []
+    who, assignments = batch["who"].to_pylist(), []
     for row in range(len(batch)):
         place[row], before, known = entered, stream.measures, stream.people_published
         left = rows_of(stream.add(batch[row : row + 1]))
-        homes.append(stream.homes_json(known))
+        assignments.append(stream.assignments_json(known))
         measures = stream.measures
         dropped = measures.malformed + measures.sampled_out > before.malformed + before.sampled_out
-        goes_home = plan.one_group and who[row] in {who[r["row"]] for r in published}
-        entered += not (dropped or goes_home)
+        rejoins = plan.one_group and who[row] in {who[r["row"]] for r in published}
+        entered += not (dropped or rejoins)
         assert all(entered - 1 - place[r["row"]] <= plan.method.max_delay for r in left)
         assert measures.waiting <= plan.method.max_delay
         published += left
-        if row % 17 == 3:
-            stream = ClassicStream.from_json(stream.to_json(), plan, KEY)
-        if row % 17 == 11:
-            stream = ClassicStream.from_json(stream.to_json(homes=False), plan, KEY, homes=homes)
+        if row % 17 in (3, 11):
+            stream = ClassicStream.from_json(stream.to_json(), plan, KEY, assignments=assignments)
     left = rows_of(stream.flush())
     assert all(entered - place[r["row"]] <= plan.method.max_delay for r in left)
     whole, measures = run(plan, batch)
@@ -258,7 +256,7 @@ def test_the_state_stays_small_on_a_stream_of_new_people_and_words():
     for step in range(6):
         batch = made_up(1_500, step, people=10**9)
         list(stream.add(batch.set_column(4, "town", batch["who"].cast(pa.string())), now=step))
-        sizes.append(len(stream.to_json(homes=False)))
+        sizes.append(len(stream.to_json()))
     assert max(sizes) < 1.3 * sizes[0] < 20_000
 
 
@@ -304,7 +302,7 @@ def test_a_state_that_lacks_its_people_is_refused():
     stream = ClassicStream(plan_for(), KEY)
     list(stream.add(made_up(50)))
     with pytest.raises(UserError, match="damaged"):
-        ClassicStream.from_json(stream.to_json(homes=False), plan_for(), KEY)
+        ClassicStream.from_json(stream.to_json(), plan_for(), KEY)
 
 
 def test_a_state_from_other_settings_or_a_later_version_is_refused():
@@ -313,3 +311,18 @@ def test_a_state_from_other_settings_or_a_later_version_is_refused():
     later = json.dumps(json.loads(STORED.read_text()) | {"version": 3})
     with pytest.raises(UserError, match="Upgrade"):
         ClassicStream.from_json(later, stored_plan(), KEY)
+
+
+@pytest.mark.parametrize("damage", [{"choices": "many"}, {"arrivals": [[1.0]]}, {"counts": {}}])
+def test_a_state_with_a_wrong_or_absent_field_is_refused(damage):
+    with pytest.raises(UserError, match="damaged"):
+        text = json.dumps(json.loads(STORED.read_text()) | damage)
+        ClassicStream.from_json(text, stored_plan(), KEY)
+
+
+def test_a_state_is_restored_while_a_column_has_only_been_blank():
+    plan, batch = plan_for(many_groups=True), made_up(60)
+    batch = batch.set_column(2, "age", pa.nulls(60, pa.int64()))
+    first = rows_of((stream := ClassicStream(plan, KEY)).add(batch[:30]))
+    stream = ClassicStream.from_json(stream.to_json(), plan, KEY)
+    assert first + rows_of([*stream.add(batch[30:]), *stream.flush()]) == run(plan, batch)[0]
