@@ -22,6 +22,7 @@ _WIDE = [f"x{number}" for number in range(12)]
 _TEXTS = {
     STAND_IN: "age,job,pay,since,member,latitude,seen\n",
     "visits.csv": "patient,cost,clinic,dose,day\n",
+    "records.csv": "patient_id,age,job\n",
     "wide.csv": ",".join(_WIDE) + "\n",
     "wide.yaml": "columns:\n" + "".join(f"  {x}: {{type: float, min: 0, max: 9}}\n" for x in _WIDE),
     "people.yaml": """columns:
@@ -148,12 +149,15 @@ CASES = {
     "synthesize: people": Case(
         "synthesize visits.csv --epsilon 8 --mechanism mst --person-id patient --exclude day",
         files=True,
-        leaks=("a person counted for each of their rows",),
+        leaks=("a person counted for each of their rows", "a cap that is not applied"),
     ),
     "synthesize: people, aim and rules": Case(
         "synthesize people.csv --epsilon 8 --person-id seen --max-rows-per-person 3 "
         "--exclude since,latitude --schema rules.yaml",
         quick=False,
+    ),
+    "synthesize: a column of ids": Case(
+        "synthesize records.csv --epsilon 8 --mechanism independent --exclude patient_id"
     ),
     "synthesize: Parquet": Case("synthesize typed.parquet --epsilon 8 --mechanism swift"),
     "schema": Case(f"schema {_FEW} --epsilon 8"),

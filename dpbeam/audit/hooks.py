@@ -21,10 +21,12 @@ from dpbeam.audit.tape import Cells, Limits, Tape, id_of, title_of
 from dpbeam.privacy import sparse_counts
 from dpbeam.privacy.crowds import Crowds
 from dpbeam.privacy.curator import Curator, Noisy
+from dpbeam.privacy.exact import Exact
 from dpbeam.privacy.ledger import Step
 from dpbeam.privacy.randomizers import Channel, Response, RowStreams
 from dpbeam.privacy.randomness import Key, Lanes
-from dpbeam.privacy.sparse_counts import ExactCells, NoisyCells
+from dpbeam.privacy.sparse_counts import NoisyCells
+from dpbeam.privacy.statistics.sparse_marginals import Axes, ExactCells, Sparse
 from dpbeam.privacy.thresholding import Threshold
 
 _HARMLESS_USES = ("tag", "post-processing")
@@ -45,7 +47,7 @@ def _fresh(curator: Curator) -> Curator:
 
 
 def _counter(exact: ExactCells) -> Counter:
-    return Counter(dict(zip(exact.cells.tolist(), exact.counts.tolist(), strict=True)))
+    return Counter(dict(zip(exact._cells.tolist(), exact._counts.tolist(), strict=True)))
 
 
 def _over(floor: int, cells: list, counts: np.ndarray) -> dict:
@@ -90,26 +92,27 @@ class _Hooks:
     def charge(self, original: Original, curator: Curator, step: Step) -> None:
         original(curator, step)
         self._tape.charged[id_of(step)] = step
-        self._tape.most_rows = max(self._tape.most_rows, curator.grant.rows)
 
     def dense(
         self, original: Original, curator: Curator, name: str, exact: Any, *more: Any, **named: Any
     ) -> Noisy:
         def again(longer: np.ndarray) -> Noisy:
-            return original(_fresh(curator), name, longer, *more, **named)
+            return original(_fresh(curator), name, Exact(longer, exact.sensitivity), *more, **named)
 
         answer = self._run(original, curator, name, exact, *more, **named)
         step = self._step(curator, name)
-        self._probe_step(step, probes.dense, again, exact, answer, step.mechanism not in self._laws)
+        deep = step.mechanism not in self._laws
+        self._probe_step(step, probes.dense, again, exact._values, answer, deep)
         self._laws.add(step.mechanism)
-        return self._tape.exchange(step, None, exact, answer, exact.shape)
+        return self._tape.exchange(step, None, exact._values, answer, exact.shape)
 
     def select(
         self, original: Original, curator: Curator, name: str, exact: Any, *more: Any, **named: Any
     ) -> int:
         def again(attempt: int, scores: np.ndarray) -> int:
             options = {key: value for key, value in named.items() if key != "allowed"}
-            return original(_fresh(curator), f"{name} {attempt}", scores, *more, **options)
+            sealed = Exact(scores, exact.sensitivity)
+            return original(_fresh(curator), f"{name} {attempt}", sealed, *more, **options)
 
         answer = self._run(original, curator, name, exact, *more, **named)
         step = self._step(curator, name)
@@ -118,25 +121,26 @@ class _Hooks:
             self._probe_step(step, probes.selection, again)
         asked = np.linspace(0, len(exact) - 1, _CANDIDATES_ASKED).astype(int).tolist()
         allowed = tuple(map(named["allowed"], asked)) if "allowed" in named else ()
-        return self._tape.exchange(step, None, exact, answer, (len(exact), allowed))
+        return self._tape.exchange(step, None, exact._values, answer, (len(exact), allowed))
 
     def domain(
         self, original: Original, curator: Curator, name: str, exact: Any, *more: Any, **named: Any
     ) -> NoisyCells:
-        def again(cells: ExactCells, size: int, listed: np.ndarray) -> NoisyCells:
-            options = named | {"size": size, "listed": listed}
-            return original(_fresh(curator), name, cells, *more, **options)
+        def again(sparse: Sparse, size: int, listed: np.ndarray) -> NoisyCells:
+            cells = ExactCells(Axes({"probe": size}), sparse, exact.mass)
+            return original(_fresh(curator), name, cells, *more, listed=listed)
 
         answer = self._run(original, curator, name, exact, *more, **named)
         step = self._step(curator, name)
         self._probe_step(step, probes.domain, again)
-        public = named["size"], hashlib.sha256(named["listed"].tobytes()).digest()
+        public = exact.axes.size, hashlib.sha256(named["listed"].tobytes()).digest()
         return self._tape.exchange(step, "domain", _counter(exact), answer, public)
 
     def occupied(
         self, original: Original, curator: Curator, name: str, exact: Any, *more: Any, **named: Any
     ) -> NoisyCells:
-        def again(cells: ExactCells) -> NoisyCells:
+        def again(sparse: Sparse) -> NoisyCells:
+            cells = ExactCells(exact.axes, sparse, exact.mass)
             return original(_fresh(curator), name, cells, *more, **named)
 
         answer = self._run(original, curator, name, exact, *more, **named)

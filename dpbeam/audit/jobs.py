@@ -26,7 +26,6 @@ from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError
 from dpbeam.pipelines import schema as learning
 from dpbeam.pipelines.anonymize import job as anonymizing
-from dpbeam.pipelines.inputs import read_schema
 from dpbeam.privacy.accountant import DEFAULT_DELTA
 from dpbeam.privacy.randomness import Key
 
@@ -160,10 +159,8 @@ def _of_anonymizing(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _of_learning(given: dict[str, Any]) -> dict[str, Any]:
-    inputs = given["inputs"]
-    named = {key: getattr(inputs, key) for key in ("columns", "exclude", "person_id")}
-    budget = {key: given[key] for key in ("epsilon", "delta")}
-    return named | budget | {"schema": read_schema(inputs.schema_path)}
+    names = ("columns", "exclude", "person_id", "epsilon", "delta", "schema")
+    return {name: getattr(given["config"], name) for name in names}
 
 
 class _Seam(NamedTuple):

@@ -29,11 +29,13 @@ from dpbeam.errors import UserError
 from dpbeam.formats.csv_reading import CsvReader
 from dpbeam.formats.source import Split
 from dpbeam.privacy import conversion, crowds, ledger, replacement, samplers, sparse_counts
-from dpbeam.privacy.accountant import Grant
+from dpbeam.privacy.bounding import BoundedTable
 from dpbeam.privacy.crowds import Crowds
 from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.exact import Exact
 from dpbeam.privacy.randomizers import Channel, Response, RowStreams
 from dpbeam.privacy.randomness import Key
+from dpbeam.privacy.statistics.marginals import ExactMarginals
 from dpbeam.privacy.thresholding import Threshold
 
 LEAKS: dict[str, Leak] = {}
@@ -58,6 +60,12 @@ def _leak(
 
 def _synthesizes(ground: Ground) -> bool:
     return ground.job.name == "synthesize"
+
+
+def _has_heavy_units(ground: Ground) -> bool:
+    ledger = ground.first.outcome.ledger
+    figures = ledger.parameters if ledger else {}
+    return "weight" in figures or figures.get("max_rows_per_person", 1) != 1
 
 
 def _is_safe(ground: Ground) -> bool:
@@ -87,7 +95,7 @@ def _words(ground: Ground) -> list[str]:
 
 @_leak("exact counts in place of noisy ones", (Curator, "gaussian"), applies=_synthesizes)
 def _exact_counts(site: Site, own: Curator, name: str, exact: Any, *more: Any, **named: Any) -> Any:
-    return replace(site.original(own, name, exact, *more, **named), values=exact.astype(np.int64))
+    return replace(site.original(own, name, exact, *more, **named), values=exact._values)
 
 
 @_leak(
@@ -165,7 +173,7 @@ def _observed_bins(
     site: Site, curator: Curator, name: str, exact: Any, *more: Any, **named: Any
 ) -> Any:
     noisy = site.original(curator, name, exact, *more, **named)
-    return replace(noisy, counts=noisy.counts * np.isin(noisy.cells, exact.cells))
+    return replace(noisy, counts=noisy.counts * np.isin(noisy.cells, exact._cells))
 
 
 # One person can do more than the noise is set for
@@ -195,22 +203,32 @@ _leak(
 
 @_leak(
     "a person, or a weight, priced as one row",
-    (Grant, "over"),
+    (ExactMarginals, "__init__"),
     shows_as=Fault.SENSITIVITY,
-    applies=lambda ground: ground.first.tape.most_rows > 1,
+    applies=lambda ground: _synthesizes(ground) and _has_heavy_units(ground),
 )
-def _one_row(site: Site, grant: Grant, rows: int) -> Grant:
-    return grant
+def _one_row(site: Site, own: ExactMarginals, table: Any, counts: np.ndarray, mass: int) -> None:
+    site.original(own, table, counts, 1)
+
+
+@_leak(
+    "a cap that is not applied",
+    (BoundedTable, "capped"),
+    shows_as=Fault.SENSITIVITY,
+    applies=lambda ground: ground.job.person and ground.job.name in (*_LEARNERS, "histograms"),
+)
+def _no_cap(site: Site, table: BoundedTable, cap: int) -> BoundedTable:
+    return table
 
 
 @_leak(
     "many counts priced as one",
-    (Curator, "gaussian"),
+    (ExactMarginals, "together"),
     shows_as=Fault.SENSITIVITY,
     applies=lambda ground: _synthesizes(ground) and len(ground.columns(*NUMBERS, "category")) > 1,
 )
-def _one_cell(site: Site, *arguments: Any, cells: int = 1) -> Any:
-    return site.original(*arguments)
+def _one_cell(site: Site, own: ExactMarginals) -> Exact:
+    return Exact.histogram(site.original(own)._values, own.mass)
 
 
 @_leak(

@@ -15,7 +15,8 @@ from scipy import special
 from dpbeam.audit import laws
 from dpbeam.privacy.curator import Noisy
 from dpbeam.privacy.ledger import Step
-from dpbeam.privacy.sparse_counts import ExactCells, NoisyCells
+from dpbeam.privacy.sparse_counts import NoisyCells
+from dpbeam.privacy.statistics.sparse_marginals import Sparse
 
 _DRAWS, _DEEP_DRAWS = 8_000, 128_000
 _SURE = 1 << 50
@@ -105,17 +106,17 @@ def listed(again: Callable[[str], np.ndarray], size: int, step: Step) -> str | N
     return _misfit(np.concatenate([again(f"probe {group}") for group in groups]), step)
 
 
-def occupied(again: Callable[[ExactCells], NoisyCells], step: Step) -> str | None:
+def occupied(again: Callable[[Sparse], NoisyCells], step: Step) -> str | None:
     counts = _about_the_threshold(step)
-    noisy = again(ExactCells(np.arange(len(counts)), counts))
+    noisy = again((np.arange(len(counts)), counts))
     draws = (noisy.counts - counts[noisy.cells])[noisy.cells < _DRAWS]
     return _passed_under(noisy.counts, step) or _misfit(draws, step)
 
 
-def domain(again: Callable[[ExactCells, int, np.ndarray], NoisyCells], step: Step) -> str | None:
+def domain(again: Callable[[Sparse, int, np.ndarray], NoisyCells], step: Step) -> str | None:
     """A domain of empty cells that are listed, then full ones, then empty ones that are not."""
     full, size = np.arange(_DRAWS, 2 * _DRAWS), 100 * _DRAWS
-    noisy = again(ExactCells(full, np.full(_DRAWS, _SURE)), size, np.arange(_DRAWS))
+    noisy = again((full, np.full(_DRAWS, _SURE)), size, np.arange(_DRAWS))
     if not np.array_equal(noisy.cells[: 2 * _DRAWS], np.arange(2 * _DRAWS)):
         return "it leaves out cells that are listed but empty, so the rest show who is there"
     empty, sure, phantoms = np.split(noisy.counts, [_DRAWS, 2 * _DRAWS])

@@ -120,7 +120,7 @@ def _with_rare_values(cells: pa.Array, rng: np.random.Generator) -> pa.Array:
 
 
 def make_up(job: Job, people: int, seed: int, ids: Collection[str] = ()) -> MadeUp:
-    """People have from 1 to 25 rows, with constant columns and habits. No cell is blank.
+    """People have from 1 to 25 rows, with constant and correlated columns. No cell is blank.
 
     No two people share a value in the columns `ids`.
     """
@@ -150,8 +150,8 @@ def make_up(job: Job, people: int, seed: int, ids: Collection[str] = ()) -> Made
         if spec.type == "category" and not spec.values and storage.is_text(field.stored):
             cells = _with_rare_values(cells, rng)
         is_id = field.name in (job.person, *ids)
-        habit = 1 if place % 3 == 1 or is_id else 0.5 * bool(job.person)
-        picks = np.where(rng.random(rows) < habit, owners, np.arange(rows))
+        alike = 1 if place % 3 == 1 or is_id else 0.5 * bool(job.person)
+        picks = np.where(rng.random(rows) < alike, owners, np.arange(rows))
         if not is_id and crowded.any():
             picks = np.where(crowded | (np.arange(rows) == 0), owners % _CROWDS, picks)
         columns[field.name] = cells.take(picks)

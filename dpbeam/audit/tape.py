@@ -62,8 +62,6 @@ class Tape:
         self.calls: dict[Place, Call] = {}
         self.charged: dict[StepId, Step] = {}
         self.limits: dict[StepId, Limits] = {}
-        self.most_rows = 1
-        """The largest factor that a grant put on its sensitivities."""
         self.keys: set[bytes] = set()
         self.lanes: dict[bytes, list[np.ndarray]] = {}
         self.words: dict[int, tuple[Stream, int, np.ndarray]] = {}

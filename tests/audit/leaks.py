@@ -167,7 +167,7 @@ def large_noise_is_even(original, own, lanes):
 @leak(Curator, "gaussian", NOISE)
 def no_noise_on_large_counts(original, own, name, exact, *more, **named):
     noisy = original(own, name, exact, *more, **named)
-    return replace(noisy, values=np.where(exact > 100_000, exact, noisy.values))
+    return replace(noisy, values=np.where(exact._values > 100_000, exact._values, noisy.values))
 
 
 @leak(Key, "draw", SMALL)

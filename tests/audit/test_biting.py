@@ -24,6 +24,7 @@ from dpbeam.privacy.curator import Curator
 from dpbeam.privacy.ledger import Step
 from dpbeam.privacy.randomizers import Channel, Response
 from dpbeam.privacy.randomness import Key
+from tests.counting import histogram
 
 TABLE, LARGER = pa.table({"x": [1, 2, 3]}), pa.table({"x": [1, 2, 3, 4]})
 
@@ -41,7 +42,7 @@ def faults_of(function):
 
 
 def counted(table, curator):
-    return curator.laplace("rows", np.array([len(table)]), 1.0).values
+    return curator.laplace("rows", histogram([len(table)]), 1.0).values
 
 
 def new_mechanism(table, curator):
@@ -58,11 +59,11 @@ def new_mechanism(table, curator):
         (lambda t, c: len(t) + c.key.generator("noise").laplace(), {Fault.OUTPUT}),
         (lambda t, c: np.random.default_rng().laplace(), {Fault.OUTPUT}),
         (
-            lambda t, c: c.laplace("sum", t["x"].to_numpy().sum(keepdims=True), 1.0),
+            lambda t, c: c.laplace("sum", histogram([t["x"].to_numpy().sum()]), 1.0),
             {Fault.SENSITIVITY},
         ),
-        (lambda t, c: c.laplace(f"{len(t)} rows", np.zeros(1, int), 1.0) and 0, {Fault.CALLS}),
-        (lambda t, c: c.laplace("rows", np.zeros(1, int), 3 / len(t)).values, {Fault.CALLS}),
+        (lambda t, c: c.laplace(f"{len(t)} rows", histogram([0]), 1.0) and 0, {Fault.CALLS}),
+        (lambda t, c: c.laplace("rows", histogram([0]), 3 / len(t)).values, {Fault.CALLS}),
         (lambda t, c: (counted(t, c), c.key), {Fault.OUTPUT}),
         (lambda t, c: print(len(t)), {Fault.OUTPUT}),
         (lambda t, c: np.array([1e308]) * (len(t) - 2) > 0, {Fault.OUTPUT}),

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from dpbeam.descriptors.header import Header
+from dpbeam.descriptors.header import Field
 from dpbeam.errors import UserError
-from dpbeam.privacy.bounding import Gathering
 from dpbeam.privacy.randomness import Key
+from dpbeam.privacy.unit import PrivacyUnit
+from tests.counting import by_unit
 from tests.made_up import open_source, write_people
 
 
@@ -19,8 +20,8 @@ def test_another_person_does_not_settle_a_tie_between_unlike_rows():
     table = pa.table({"id": np.arange(4_000) // 2, "x": [None, "\0"] * 2_000})
 
     def kept(table):
-        plan = Gathering.plan(Header.of(table.schema), "id", 1)
-        rows = plan.gather([lambda: table], Key.draw(1)).capped(1).rows
+        (whole,) = by_unit(PrivacyUnit(person=Field("id", pa.int64())), table, key=Key.draw(1))
+        rows = whole.capped(1).rows
         return sorted((row["id"], row["x"] is None) for row in rows.to_pylist() if row["id"] >= 0)
 
     for size in (1, 2, 9):

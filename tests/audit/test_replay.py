@@ -98,7 +98,7 @@ def test_a_person_reaches_the_cap_and_no_further(audit_of, cap):
     most = reach(audit.first, tables)
     assert max(most.values()) == pytest.approx(1)
     assert max(s for step, s in most.items() if step.stage == "model of rows") == pytest.approx(1)
-    assert any(s > 0.2 for step, s in most.items() if step.threshold and step.stage == "traits")
+    assert any(s > 0.2 for step, s in most.items() if step.threshold and step.stage == "search")
 
 
 def test_a_replaced_row_with_every_hard_neighbour(audit_of):
@@ -138,6 +138,32 @@ def test_one_person_moves_every_histogram_by_just_its_sensitivity():
     most = reach(first, {"everywhere": with_rows(table, rows)})
     assert len(most) == 15
     assert set(most.values()) == {1}
+
+
+@pytest.mark.parametrize("repeats", [False, True], ids=["going on", "stopping"])
+@pytest.mark.parametrize(
+    ("function", "settings"),
+    [
+        (dpbeam.synthesize, {"mechanism": "independent"}),
+        (dpbeam.cluster, {"k": 2}),
+        (dpbeam.histograms, {"config": {"combo_dict": {"one": ["job"]}}}),
+        (dpbeam.perturb, {"label": "job"}),
+    ],
+    ids=["synthesize", "cluster", "histograms", "perturb"],
+)
+def test_a_row_moves_each_count_of_repeated_ids_by_one(function, settings, repeats):
+    who = np.arange(3_000) // (10 if repeats else 1) + 1
+    table = people(3_000).select(["age", "job"]).append_column("patient_id", pa.array(who))
+    table = table.append_column("c", pa.array([f"u{n}@example.org" for n in who]))
+    first = recorded(function, table, epsilon=8, exclude=["patient_id", "c"], **settings)
+    assert bool(first.outcome.refusal) == repeats
+    again = {
+        **table[:1].to_pylist()[0],
+        "patient_id": 9_999 if repeats and first.job.replaces else 1,
+    }
+    most = reach(first, {"": with_rows(table[:-1] if first.job.replaces else table, [again])})
+    checks = [share for step, share in most.items() if step.stage == "identifiers"]
+    assert checks == pytest.approx([1] if repeats else [1, 1])
 
 
 def test_a_fitted_kmeans_holds_nothing_exact():

@@ -63,7 +63,7 @@ class MarginalTable:
             chunk = narrowed([column[rows] for column in columns], self.sizes)
             each = None if weights is None else weights[rows].astype(float)
             for joint in self._joints(room_for(len(chunk[0]))):
-                counted = joint.count(self.sizes, chunk, each).astype(counts.dtype, copy=False)
+                counted = joint.histogram(self.sizes, chunk, each).astype(counts.dtype, copy=False)
                 for index in joint.members:
                     self.view(counts, index)[...] += joint.marginal(counted, self.cliques[index])
         return counts

@@ -25,7 +25,7 @@ class Joint(NamedTuple):
     members: list[int]
     """The places of the cliques that it gives."""
 
-    def count(
+    def histogram(
         self, sizes: Sequence[int], columns: Sequence[np.ndarray], weights: np.ndarray | None
     ) -> np.ndarray:
         """`columns` must be unsigned. Narrow types fit more rows in each instruction."""
