@@ -14,14 +14,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dpbeam.algorithms import stage
 from dpbeam.audit import probes
 from dpbeam.audit.findings import Fault, Finding
 from dpbeam.audit.patching import wrapping
 from dpbeam.audit.tape import Cells, Limits, Tape, id_of, title_of
 from dpbeam.privacy import sparse_counts
+from dpbeam.privacy.bounding import BoundedTable
 from dpbeam.privacy.crowds import Crowds
 from dpbeam.privacy.curator import Curator, Noisy
 from dpbeam.privacy.exact import Exact
+from dpbeam.privacy.hashing import hash_texts, scramble
 from dpbeam.privacy.ledger import Step
 from dpbeam.privacy.randomizers import Channel, Response, RowStreams
 from dpbeam.privacy.randomness import Key, Lanes
@@ -212,6 +215,14 @@ class _Hooks:
         cells = Cells(exact.astype(np.int64), variants, np.take(own.epsilons, variants), answers)
         return self._tape.exchange_rows(stream, first, cells)
 
+    def count(self, original: Original, counter: stage.Counter, table: BoundedTable) -> None:
+        """Noisy bins can hide a cell that was misread. So the cells themselves are noted."""
+        for field in counter.fields:
+            cells, _, counts = table.distinct(field)
+            hashes = scramble(hash_texts(cells.texts.fill_null("")))
+            self._tape.note_cells(field.name, int((hashes * counts.astype(np.uint64)).sum()))
+        original(counter, table)
+
     def new_key(self, original: Original, key: Key, secret: bytes) -> None:
         original(key, secret)
         self._tape.keys.add(secret)
@@ -253,6 +264,7 @@ def taping(tape: Tape, *, probing: bool) -> Iterator[None]:
     """With `probing`, each mechanism's noise is tested too."""
     hooks = _Hooks(tape, probing)
     seams: list[tuple[object, str, Original]] = [
+        (stage.Counter, "count", hooks.count),
         (Curator, "charge", hooks.charge),
         (Curator, "gaussian", hooks.dense),
         (Curator, "laplace", hooks.dense),

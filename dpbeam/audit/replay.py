@@ -242,6 +242,9 @@ def compare(first: Recording, second: Recording, distance: float = 1) -> Iterato
         if share > distance + 1e-9:
             text = f"the input of {title_of(id_of(step))} moved by {share:.4g} sensitivities"
             yield Finding(Fault.SENSITIVITY, f"{text}, and may by {distance}")
+    for name, digest in () if distance else first.tape.digests.items():
+        if second.tape.digests.get(name) != digest:
+            yield Finding(Fault.SENSITIVITY, f"the same cells of {name!r} were read differently")
     yield from _compare_rows(first.tape, second.tape, distance)
     yield from second.tape.findings
     yield from compare_outputs(first, second)

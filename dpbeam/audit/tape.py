@@ -62,6 +62,8 @@ class Tape:
         self.calls: dict[Place, Call] = {}
         self.charged: dict[StepId, Step] = {}
         self.limits: dict[StepId, Limits] = {}
+        self.digests: dict[str, int] = {}
+        """Of each column's cells, in any order, as the passes read them."""
         self.keys: set[bytes] = set()
         self.lanes: dict[bytes, list[np.ndarray]] = {}
         self.words: dict[int, tuple[Stream, int, np.ndarray]] = {}
@@ -69,6 +71,10 @@ class Tape:
         self.findings: list[Finding] = []
         self._cells: dict[Stream, dict[int, Cells]] = {}
         self._lock = threading.Lock()
+
+    def note_cells(self, column: str, digest: int) -> None:
+        with self._lock:
+            self.digests[column] = (self.digests.get(column, 0) + digest) % 2**64
 
     def exchange(
         self, step: Step, part: Hashable, exact: np.ndarray | Counter, answer: Any, public: Hashable

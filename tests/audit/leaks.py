@@ -76,8 +76,9 @@ def blanks_filled_from_the_row_above(rows):
 
 @on_reading(SEVERAL)
 def numbers_clipped_at_a_percentile(rows):
+    """The 90th, since 3% of the dirty table is at its largest value."""
     if "age" in rows and (ages := pd.to_numeric(rows["age"], errors="coerce")).notna().any():
-        top = rows["age"][ages.dropna().sort_values().index[int(0.99 * ages.count())]]
+        top = rows["age"][ages.dropna().sort_values().index[int(0.9 * ages.count())]]
         return rows.assign(age=rows["age"].mask(ages > float(top), top))
     return None
 

@@ -8,7 +8,7 @@ import pytest
 
 from dpbeam.audit import replay
 from dpbeam.audit.findings import Fault
-from tests.audit.leaks import FILES, LEAKS, LINES, NOISE
+from tests.audit.leaks import FILES, LEAKS, LINES, NOISE, SEVERAL
 
 
 @pytest.mark.parametrize("name", LEAKS)
@@ -21,3 +21,10 @@ def test_it_is_caught(name, audit_of, tmp_path):
         checks = audit.replay_checks | {NOISE: lambda: replay.check_recording(audit.first)}
         finding = next(checks[leak.check](), None)
     assert finding and finding.fault != Fault.CRASH, finding
+
+
+def test_a_misread_cell_is_caught_whatever_bin_it_is_in(audit_of):
+    leak = LEAKS["numbers_clipped_at_a_percentile"]
+    with leak.plant():
+        findings = map(str, audit_of(leak.job).replay_checks[SEVERAL]())
+        assert any("the same cells of 'age' were read differently" in text for text in findings)

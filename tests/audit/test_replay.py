@@ -119,6 +119,7 @@ def test_clustering_a_table_with_blanks(width, method, person):
     table = pa.table([*points.T, ["a"] * 3_000, np.arange(3_000) // 2], [*names, "kind", "who"])
     declared = dict.fromkeys(names, {"type": "float", "min": 0, "max": 100})  # noqa: RUF024
     declared["kind"] = {"type": "category", "values": ["a", "b"]}
+    declared |= {} if person else {"who": "category"}
     settings = {"person_id": "who", "max_rows_per_person": 3} if person else {"exclude": ["who"]}
     settings |= {"k": 3, "epsilon": 8, "method": method, "schema": {"columns": declared}}
     first = recorded(dpbeam.cluster, table, **settings)
