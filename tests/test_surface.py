@@ -167,7 +167,7 @@ def test_the_public_modules_need_no_import_of_their_own(monkeypatch):
 
 def test_each_version_of_each_format_has_a_stored_sample():
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "dpbeam").rglob("*.py"))
-    newest = dict(re.findall(r'_FORMAT, _VERSION = "dpbeam\.(\w+)", (\d+)', source))
+    newest = dict(re.findall(r'FORMAT, _?VERSION = "dpbeam\.(\w+)", (\d+)', source))
     newest["schema"] = dpbeam.descriptors.schema.VERSION
     newest["histograms_config"] = dpbeam.algorithms.histograms.config.VERSION
     assert len(newest) >= 7

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import dpbeam
 from dpbeam import UserError
+from dpbeam.descriptors.identifiers import may_identify
 from dpbeam.formats.framing import frame_records
 from dpbeam.formats.tf_example import example_class
 from tests.made_up import open_source, read, write
@@ -252,8 +253,9 @@ def test_every_parquet_test_file_is_synthesized_or_its_nested_columns_named(publ
             batches = [batch.cast(expected.schema) for batch in source.batches(flat)]
             table = pa.Table.from_batches(batches, expected.schema)
             assert table.to_pandas().equals(expected.to_pandas()), path.name
+            names = {"columns": {name: "category" for name in flat if may_identify(name)}}
             out = dpbeam.synthesize(
-                table, epsilon=1e4, mechanism="independent", rows=20, seed=0
+                table, epsilon=1e4, schema=names, mechanism="independent", rows=20, seed=0
             ).data
             (
                 write(out, tmp_path / "t.csv"),

@@ -10,7 +10,7 @@ from scipy import stats
 
 import dpbeam
 from dpbeam.algorithms.perturbing import shuffling
-from dpbeam.algorithms.perturbing.settings import Perturbing
+from dpbeam.algorithms.perturbing.settings import PerturbationConfig
 from dpbeam.descriptors.header import Header
 from dpbeam.local import perturbation
 from dpbeam.privacy.conversion import epsilon_of
@@ -36,9 +36,9 @@ def graded(rows=20_000):
 
 
 def plan_for(table, **settings):
-    header, schema = Header.of(table.schema), dpbeam.load_schema(SCHEMA)
-    settings = Perturbing(**settings)
-    return perturbation.make_plan(table, header, schema, "label", settings, 1, Key.draw(1))
+    schema = dpbeam.load_schema(SCHEMA)
+    config = PerturbationConfig(label="label", schema=schema, seed=1, **settings)
+    return perturbation.make_plan(config, table, Header.of(table.schema), Key.draw(1))
 
 
 def measured_epsilon(plan):
