@@ -149,3 +149,11 @@ def test_spelled_numbers_read_back(steps, decimals, marks, affixes, fixed):
     )
     values = np.array(steps) / 10**decimals
     np.testing.assert_equal(Cells(spell_numbers(values, spelling)).quantity(marks[0]), values)
+
+
+@pytest.mark.parametrize("odd", [-0.0, 2.5, -2.5, 1e6, 1.7e308, -1.7e308])
+@pytest.mark.parametrize("more", [{}, {"width": 3, "prefix": "$"}])
+def test_many_whole_numbers_are_spelled_as_each_would_be_alone(odd, more):
+    values, spelling = np.array([-2, 0, 3, odd] * 50), NumberSpelling(decimals=0, **more)
+    alone = [spell_numbers(values[[place]], spelling)[0].as_py() for place in range(4)]
+    assert spell_numbers(values, spelling).to_pylist() == alone * 50

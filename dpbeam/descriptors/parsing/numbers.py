@@ -203,6 +203,13 @@ def spell_numbers(values: np.ndarray, spelling: NumberSpelling) -> pa.Array:
     """Finite values as text."""
     if spelling.decimals is None:
         return _spell_each(values, spelling)
+    if spelling.decimals == 0 and len(values):
+        # Whole numbers in a short range are their own places in it, which needs no hashing.
+        low, high = values.min(), values.max()
+        if high / 2 - low / 2 < len(values) / 8 and max(-low, high) < 2**52:
+            places = (offsets := values - low).astype(np.int32)
+            if low.is_integer() and np.array_equal(places, offsets):
+                return _spell_each(np.arange(low, high + 1), spelling).take(places)
     # Rounded values repeat, and finding the distinct ones costs a twentieth of spelling them.
     coded = pa.array(values).dictionary_encode()
     return _spell_each(coded.dictionary.to_numpy(), spelling).take(coded.indices)
