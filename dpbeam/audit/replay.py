@@ -104,10 +104,8 @@ def record(
 
 
 def _check_steps(tape: Tape, steps: tuple[Step, ...]) -> Iterator[Finding]:
-    stated, called = (
-        {id_of(step): step for step in steps},
-        {id_of(c.step) for c in tape.calls.values()},
-    )
+    stated = {id_of(step): step for step in steps}
+    called = {id_of(c.step) for c in tape.calls.values()}
     for call in tape.calls.values():
         title, step = title_of(id_of(call.step)), stated.get(id_of(call.step))
         if step is None:

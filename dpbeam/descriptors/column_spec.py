@@ -176,10 +176,8 @@ def read_spec(name: str, entry: Any) -> ColumnSpec:
 
     if hhmm:
         low, high = round((spec.min or 0) * 60), round((24 if spec.max is None else spec.max) * 60)
-        spec, type = (
-            replace(spec, type="integer", hhmm=True, format=None, min=low, max=high),
-            "integer",
-        )
+        spec = replace(spec, type="integer", hhmm=True, format=None, min=low, max=high)
+        type = "integer"
     if spec.step is not None:
         decimals = next(n for n in range(13) if (spec.step * 10**n).denominator == 1)
         if decimals > (0 if type == "integer" else 12 if spec.decimals is None else spec.decimals):

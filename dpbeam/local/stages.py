@@ -18,10 +18,8 @@ def _bounded(job: Job, table: pa.Table, key: Key) -> list[BoundedTable]:
     batches = table.to_batches(BATCH_ROWS)
     if not job.unit.person:
         return [BoundedTable(batch) for batch in batches]
-    count, names = (
-        min(1 + table.nbytes // _BUCKET_BYTES, _MOST_BUCKETS),
-        job.unit.columns(job.header),
-    )
+    count = min(1 + table.nbytes // _BUCKET_BYTES, _MOST_BUCKETS)
+    names = job.unit.columns(job.header)
     buckets: dict[int, list[pa.RecordBatch]] = {}
     for batch in batches:
         for bucket, part in partition(job.unit, batch, [field.name for field in names], count):

@@ -26,10 +26,8 @@ def histograms_of_files(
     table, source = inputs.open()
     sink = Sink.open(*locate(output), writing or WriteOptions(), like=source)
     combine = CombineHistograms(**vars(config), as_text=sink.writer.as_text)
-    header, releases = (
-        plan_histograms(config, source.header).header,
-        len(read_epsilons(config.epsilon)),
-    )
+    header = plan_histograms(config, source.header).header
+    releases = len(read_epsilons(config.epsilon))
     sink.writer.check([EPSILON] * (releases > 1) + header.names)
     sink.check_rows((config.rows or 0) * releases)
     inputs.protect(source, sink.destination, config_path)

@@ -97,10 +97,8 @@ def make_binning(pieces: Pieces, within: Range, bins: int) -> Binning:
     if not len(pieces.lows):
         if math.isinf(within.low) or math.isinf(within.high):
             return Binning(step=lattice.step)
-        low, high = (
-            lattice.at_least(np.array([within.low])),
-            lattice.at_most(np.array([within.high])),
-        )
+        low = lattice.at_least(np.array([within.low]))
+        high = lattice.at_most(np.array([within.high]))
         pieces = Pieces(np.minimum(low, high), high, np.array([1_000.0]))
     pieces = _slice(pieces, pieces.weights.sum() / (bins * _SLICES_A_BIN), lattice)
     starts = even_runs(pieces.weights, pieces.lows == pieces.highs, bins)

@@ -172,11 +172,9 @@ class LearnColumns(Stage):
         threshold, searched = exact.threshold.threshold, set()
         may_search = self.feeds_model and threshold > NEGLIGIBLE_SHARE * rows
         for index, count in zip(asking, noisy.values.tolist(), strict=True):
-            column, profile, least = (
-                columns[index],
-                self.plan.profiles[index],
-                count - 2 * noisy.sigma,
-            )
+            column = columns[index]
+            profile = self.plan.profiles[index]
+            least = count - 2 * noisy.sigma
             if self.terms.person_id:
                 is_searched = column.values is not None
             else:

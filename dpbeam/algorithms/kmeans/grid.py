@@ -74,10 +74,8 @@ class Grid:
         """For each axis, the bits that each of its values gives a cell. Negative ones wrap."""
         lookups = []
         for axis in range(len(self.space.axes)):
-            values, places = (
-                np.arange(1 << 16).astype(np.int16).astype(np.int32),
-                self._places(axis),
-            )
+            values = np.arange(1 << 16).astype(np.int16).astype(np.int32)
+            places = self._places(axis)
             if axis < self.space.numbers:
                 values[BLANK] = fixed(self.fill[0, axis])
             bins = self._bin_of(axis, values, len(places)) % (1 << len(places))
@@ -110,11 +108,9 @@ class Grid:
             values = fixed(spots[:, 0]).astype(np.int64)
         else:
             size = space.categories[axis - space.numbers].size
-            middles, spots, values = (
-                np.full((1 << bits, size), 1 / size),
-                np.eye(size),
-                np.arange(size),
-            )
+            middles = np.full((1 << bits, size), 1 / size)
+            spots = np.eye(size)
+            values = np.arange(size)
         bins, sums = self._bin_of(axis, values, bits), np.zeros_like(middles)
         np.add.at(sums, bins, spots)
         counts = np.bincount(bins, minlength=1 << bits)[:, None]

@@ -103,11 +103,9 @@ class DeclareColumns(Stage):
 
 def plan_perturbation(config: PerturbationConfig, table: Header) -> tuple[Job, Spending]:
     """The learning share of ε, and all of δ, are for zCDP. The rest is pure ε, for the cells."""
-    header, schema, learns = (
-        select_columns(config, table)[0],
-        config.schema,
-        config.learning_share > 0,
-    )
+    header = select_columns(config, table)[0]
+    schema = config.schema
+    learns = config.learning_share > 0
     if schema.origin:
         origin_when_replacing(schema.origin)  # refuses before any work
     discovery, found = Discovery(header, schema), suspects(table, schema)

@@ -27,10 +27,8 @@ class Assignment(NamedTuple):
         Rows that nobody asked for go to the other slots of their group, at random.
         """
         count, width = len(self.rows), max(int(values.max()), int(targets.max())) + 2
-        offered, asked = (
-            self.groups * width + values[self.rows],
-            self.groups * width + targets % width,
-        )
+        offered = self.groups * width + values[self.rows]
+        asked = self.groups * width + targets % width
         shuffled = rng.permutation(count)
         givers, takers = grouped(offered, shuffled), grouped(asked, rng.permutation(count))
         offers, asks = offered[givers], asked[takers]

@@ -64,10 +64,8 @@ class PlanPeople(Planning):
             )
 
         modelled = [column for column in whole.columns if column.attributes]
-        own, (least, most) = (
-            [column for column in modelled if column.name in static],
-            _PERSONS_SHARE,
-        )
+        own = [column for column in modelled if column.name in static]
+        least, most = _PERSONS_SHARE
         width = sum(len(column.attributes) for column in own)
         share = width and least + (most - least) * (width / len(whole.attributes)) ** 1.5
         tables = table(PERSONS, own, 1, share), table(ROWS, modelled, found.cap, 1 - share)

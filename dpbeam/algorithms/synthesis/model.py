@@ -82,10 +82,8 @@ class Model:
                     f"Choose among {facts}, or filter the rows afterwards."
                 )
             model, column, chance = conditioned(root.model, column, wanted)
-            descriptor, given = (
-                sampler.descriptor.with_column(column),
-                (*sampler.given, column.name),
-            )
+            descriptor = sampler.descriptor.with_column(column)
+            given = (*sampler.given, column.name)
             after = Sampler(descriptor, replace(root, model=model), given)
             chance *= math.prod(after.mean_sizes) / math.prod(sampler.mean_sizes)
             sampler = replace(after, share=sampler.share * chance)

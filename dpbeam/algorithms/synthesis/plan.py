@@ -45,10 +45,8 @@ class SynthesisPlan:
     @functools.cached_property
     def unit(self) -> PrivacyUnit:
         config = self.config
-        people, weights = (
-            (config.person_id, config.max_rows_per_person),
-            (config.weight, config.max_weight),
-        )
+        people = (config.person_id, config.max_rows_per_person)
+        weights = (config.weight, config.max_weight)
         return PrivacyUnit.of(self.table, config.schema, *people, *weights)
 
     @functools.cached_property
@@ -88,10 +86,8 @@ class SynthesisPlan:
 
     def shares(self) -> dict[str, float]:
         """The most that each stage may spend. The model also gets what the others leave."""
-        discovery, searched = (
-            self.discovery,
-            np.mean([*map(may_be_searched, self.discovery.profiles)]),
-        )
+        discovery = self.discovery
+        searched = np.mean([*map(may_be_searched, self.discovery.profiles)])
         if self.unit.person:
             shares = {
                 "initialization": _FIRST_ROWS * discovery.share,

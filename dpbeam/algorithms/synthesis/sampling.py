@@ -112,10 +112,8 @@ class Sampler:
         schema, root = self.descriptor.output_schema(as_text), self.root
         if shard.start == shard.stop:
             return pa.RecordBatch.from_pylist([], schema)
-        rng, columns = (
-            key.generator("rows", shard.number),
-            {c.name: c for c in self.descriptor.columns},
-        )
+        rng = key.generator("rows", shard.number)
+        columns = {c.name: c for c in self.descriptor.columns}
         spans = [range(*span) for span in (*shard.parents, (shard.start, shard.stop))]
         draft = self._enforcers[0].keep(
             root.model.draft(len(spans[0]), rng),

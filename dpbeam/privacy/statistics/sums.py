@@ -195,10 +195,8 @@ class Votes(DenseStatistic):
         flaws = flaws[:, flaws.any(axis=0)]
         # Each flawed cell gets an equal part, and the first ones get what is left over.
         each, over = np.divmod(VOTES, (flaws > 0).sum(axis=0))
-        places, lines = (
-            (flaws > 0).cumsum(axis=0, dtype=np.int16),
-            accumulator.reshape(-1, self.kinds),
-        )
+        places = (flaws > 0).cumsum(axis=0, dtype=np.int16)
+        lines = accumulator.reshape(-1, self.kinds)
         for line, kinds, place in zip(lines, flaws, places, strict=True):
             line += np.bincount(kinds, each + (place <= over), self.kinds + 1)[1:].astype(np.int64)
 
