@@ -15,7 +15,7 @@ from tests.runners import fetch, services
 
 ROWS = 250_000
 WHILE_WRITING = "dpbeam.formats.sink:Sink.write_part"
-WHILE_READING = "dpbeam.privacy.statistics.contingency:ExactCounter.add"
+WHILE_READING = "dpbeam.privacy.statistics.marginals:Marginals._add"
 WITH_RETRIES = pytest.mark.parametrize("flink", [2], indirect=True)
 AFTER_PUBLISHING = "dpbeam.formats.sink:Sink.commit"
 
