@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -48,6 +48,14 @@ class Origin:
             person_id=next((o.person_id for o in given if o.epsilon), None),
             public=", ".join(dict.fromkeys(o.public for o in given if o.public)) or None,
         )
+
+
+class Fingerprint(NamedTuple):
+    """Of a table that `schema --public` read."""
+
+    columns: tuple[str, ...]
+    rows: tuple[str, ...]
+    """Each is a number of rows, a hyphen, and a digest of so many at the start of a file."""
 
 
 def _with_lists(name: str, entry: Any, lists: Any) -> Any:
@@ -100,6 +108,8 @@ class Schema:
     """Whether it may describe columns that the table lacks, as a codebook does."""
     entries: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """Each column's declarations as they were written."""
+    fingerprints: tuple[Fingerprint, ...] | None = field(default=None, repr=False)
+    """Of the tables that its origin calls public. None if it records only their names."""
 
     @classmethod
     def from_dict(cls, document: Any) -> "Schema":

@@ -3,35 +3,16 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 from dpbeam.descriptors.codebooks import from_dictionary, from_table, is_dictionary
 from dpbeam.descriptors.documents import in_file, load_yaml, normalized, read_local
-from dpbeam.descriptors.schema import Schema
+from dpbeam.descriptors.schema import Fingerprint, Schema
 from dpbeam.errors import UserError
 
 SchemaLike = Schema | Mapping[str, Any] | str | os.PathLike[str] | None
 _MAX_DOMAIN_SIZE = 1_000_000
-
-
-class Fingerprint(NamedTuple):
-    """Of a table that `schema --public` read."""
-
-    columns: tuple[str, ...]
-    rows: tuple[str, ...]
-    """Each is a number of rows, a hyphen, and a digest of so many at the start of a file."""
-
-
-@dataclass(frozen=True)
-class PublicSchema(Schema):
-    """A schema that holds values from tables which were said to be public."""
-
-    fingerprints: tuple[Fingerprint, ...] = ()
-
-
-def fingerprints_of(schema: Schema) -> tuple[Fingerprint, ...]:
-    return schema.fingerprints if isinstance(schema, PublicSchema) else ()
 
 
 def _read_fingerprint(entry: Mapping[str, Any]) -> Fingerprint:
@@ -114,7 +95,7 @@ def _schema_of(document: Any) -> Schema:
         fingerprints = tuple(map(_read_fingerprint, document["origin"]["fingerprints"]))
     except (TypeError, KeyError):
         raise UserError("The schema's origin is damaged. Restore it from a copy.") from None
-    return PublicSchema(**vars(schema), fingerprints=fingerprints)
+    return replace(schema, fingerprints=fingerprints)
 
 
 def parse_schema(content: bytes, name: str) -> Schema:

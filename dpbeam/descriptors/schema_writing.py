@@ -13,8 +13,7 @@ from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.identifiers import may_identify
 from dpbeam.descriptors.rules import Rule
-from dpbeam.descriptors.schema import VERSION, Origin, Schema
-from dpbeam.descriptors.schema_files import Fingerprint, fingerprints_of
+from dpbeam.descriptors.schema import VERSION, Fingerprint, Origin, Schema
 
 _TEMPLATE_NOTES = """\
 # Whatever you declare here is taken as public, and costs no budget. The rest is learnt privately.
@@ -65,7 +64,7 @@ def _document(
     notes: str,
     entries: dict[str, dict[str, Any]],
     origin: Origin | None,
-    fingerprints: tuple[Fingerprint, ...],
+    fingerprints: tuple[Fingerprint, ...] | None,
 ) -> str:
     lines = [f"version: {VERSION}"]
     if origin:
@@ -95,7 +94,7 @@ def template(
         _PUBLIC_NOTES if public else _TEMPLATE_NOTES,
         entries,
         schema.origin,
-        fingerprints_of(schema),
+        schema.fingerprints,
     )
     return (
         text + f"unknown: {_flow(schema.unknown)}\n" * bool(schema.unknown) + _rules(schema.rules)
@@ -110,7 +109,7 @@ def learnt_schema(
     descriptor: DatasetDescriptor,
     left_out: list[str],
     origin: Origin,
-    fingerprints: tuple[Fingerprint, ...] = (),
+    fingerprints: tuple[Fingerprint, ...] | None = None,
     constant: Iterable[str] = (),
 ) -> str:
     entries = {column.name: column.entry() for column in descriptor.columns}

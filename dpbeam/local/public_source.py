@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.axes import texts_of
-from dpbeam.descriptors.schema import Schema
-from dpbeam.descriptors.schema_files import Fingerprint, PublicSchema
+from dpbeam.descriptors.schema import Fingerprint, Schema
 from dpbeam.descriptors.spellings import respelt
 from dpbeam.errors import UserError
 from dpbeam.formats.files import NOTHING_SPENT
@@ -76,7 +75,7 @@ def check_not_its_source(schema: Schema, table: Source | pa.Table | None) -> Non
     """
     if table is None or not (schema.origin and schema.origin.public):
         return
-    if isinstance(schema, PublicSchema):
+    if schema.fingerprints is not None:
         same = any(_matches(fingerprint, table) for fingerprint in schema.fingerprints)
     else:  # it records only a name
         paths = [info.path for info in table.infos] if isinstance(table, Source) else []

@@ -12,8 +12,7 @@ from dpbeam.algorithms.stage import State
 from dpbeam.algorithms.synthesis.config import SynthesisConfig
 from dpbeam.algorithms.synthesis.plan import SynthesisPlan
 from dpbeam.descriptors.dataset import DatasetDescriptor
-from dpbeam.descriptors.schema import Origin
-from dpbeam.descriptors.schema_files import Fingerprint, PublicSchema, fingerprints_of
+from dpbeam.descriptors.schema import Fingerprint, Origin
 from dpbeam.descriptors.schema_writing import learnt_schema, template
 from dpbeam.errors import UserError
 from dpbeam.formats.sink import Destination
@@ -58,8 +57,8 @@ def write_template(
         entries = read_public(header, source.batches(header.names))
         origin = Origin(epsilon=0, delta=0, public=posixpath.basename(inputs.path.rstrip("/")))
         origin = Origin.total([origin, schema.origin]) or origin
-        fingerprints = (*fingerprints_of(schema), fingerprint_of(source, header.names))
-        schema = replace(PublicSchema(**vars(schema)), origin=origin, fingerprints=fingerprints)
+        fingerprints = (*(schema.fingerprints or ()), fingerprint_of(source, header.names))
+        schema = replace(schema, origin=origin, fingerprints=fingerprints)
         text = template(source.header, header, schema, entries)
     else:
         text = template(source.header, header, schema)
@@ -74,7 +73,7 @@ def _publish(
     destination: Destination,
     left_out: list[str],
     person_id: str | None,
-    fingerprints: tuple[Fingerprint, ...],
+    fingerprints: tuple[Fingerprint, ...] | None,
     ledger: Ledger,
 ) -> Iterator[str]:
     assert ledger.epsilon is not None and ledger.delta is not None
@@ -100,7 +99,7 @@ def learn_schema(
     job = SynthesisPlan(config, source.header, models=False).job()
     destination = _destination(inputs, source, output, overwrite)
     left_out = [name for name in source.header.names if name not in job.header.names]
-    facts = destination, left_out, job.unit.person_id, fingerprints_of(config.schema)
+    facts = destination, left_out, job.unit.person_id, config.schema.fingerprints
 
     def build(pipeline: beam.Pipeline) -> None:
         splits = pipeline | table

@@ -65,18 +65,20 @@ class BoundContributions(Composite):
     ) -> None:
         super().__init__()
         self._allotment, self._table_schema, self._columns = allotment, table_schema, columns
-        self._unit = load_schema(schema), person_id, max_rows_per_person
+        self._schema = load_schema(schema)
+        self._person_id, self._max_rows = person_id, max_rows_per_person
 
     def expand(self, table: beam.PCollection) -> BoundedRows:
         facts, accountant = facts_of(table, self._table_schema), self._allotment.accountant
-        unit, terms = PrivacyUnit.of(facts.header, *self._unit), accountant.terms
+        unit = PrivacyUnit.of(facts.header, self._schema, self._person_id, self._max_rows)
+        terms = accountant.terms
         if terms.person_id != unit.person_id:
             raise UserError(
                 f"This accountant protects {terms.unit}. Make it with person_id={unit.person_id!r}."
             )
         header = facts.header.select(self._columns and [*self._columns, str(unit.person_id)])
         stage = CountContributions(self._allotment.claim().check(), terms, unit.max_rows)
-        job = Job(accountant, unit, header, [[stage]], self._unit[0], shares_budget=True)
+        job = Job(accountant, unit, header, [[stage]], self._schema, shares_budget=True)
         people = People(accountant, by_person(table, facts, job))
         state = table | RunStages(job, facts._replace(people=people))
         data = people.buckets | "Read" >> apply(_capped_rows, header, AsSingleton(state))

@@ -1,6 +1,5 @@
 """Perturbs each record: one pass to learn the columns, one to encode and count, and a shuffle."""
 
-import random
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -35,9 +34,9 @@ from dpbeam.transforms.reading import OpenTable
 from dpbeam.transforms.sampling import Drawn
 from dpbeam.transforms.stages import RunStages
 from dpbeam.transforms.tables import Batcher, TableFacts, TableSchema, describe, facts_of, whole
-from dpbeam.transforms.wiring import Composite, apply, fold, singleton
+from dpbeam.transforms.wiring import Composite, MergePerKey, apply, fold, singleton
 
-_DEALT_BYTES, _FAN_IN = 48 << 20, 32
+_DEALT_BYTES = 48 << 20
 
 
 class _Held(NamedTuple):
@@ -85,29 +84,19 @@ class _Read:
     def finish(self) -> Iterator[Any]:
         yield from self._hold(self._batcher.finish(), None)
         if self._exact:
-            yield TaggedOutput(
-                "summaries", (random.randrange(_FAN_IN), (self._key.tag, self._exact))
-            )
+            yield TaggedOutput("summaries", (self._key.tag, self._exact))
 
 
 def _calibrate(state: State, *settings: Any) -> Iterator[Calibration]:
     yield RecordCalibration(state, *settings)
 
 
-def _merged(summaries: Iterable[tuple[str, Any]], calibration: Calibration, key: Key) -> Any:
-    exact = None
-    for tag, own in summaries:
-        check_one_key([key.tag, tag])
-        exact = calibration.merge([exact, own]) if exact else own
-    return exact
-
-
-def _merge(group: tuple[int, Iterable[Any]], calibration: Calibration, key: Key) -> Iterator[Any]:
-    yield key.tag, _merged(group[1], calibration, key)
-
-
-def _plan(key: Key, calibration: Calibration, summaries: Iterable[Any]) -> Iterator[Any]:
-    plan, ledger = calibration.plan(_merged(summaries, calibration, key), key)
+def _plan(
+    key: Key, calibration: Calibration, summaries: Iterable[tuple[str, Any]]
+) -> Iterator[Any]:
+    by_tag = dict(iter(summaries))
+    check_one_key([key.tag, *by_tag])
+    plan, ledger = calibration.plan(by_tag.get(key.tag), key)
     yield key.tag, plan
     yield TaggedOutput("ledger", ledger)
 
@@ -249,7 +238,8 @@ class Perturb(Composite):
         known = AsSingleton(calibration), AsSingleton(key)
         reading = fold(_Read, header, workspace, *known).with_outputs("summaries", main="held")
         read = whole(table) | "Read" >> reading
-        summaries = read.summaries | "Group" >> beam.GroupByKey() | "Merge" >> apply(_merge, *known)
+        kind = SourceCalibration if self._config.calibration == "source" else RecordCalibration
+        summaries = read.summaries | MergePerKey(kind.merge)
         planning = apply(_plan, known[0], AsIter(summaries)).with_outputs("ledger", main="plan")
         plan, ledger = key | "MakePlan" >> planning
         sides = workspace, AsSingleton(plan), AsSingleton(key)

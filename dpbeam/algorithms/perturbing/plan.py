@@ -7,7 +7,7 @@ from dpbeam.algorithms.discovery.binning import evenly_binned
 from dpbeam.algorithms.discovery.columns import Discovery
 from dpbeam.algorithms.discovery.identifiers import CheckIdentifiers, identifiers_share
 from dpbeam.algorithms.perturbing.settings import PerturbationConfig
-from dpbeam.algorithms.stage import Job, Results, Stage, State, Statistics
+from dpbeam.algorithms.stage import Job, Planning, Results, Stage, State
 from dpbeam.descriptors.column_spec import DATETIMES, NUMBERS
 from dpbeam.descriptors.columns.base import Column
 from dpbeam.descriptors.dataset import DatasetDescriptor
@@ -72,7 +72,7 @@ def _declared_column(profile: ColumnProfile, separator: str | None) -> Column:
 
 
 @dataclass(frozen=True)
-class DeclareColumns(Stage):
+class DeclareColumns(Planning):
     """Takes the descriptor from the schema alone, with bins of equal width."""
 
     title = "Reading the schema"
@@ -86,19 +86,14 @@ class DeclareColumns(Stage):
         header, origin = discovery.header, discovery.schema.origin
         columns = tuple(_declared_column(own, header.separator) for own in discovery.profiles)
         declared = (f"the schema's declarations for {header.names}",) * (not origin)
-        grant = Grant("initialization", 0.0)
-        return cls(grant, DatasetDescriptor(columns), header.assumed_public + declared, origin)
+        return cls(DatasetDescriptor(columns), header.assumed_public + declared, origin)
 
-    @property
-    def reads_table(self) -> bool:
-        return False
-
-    def statistics(self, state: State) -> Statistics:
-        return {}
+    def plan(self, state: State) -> State:
+        return state.plus(self.descriptor)
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
         curator.report(assumed_public=self.assumed_public, inherited=self.origin)
-        return state.plus(self.descriptor)
+        return super().learn(state, exact, curator)
 
 
 def plan_perturbation(config: PerturbationConfig, table: Header) -> tuple[Job, Spending]:

@@ -124,8 +124,9 @@ class RecordCalibration:
         self._axes = Axis.all_of(self._descriptor)
         self._counted = label_counts(self._axes, [axis.name for axis in self._axes].index(label))
 
-    def merge(self, parts: Sequence[ExactCounts]) -> ExactCounts:
-        counts = self._counted.merge(part.counts for part in parts)
+    @staticmethod
+    def merge(parts: Sequence[ExactCounts]) -> ExactCounts:
+        counts = np.sum([part.counts for part in parts], axis=0)
         return ExactCounts(sum(part.rows for part in parts), counts)
 
     def prepare(self, batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -177,7 +177,8 @@ class SourceCalibration:
     def prepare(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return _prepare(self.header.fields, batch)
 
-    def merge(self, parts: Sequence[ExactSample]) -> ExactSample:
+    @staticmethod
+    def merge(parts: Sequence[ExactSample]) -> ExactSample:
         lots = np.concatenate([part.lots for part in parts])
         cells = pa.concat_batches([part.cells for part in parts])
         kept = np.argsort(lots)[: min(_SAMPLE_ROWS, _SAMPLE_CELLS // cells.num_columns)]

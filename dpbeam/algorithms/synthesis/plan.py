@@ -19,7 +19,7 @@ from dpbeam.algorithms.table.compression import CompressDomains, PlanTable
 from dpbeam.algorithms.table.fitting import FitModels
 from dpbeam.algorithms.table.violations import CountViolations
 from dpbeam.descriptors.header import Header
-from dpbeam.descriptors.identifiers import suspects
+from dpbeam.descriptors.identifiers import Suspect, suspects
 from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import Accountant, Grant, Terms
@@ -75,6 +75,10 @@ class SynthesisPlan:
         return header
 
     @functools.cached_property
+    def suspects(self) -> list[Suspect]:
+        return suspects(self.table, self.schema)
+
+    @functools.cached_property
     def discovery(self) -> Discovery:
         return Discovery(self.header, self.schema, thorough=not self.unit.person)
 
@@ -101,7 +105,7 @@ class SynthesisPlan:
                 "population": ROWS_SHARE * (not discovery.share),
                 "search": _SEARCH * math.sqrt(searched) * self.models,
             }
-            fixed = {"identifiers": identifiers_share(suspects(self.table, self.schema))}
+            fixed = {"identifiers": identifiers_share(self.suspects)}
         if self.models:
             fixed["rules"] = _RULES * bool(self.schema.only(self.header).rules)
             return shares | fixed | {"compression": 1 - sum(shares.values()) - sum(fixed.values())}
@@ -142,7 +146,7 @@ class SynthesisPlan:
 
     def _learning_rows(self, grants: dict[str, Grant], terms: Terms) -> list[list[Stage]]:
         """The passes that learn the columns, and then the stages that join the next pass."""
-        least, found = self.least_rows(terms), suspects(self.table, self.schema)
+        least, found = self.least_rows(terms), self.suspects
         checks: list[Stage] = [CheckIdentifiers(grants["identifiers"], found)] if found else []
         if not self.discovery.share:
             declared = self.discovery.stages(Grant("initialization", 0.0), terms)

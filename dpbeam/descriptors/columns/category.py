@@ -41,6 +41,11 @@ def _label_beside(values: Iterable[str]) -> str:
     return label
 
 
+def _commonest_spellings(by_count: Sequence[str]) -> list[str]:
+    """Of texts that differ only in case, the first stands for the rest."""
+    return list({value.lower(): value for value in reversed(by_count)}.values())
+
+
 def place_in(texts: pa.Array, values: pa.Array | list[str] | tuple[str, ...]) -> np.ndarray:
     """Each text's index in `values`, or -1."""
     return pc.index_in(texts, pa.array(values, pa.string())).fill_null(-1).to_numpy().copy()
@@ -86,8 +91,8 @@ class CategoryColumn(Column):
         folded = {value.lower() for value in listed if value not in spec.missing}
         answers = {value for value in folded if value not in MISSING_MARKERS}
         boolean = spec.type == "boolean" or any(answers and answers <= pair for pair in _BOOLEANS)
-        if boolean and not spec.values:  # the commonest spelling of each stands for the rest
-            listed = list({value.lower(): value for value in reversed(listed)}.values())
+        if boolean and not spec.values:
+            listed = _commonest_spellings(listed)
         family = [name for pair in spec.parents for name in pair]
         values = tuple(dict.fromkeys([*(spec.values or sorted(listed)), *family, *spec.missing]))
         column = cls(
@@ -128,8 +133,8 @@ class CategoryColumn(Column):
 
     def with_values(self, found: Mapping[str, float]) -> "CategoryColumn":
         texts = list(found)
-        if self.ignore_case:  # the commonest spelling of each stands for the rest
-            texts = list({value.lower(): value for value in reversed(texts)}.values())
+        if self.ignore_case:
+            texts = _commonest_spellings(texts)
         values = (*self.values, *sorted(texts[: MAX_VALUES - len(self.values)]))
         unknown = _label_beside(values) if self.unknown == UNKNOWN else self.unknown
         return replace(self, values=values, unknown=unknown)
