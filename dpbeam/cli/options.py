@@ -69,6 +69,10 @@ Columns = Annotated[
 Exclude = Annotated[str | None, option("A,B", "Leave these columns out.")]
 Rows = Annotated[int | None, option("N", "How many rows to draw. Default: a noisy count.")]
 Mechanism = Annotated[str, choice(f"One of {', '.join(mechanisms.NAMES)}.")]
+FindRules = Annotated[
+    bool,
+    typer.Option("--find-rules/--no-find-rules", help="Look for rules that the rows keep."),
+]
 Force = Annotated[
     bool, flag("--force", "Go on even if a noisy count shows the table is too small.")
 ]

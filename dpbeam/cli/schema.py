@@ -25,6 +25,7 @@ def schema(
     columns: o.Columns = None,
     exclude: o.Exclude = None,
     person_id: o.PersonId = None,
+    find_rules: o.FindRules = True,
     force: o.Force = False,
     seed: o.Seed = None,
     workers: o.Workers = None,

@@ -34,6 +34,7 @@ def synthesize(
     save_model: Annotated[
         str | None, o.option("FILE", "Keep the model, for sample and report.")
     ] = None,
+    find_rules: o.FindRules = True,
     force: o.Force = False,
     mechanism: o.Mechanism = "aim",
     target: Annotated[str | None, o.option("COL", "Spend most on this column's marginals.")] = None,

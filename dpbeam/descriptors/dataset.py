@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,12 +14,14 @@ import pydantic
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.columns import CLASSES
 from dpbeam.descriptors.columns.base import AsText, Attribute, Column
+from dpbeam.descriptors.derivations import Derivation, Gap
 from dpbeam.descriptors.documents import normalized, read_document
-from dpbeam.descriptors.rules import Rule, read_rules
+from dpbeam.descriptors.lookups import Lookup
+from dpbeam.descriptors.rules import Derived, FixedBy, Rule, in_working_order, read_rules
 from dpbeam.descriptors.schema import Origin
 from dpbeam.descriptors.stored_formats import from_fields, save_text, to_fields, write_document
 
-_FORMAT, _VERSION = "dpbeam.descriptor", 1
+_FORMAT, _VERSION = "dpbeam.descriptor", 2
 
 
 def _read_column(fields: dict[str, Any]) -> Column:
@@ -58,6 +61,53 @@ class DatasetDescriptor:
     rules: _StoredRules = ()
     limits: dict[str, tuple[float | None, float | None]] = dataclasses.field(default_factory=dict)
     """The declared ranges of the columns in `rules`, which mending must not leave."""
+    found: tuple[str, ...] = ()
+    """The texts of the rules that were found in the rows, and not declared."""
+    exceptions: dict[str, float] = dataclasses.field(default_factory=dict)
+    """For some of those, the share of rows that is left to break it."""
+    lookups: dict[str, Lookup] = dataclasses.field(default_factory=dict, repr=False)
+    """By a rule's text."""
+    derivations: tuple[Derivation, ...] = dataclasses.field(default=(), repr=False)
+    """An equation that has none here sets the column that stands alone in it."""
+    finer: tuple[str, ...] = ()
+    """Columns that follow from one quantity, by more than its bins show, as a weekday does from a
+    date. They stay in the model, and the quantity is drawn to agree with them."""
+
+    @functools.cached_property
+    def by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns}
+
+    @property
+    def gaps(self) -> list[Gap]:
+        return [derivation.gap for derivation in self.derivations if derivation.gap]
+
+    @functools.cached_property
+    def setters(self) -> dict[str, tuple[str, Derived | FixedBy]]:
+        """For each column that a rule sets, in working order: that rule's text, and how."""
+        texts: dict[Derived | FixedBy, str] = {own.formula: own.rule for own in self.derivations}
+        for rule in self.rules:
+            if isinstance(rule, Derived | FixedBy) and rule.text not in texts.values():
+                is_able = isinstance(rule, FixedBy) or self.by_name[rule.target].binned
+                texts |= {rule: rule.text} if is_able else {}
+        return {own.target: (texts[own], own) for own in in_working_order(list(texts))}
+
+    def inputs_of(self, names: Iterable[str]) -> list[str]:
+        """These columns, and all that they are worked out from."""
+        found = dict.fromkeys(names)
+        for target, (_, setter) in reversed(self.setters.items()):
+            if target in found:
+                found |= dict.fromkeys(setter.columns)
+        return list(found)
+
+    def without_rules(self, texts: Collection[str]) -> "DatasetDescriptor":
+        return dataclasses.replace(
+            self,
+            rules=tuple(rule for rule in self.rules if rule.text not in texts),
+            found=tuple(text for text in self.found if text not in texts),
+            exceptions={text: own for text, own in self.exceptions.items() if text not in texts},
+            lookups={text: own for text, own in self.lookups.items() if text not in texts},
+            derivations=tuple(own for own in self.derivations if own.rule not in texts),
+        )
 
     @property
     def names(self) -> list[str]:
@@ -123,7 +173,8 @@ class DatasetDescriptor:
         with read_document(text, _FORMAT, _VERSION) as fields:
             # Cells are read in NFC, and version 1 may hold names and values that are not.
             columns = [normalized(column) for column in fields.pop("columns")]
-            return from_fields(cls, normalized(fields) | {"columns": columns})
+            large = {"columns": columns, "lookups": fields.pop("lookups", {})}
+            return from_fields(cls, normalized(fields) | large)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         save_text(path, self.to_json(), overwrite)

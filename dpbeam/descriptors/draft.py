@@ -1,6 +1,7 @@
 """Some columns of a batch, between codes and cells: the form in which rules read and mend rows."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,8 @@ class Draft:
         rows: int,
     ) -> None:
         self.columns, self.codes, self.amounts, self.rows = columns, codes, amounts, rows
+        self.known: dict[Any, Any] | None = None
+        """If the rows no longer change, what was worked out of them."""
 
     @classmethod
     def read(cls, columns: Iterable[Column], batch: pa.RecordBatch) -> "Draft":
@@ -34,6 +37,14 @@ class Draft:
             if column.binned:
                 draft.amounts[name] = column.binned.read_amounts(cells)
         return draft
+
+    @classmethod
+    def empty(cls, columns: Iterable[Column]) -> "Draft":
+        own = {column.name: column for column in columns}
+        codes = {
+            a.name: np.zeros(0, np.int32) for column in own.values() for a in column.attributes
+        }
+        return cls(own, codes, {name: np.zeros(0) for name in own if own[name].binned}, 0)
 
     def codes_of(self, name: str) -> list[np.ndarray]:
         return [self.codes[attribute.name] for attribute in self.columns[name].attributes]
@@ -48,9 +59,29 @@ class Draft:
         column = self.columns[name]
         return self.amounts[name] if column.binned else column.amounts_of(self.codes[name])
 
+    def only(self, names: Iterable[str]) -> "Draft":
+        """Some columns, whose arrays are shared."""
+        names = list(names)
+        codes = {a.name: self.codes[a.name] for n in names for a in self.columns[n].attributes}
+        amounts = {name: self.amounts[name] for name in names if name in self.amounts}
+        return Draft(self.columns, codes, amounts, self.rows)
+
     def take(self, rows: np.ndarray) -> "Draft":
         codes, amounts = ({k: v[rows] for k, v in d.items()} for d in (self.codes, self.amounts))
         return Draft(self.columns, codes, amounts, len(rows))
+
+    def fixed(self) -> "Draft":
+        """The same rows, for as long as they do not change."""
+        draft = Draft(self.columns, self.codes, self.amounts, self.rows)
+        draft.known = {}
+        return draft
+
+    def set_amounts(self, name: str, rows: np.ndarray, amounts: np.ndarray) -> None:
+        """Give some rows the nearest amounts that the column can hold."""
+        column = self.columns[name].binned
+        assert column
+        self.amounts[name][rows] = nearest = column.nearest_amounts(amounts)
+        self.codes[name][rows] = column.bin_of_amounts(nearest)
 
     def put(self, rows: np.ndarray, other: "Draft") -> None:
         for mine, theirs in ((self.codes, other.codes), (self.amounts, other.amounts)):

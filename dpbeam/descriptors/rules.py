@@ -1,33 +1,45 @@
-"""The rules that a schema can state about a row. They are public, like the rest of it."""
+"""The kinds of rule that a row may have to keep, and how a schema states each."""
 
 import graphlib
 import itertools
+import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from dpbeam.descriptors.expressions import Expression, is_sum, names_in, parse_relation
+from dpbeam.descriptors.expressions import (
+    Expression,
+    Operation,
+    Terms,
+    names_in,
+    parse_relation,
+    solved,
+    spelled,
+    terms_of,
+)
+from dpbeam.descriptors.functions import CALENDAR
 from dpbeam.errors import UserError
 
 _FORMS = (
-    "start <= end; total = fare + tips; a + b + c = 100; {column: state, fixed_by: city}; "
+    "start <= end; total = fare + tips; a + b + c = 100; price % 5 = 0; "
+    "{column: state, fixed_by: city}; {column: latitude, near: city}; "
     "{never: {sex: M, pregnant: yes}}; {blank: spouse, when: {married: no}}; "
-    "{date: [year, month, day]}"
+    "{missing_together: [a, b], as: -9}; {date: [year, month, day]}; {clock: departure}"
 )
+_BARE = re.compile(r"(-?\w|<)[\w .=</+-]*(?<! )")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    entry: Any = field(repr=False)
+    entry: Any = field(repr=False, hash=False)
     """As the schema has it, with every scalar a text."""
     columns: tuple[str, ...]
 
     @property
     def text(self) -> str:
-        if isinstance(self.entry, str):
-            return self.entry
-        return _flow(self.entry)
+        """As a schema would have it."""
+        return self.entry if isinstance(self.entry, str) else _flow(self.entry)
 
     @property
     def target(self) -> str | None:
@@ -37,54 +49,124 @@ class Rule:
 
 def _flow(entry: Any) -> str:
     if isinstance(entry, dict):
-        return "{" + ", ".join(f"{key}: {_flow(value)}" for key, value in entry.items()) + "}"
-    return "[" + ", ".join(map(_flow, entry)) + "]" if isinstance(entry, list) else str(entry)
+        return "{" + ", ".join(f"{_flow(k)}: {_flow(v)}" for k, v in entry.items()) + "}"
+    if isinstance(entry, list):
+        return "[" + ", ".join(map(_flow, entry)) + "]"
+    is_bare = _BARE.fullmatch(entry) and entry.lower() != "null"
+    return entry if is_bare else json.dumps(entry, ensure_ascii=False)
+
+
+class Step(NamedTuple):
+    low: Expression
+    sign: str
+    """< or <=."""
+    high: Expression
+
+    @property
+    def terms(self) -> Terms:
+        """Of the high side less the low one."""
+        return terms_of(Operation("-", self.high, self.low))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Order(Rule):
-    steps: tuple[tuple[Expression, str, Expression], ...]
-    """Each is (low, < or <=, high)."""
+    sides: tuple[Expression, ...]
+    signs: tuple[str, ...]
+
+    def steps(self, *, neighbours: bool = False) -> list[Step]:
+        """Each pair of sides that a run of like signs joins. So a blank breaks no chain."""
+        steps = []
+        for first, last in itertools.combinations(range(len(self.sides)), 2):
+            signs, ends = self.signs[first:last], (self.sides[first], self.sides[last])
+            if len({sign[0] for sign in signs}) == 1 and not (neighbours and len(signs) > 1):
+                low, high = ends if "<" in signs[0] else ends[::-1]
+                steps.append(Step(low, "<=" if all("=" in s for s in signs) else "<", high))
+        return steps
 
 
 @dataclass(frozen=True, kw_only=True)
-class Derived(Rule):
-    formula: Expression
+class Equation(Rule):
+    left: Expression
+    right: Expression
+
+    @property
+    def terms(self) -> Terms:
+        return terms_of(Operation("-", self.left, self.right))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Derived(Equation):
+    """The left side is one column, and the right side its formula."""
 
     @property
     def target(self) -> str:
         return self.columns[0]
 
+    @classmethod
+    def of(cls, target: str, formula: Expression) -> "Derived":
+        columns = tuple(dict.fromkeys([target, *names_in(formula)]))
+        entry = f"{spelled(target)} = {spelled(formula)}"
+        return cls(entry=entry, columns=columns, left=target, right=formula)
+
 
 @dataclass(frozen=True, kw_only=True)
-class FixedSum(Rule):
+class FixedSum(Equation):
     total: float
 
 
 @dataclass(frozen=True, kw_only=True)
-class FixedBy(Rule):
+class Multiple(Equation):
+    """One column is `offset` more than a multiple of `step`."""
+
+    step: float
+    offset: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dependency(Rule):
+    """Its first column follows the others, by a table that is learnt."""
+
+    part: str | None = None
+    """If it follows only this part of a date."""
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return self.columns[1:]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixedBy(Dependency):
     @property
     def target(self) -> str:
         return self.columns[0]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Near(Dependency):
+    """The first column stays within a range that the others fix."""
+
+
 class Test(NamedTuple):
-    """A cell is one of `values` ("" is a blank) or, if there is a sign, compares so with one."""
+    """A cell meets one of `values`: a value, "" for a blank, or a comparison such as `< 16`."""
 
     column: str
     values: tuple[str, ...]
-    sign: str | None = None
+    negated: bool = False
+
+    @property
+    def entry(self) -> dict[str, Any]:
+        wanted = self.values[0] if len(self.values) == 1 else list(self.values)
+        return {self.column: {"not": wanted} if self.negated else wanted}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Never(Rule):
-    tests: tuple[Test, ...]
+class Exclusion(Rule):
+    cases: tuple[tuple[Test, ...], ...]
+    """No row meets all the tests of any one of these."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class BlankWhen(Rule):
-    tests: tuple[Test, ...]
-
+class BlankWhen(Exclusion):
     @property
     def target(self) -> str:
         return self.columns[0]
@@ -92,7 +174,12 @@ class BlankWhen(Rule):
 
 @dataclass(frozen=True, kw_only=True)
 class RealDate(Rule):
-    """Its columns are the year, the month and the day."""
+    """Its columns are the year, if there is one, the month and the day."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clock(Rule):
+    """Its column holds times of day as one number, such as 517 for 05:17."""
 
 
 def _as_texts(entry: Any) -> Any:
@@ -114,48 +201,76 @@ def _tests(entry: Any) -> Iterator[Test]:
     if not isinstance(entry, dict) or not entry:
         raise ValueError("needs columns with values, such as {sex: M, age: '< 16'}")
     for column, wanted in entry.items():
-        found = isinstance(wanted, str) and re.fullmatch(r"(<=?|>=?) *(-?\d+\.?\d*)", wanted)
-        yield Test(column, (found[2],), found[1]) if found else Test(column, _list(wanted))
+        negated = isinstance(wanted, dict) and set(wanted) == {"not"}
+        yield Test(column, _list(wanted["not"] if negated else wanted), negated)
+
+
+def _equation(text: str, left: Expression, right: Expression, names: list[str]) -> Equation:
+    columns = tuple(dict.fromkeys(names))
+    common: dict[str, Any] = {"entry": text, "columns": columns}
+    for one, other in (left, right), (right, left):
+        sides: dict[str, Any] = {"left": one, "right": other}
+        match one, other:
+            case Operation("%", str(), float() as step), float() as offset if step > 0:
+                return Multiple(**common, **sides, step=step, offset=offset)
+            case Operation(), float() as total if terms_of(one) == [(1, n) for n in columns]:
+                return FixedSum(**common, **sides, total=total)
+            case str() as target, _ if names.count(target) == 1:
+                return Derived(entry=text, columns=Derived.of(target, other).columns, **sides)
+    rule = Equation(**common, left=left, right=right)
+    if len(rule.columns) > 1 and not any(solved(rule.terms, name) for name in rule.columns):
+        raise ValueError("cannot be solved for any of its columns")
+    return rule
 
 
 def _relation(text: str) -> Rule:
     sides, signs = parse_relation(text)
     names = [name for side in sides for name in names_in(side)]
-    common: dict[str, Any] = {"entry": text, "columns": tuple(dict.fromkeys(names))}
-    if signs and names and "=" not in signs:
-        steps = (
-            (a, sign, b) if "<" in sign else (b, sign.replace(">", "<"), a)
-            for (a, b), sign in zip(itertools.pairwise(sides), signs, strict=True)
-        )
-        return Order(**common, steps=tuple(steps))
-    for one, other in (sides, sides[::-1]) if signs == ["="] else ():
-        if isinstance(other, float) and is_sum(one) and len(set(names)) == len(names) > 1:
-            return FixedSum(**common, total=other)
-        if isinstance(one, str) and names.count(one) == 1:
-            columns = tuple(dict.fromkeys([one, *names]))
-            return Derived(entry=text, columns=columns, formula=other)
-    raise ValueError("is neither an order, nor one column's formula, nor a fixed sum")
+    if names and signs == ["="]:
+        return _equation(text, sides[0], sides[1], names)
+    if names and signs and "=" not in signs:
+        columns = tuple(dict.fromkeys(names))
+        return Order(entry=text, columns=columns, sides=tuple(sides), signs=tuple(signs))
+    raise ValueError("is neither an order nor an equation")
 
 
-def _rule(entry: Any) -> Rule:
+def _dependency(entry: dict[str, Any], key: str) -> Rule:
+    columns = (*_list([entry["column"]]), *_list(entry[key]))
+    if "part" in entry and (entry["part"] not in [*CALENDAR] or len(columns) > 2):
+        raise ValueError(f"may take one date's part, of {', '.join(CALENDAR)}")
+    kind = FixedBy if key == "fixed_by" else Near
+    return kind(entry=entry, columns=columns, part=entry.get("part"))
+
+
+def _missing_together(entry: dict[str, Any]) -> Rule:
+    columns, values = _list(entry["missing_together"]), _list(entry.get("as", ""))
+    pairs = [pair for ends in itertools.pairwise(columns) for pair in (ends, ends[::-1])]
+    if not pairs:
+        raise ValueError("needs two or more columns")
+    cases = tuple((Test(a, values), Test(b, values, negated=True)) for a, b in pairs)
+    return Exclusion(entry=entry, columns=columns, cases=cases)
+
+
+def rule_of(entry: Any) -> Rule:
+    """From a schema's entry, in which every scalar is a text. It raises ValueError."""
     if isinstance(entry, str):
         return _relation(entry)
-    keys = set(entry) if isinstance(entry, dict) else None
-    if keys == {"column", "fixed_by"}:
-        rule: Rule = FixedBy(
-            entry=entry, columns=(*_list([entry["column"]]), *_list(entry["fixed_by"]))
-        )
+    keys = set(entry) if isinstance(entry, dict) else set()
+    if keys - {"part"} in ({"column", "fixed_by"}, {"column", "near"}):
+        rule = _dependency(entry, "near" if "near" in keys else "fixed_by")
     elif keys == {"never"}:
-        rule = Never(
-            entry=entry, tests=tuple(_tests(entry["never"])), columns=tuple(entry["never"])
-        )
+        cases = (tuple(_tests(entry["never"])),)
+        rule = Exclusion(entry=entry, columns=tuple(entry["never"]), cases=cases)
     elif keys == {"blank", "when"}:
-        tests = tuple(_tests(entry["when"]))
-        rule = BlankWhen(
-            entry=entry, columns=(*_list([entry["blank"]]), *entry["when"]), tests=tests
-        )
-    elif keys == {"date"} and len(_list(entry["date"])) == 3:
+        (target,), tests = _list([entry["blank"]]), tuple(_tests(entry["when"]))
+        cases = ((Test(target, ("",), negated=True), *tests),)
+        rule = BlankWhen(entry=entry, columns=(target, *entry["when"]), cases=cases)
+    elif keys - {"as"} == {"missing_together"}:
+        rule = _missing_together(entry)
+    elif keys == {"date"} and len(_list(entry["date"])) in (2, 3):
         rule = RealDate(entry=entry, columns=_list(entry["date"]))
+    elif keys == {"clock"}:
+        rule = Clock(entry=entry, columns=_list([entry["clock"]]))
     else:
         raise ValueError("is not a kind of rule")
     if len(set(rule.columns)) < len(rule.columns):
@@ -163,7 +278,10 @@ def _rule(entry: Any) -> Rule:
     return rule
 
 
-def in_working_order(rules: tuple[Rule, ...]) -> list[Rule]:
+R = TypeVar("R", bound=Rule)
+
+
+def in_working_order(rules: Sequence[R]) -> list[R]:
     """A rule that sets a column comes before the rules that read it."""
     listed = sorted(rules, key=lambda rule: isinstance(rule, BlankWhen))
     sorter: graphlib.TopologicalSorter[int] = graphlib.TopologicalSorter()
@@ -191,14 +309,19 @@ def read_rules(entries: Any) -> tuple[Rule, ...]:
     rules = []
     for number, entry in enumerate(entries, 1):
         try:
-            rules.append(_rule(_as_texts(entry)))
+            rules.append(rule_of(_as_texts(entry)))
         except ValueError as problem:
             raise UserError(
                 f"In the schema, rule {number} {problem}. Put a name with spaces or signs in "
                 f"`backticks`. The forms are: {_FORMS}."
             ) from None
-    targets = [rule.target for rule in rules if isinstance(rule, Derived | FixedBy)]
-    if twice := [name for name in targets if targets.count(name) > 1]:
-        raise UserError(f"Two of the schema's rules set {twice[0]!r}. Remove one.")
-    in_working_order(tuple(rules))
+    rules = list({rule.text: rule for rule in rules}.values())
+    setting = [rule for rule in rules if isinstance(rule, Derived | FixedBy)]
+    for one, other in itertools.combinations(setting, 2):
+        if one.target == other.target:
+            raise UserError(
+                f"Two of the schema's rules set {one.target!r}: {one.text!r} and {other.text!r}. "
+                "Remove one."
+            )
+    in_working_order(setting)
     return tuple(rules)

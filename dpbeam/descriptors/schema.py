@@ -15,6 +15,7 @@ from dpbeam.descriptors.column_spec import (
     read_spec,
     read_text,
 )
+from dpbeam.descriptors.consistency import contradiction
 from dpbeam.descriptors.documents import check_version, normalized
 from dpbeam.descriptors.header import Field, Header
 from dpbeam.descriptors.rules import BlankWhen, Derived, Rule, read_rules
@@ -159,6 +160,14 @@ class Schema:
         for rule in self.rules:
             header.check_names(rule.columns, f"The rule {rule.text!r}")
             _check_rule(rule, self, header)
+        if clash := contradiction(self.only(chosen).rules, self.spec):
+            texts, within = " and ".join(repr(rule.text) for rule in clash), ""
+            if not contradiction(clash, lambda name: ColumnSpec(type=self.spec(name).type)):
+                within = " within the declared ranges and values"
+            raise UserError(
+                f"No row can keep the schema's rule{'s' * (len(clash) > 1)} {texts}{within}. "
+                "Correct or remove one."
+            )
         return chosen
 
     def only(self, header: Header) -> "Schema":

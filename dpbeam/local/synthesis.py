@@ -41,6 +41,7 @@ def synthesize(
     max_rows_per_person: int | None = None,
     weight: str | None = None,
     max_weight: float | None = None,
+    find_rules: bool = True,
     force: bool = False,
     seed: int | None = None,
 ) -> Synthesis:
@@ -60,6 +61,7 @@ def synthesize(
         person_id: The column that tells whose row it is. Without it, each row is a person.
         max_rows_per_person: The cap on rows used. The default is chosen privately.
         weight, max_weight: A column of survey weights, and their public cap.
+        find_rules: Whether to look for rules that the rows keep, and keep them too.
         force: Go on even if a noisy count shows that the table is too small.
         seed: For tests only. Whoever guesses it can remove the noise.
     """

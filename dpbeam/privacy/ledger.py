@@ -31,6 +31,21 @@ class Retention(TypedDict):
     """The standard deviation of `lost`."""
 
 
+class RuleFacts(TypedDict):
+    """One rule of a release. Shares are of the rows."""
+
+    rule: str
+    """As a schema would have it."""
+    found: bool
+    """False if it was declared."""
+    exceptions: float
+    """The share of the output that is left to break it."""
+    breaking: float | None
+    """The noisy share of the input that does. None if that was not counted."""
+    error: float | None
+    """The standard deviation of `breaking`."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Step:
     """One use of a mechanism. It is `rho`-zCDP or `epsilon`-DP, but for a chance of `delta`."""
@@ -58,6 +73,7 @@ class Receipt:
     inherited: Origin | None = None
     parameters: tuple[tuple[str, float | str | None], ...] = ()
     columns: tuple[tuple[str, Retention], ...] = ()
+    rules: tuple[RuleFacts, ...] = ()
 
 
 def check_one_key(tags: Iterable[str]) -> None:
@@ -94,6 +110,7 @@ class Ledger:
     assumed_public: tuple[str, ...]
     warnings: tuple[str, ...]
     columns: dict[str, Retention] = field(default_factory=dict, repr=False)
+    rules: tuple[RuleFacts, ...] = field(default=(), repr=False)
     steps: tuple[Step, ...] = field(repr=False)
     key_tag: Annotated[str, pydantic.Field(exclude=True)] = field(
         default="", repr=False, compare=False
@@ -159,6 +176,7 @@ def close_ledger(terms: Terms, receipts: Iterable[Receipt]) -> Ledger:
         **{name: value for name, value in asdict(terms).items() if name != "person_id"},
         inherited=origin,
         columns=dict(pair for receipt in ordered for pair in receipt.columns),
+        rules=tuple(rule for receipt in ordered for rule in receipt.rules),
         parameters=dict(pair for receipt in ordered for pair in receipt.parameters),
         steps=steps,
         warnings=tuple(dict.fromkeys(warnings)),

@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from dpbeam.algorithms.rules.checking import BREAKING
 from dpbeam.algorithms.synthesis.model import Model
 from dpbeam.algorithms.table.model import TableModel
-from dpbeam.algorithms.table.violations import BREAKING
 from dpbeam.privacy.accountant import ONE_ROW
 from dpbeam.privacy.ledger import SEEDED, Ledger
 from dpbeam.reports import words

@@ -61,6 +61,7 @@ class Synthesize(Composite):
         max_rows_per_person: int | None = None,
         weight: str | None = None,
         max_weight: float | None = None,
+        find_rules: bool = True,
         force: bool = False,
         seed: int | None = None,
         table_schema: TableSchema = None,

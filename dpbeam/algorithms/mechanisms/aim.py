@@ -204,9 +204,10 @@ class Aim:
             return state.measure_once([], state.model.tree)
         picker, curator = _Picker(state), state.curator
         schedule = _Schedule.of(state, picker.attributes)
+        taken = state.model.tree.cells if state.model.tree.cliques else 0
         for number in range(1, schedule.rounds + 1):
             scores = picker.appraise(curator.key.generator(curator.grant.name, "scoring", number))
-            room = state.max_cells * number / schedule.rounds
+            room = taken + (state.max_cells - taken) * number / schedule.rounds
             chosen, tree = picker.pick(f"selection {number}", scores, schedule, room)
             if chosen:
                 picker.measure_roughly(chosen, tree, schedule.rounds)

@@ -9,7 +9,13 @@ import numpy as np
 
 from dpbeam.algorithms.mechanisms import NAMES
 from dpbeam.algorithms.mechanisms.candidates import Candidates
-from dpbeam.algorithms.pgm.estimation import Constraint, constrained, independent_model, warm_start
+from dpbeam.algorithms.pgm.estimation import (
+    Constraint,
+    MirrorDescent,
+    constrained,
+    independent_model,
+    warm_start,
+)
 from dpbeam.algorithms.pgm.junction_tree import JunctionTree
 from dpbeam.algorithms.pgm.measurements import Measurement
 from dpbeam.algorithms.pgm.model import GraphicalModel
@@ -20,6 +26,7 @@ from dpbeam.privacy.statistics.contingency import Clique
 from dpbeam.privacy.statistics.marginals import ExactMarginals
 
 MEAN_ABSOLUTE_NORMAL = math.sqrt(2 / math.pi)
+_CONSTRAINTS_ROOM, _REFIT_ITERATIONS = 0.25, 60
 
 
 class MechanismState:
@@ -49,7 +56,10 @@ class MechanismState:
         self.weights = weights
         """How much each marginal of `table` matters: a whole number from 1."""
         self.measurements = list(one_ways)
-        self.model = constrained(prior or independent_model(self.domain, one_ways), constraints)
+        start = prior or independent_model(self.domain, one_ways)
+        self.model = constrained(start, constraints, _CONSTRAINTS_ROOM * max_cells)
+        if constraints:  # zeros move the 1-way marginals, which a selection would take for news
+            self.model = MirrorDescent(_REFIT_ITERATIONS).estimate(self.model, one_ways)
         self.orders = np.array([len(clique) for clique in self.table.cliques])
 
     def sigma_for(self, rho: float) -> float:

@@ -9,8 +9,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.header import Header
-from dpbeam.descriptors.rules import BlankWhen, FixedBy, Never, Order, Rule
+from dpbeam.descriptors.rules import Dependency, Exclusion, Order
 from dpbeam.errors import UserError
 from dpbeam.privacy.statistics.contingency import Clique
 
@@ -44,31 +45,52 @@ class Workload:
             listed.append((tuple(header.resolve(n, "--marginal") for n in names), float(weight)))
         return cls(None if target is None else header.resolve(target, "--target"), tuple(listed))
 
-    def _sets(self, attributes: Sequence[str], rules: Iterable[Rule]) -> list[tuple[Clique, float]]:
+    def _sets(
+        self, attributes: Sequence[str], descriptor: DatasetDescriptor
+    ) -> list[tuple[Clique, float]]:
         def axes(names: Iterable[str]) -> Clique:
             return tuple(sorted({attributes.index(name) for name in names if name in attributes}))
 
         top = max((weight for _, weight in self.marginals), default=1)
-        sets = [(axes(names), 1 + (_MOST_WEIGHT - 1) * w / top) for names, w in self.marginals]
-        ruled = (r for r in rules if isinstance(r, BlankWhen | FixedBy | Never | Order))
-        return sets + [(axes(rule.columns), _RULE_WEIGHT) for rule in ruled]
+        sets = [
+            (axes(descriptor.inputs_of(names)), 1 + (_MOST_WEIGHT - 1) * weight / top)
+            for names, weight in self.marginals
+        ]
+        declared = (rule for rule in descriptor.rules if rule.text not in descriptor.found)
+        ruled = (rule for rule in declared if isinstance(rule, Dependency | Exclusion | Order))
+        sets += [(axes(rule.columns), _RULE_WEIGHT) for rule in ruled]
+        # A column that is worked out is only as right as the joint counts of its inputs.
+        for target in descriptor.setters:
+            inputs = set(descriptor.inputs_of([target])) - set(descriptor.setters)
+            sets += [(axes(inputs), _RULE_WEIGHT)] * (len(inputs) > 1)
+        return sets
 
-    def cliques(self, attributes: Sequence[str], rules: Iterable[Rule], order: int) -> list[Clique]:
+    @property
+    def names(self) -> set[str]:
+        return {*filter(None, [self.target]), *(n for names, _ in self.marginals for n in names)}
+
+    def _targets(self, attributes: Sequence[str], descriptor: DatasetDescriptor) -> set[int]:
+        """The target, and what a rule works it out from."""
+        names = descriptor.inputs_of(filter(None, [self.target]))
+        return {attributes.index(name) for name in names if name in attributes}
+
+    def cliques(
+        self, attributes: Sequence[str], descriptor: DatasetDescriptor, order: int
+    ) -> list[Clique]:
         """The marginals that must be among the candidates."""
-        sets = [axes for axes, _ in self._sets(attributes, rules)]
-        if self.target in attributes:
-            target = attributes.index(self.target)
+        sets = [axes for axes, _ in self._sets(attributes, descriptor)]
+        for target in self._targets(attributes, descriptor):
             sets += [tuple(sorted({target, axis})) for axis in range(len(attributes))]
         sizes = range(2, order + 1)
         return sorted({c for s in sets for k in sizes for c in itertools.combinations(s[:12], k)})
 
     def weights(
-        self, attributes: Sequence[str], rules: Iterable[Rule], cliques: Sequence[Clique]
+        self, attributes: Sequence[str], descriptor: DatasetDescriptor, cliques: Sequence[Clique]
     ) -> np.ndarray:
         """A whole number from 1 for each clique."""
-        target = attributes.index(self.target) if self.target in attributes else None
-        weights = np.array([_MOST_WEIGHT if target in clique else 1.0 for clique in cliques])
-        for axes, weight in self._sets(attributes, rules):
+        targets = self._targets(attributes, descriptor)
+        weights = np.array([1.0 if targets.isdisjoint(c) else _MOST_WEIGHT for c in cliques])
+        for axes, weight in self._sets(attributes, descriptor):
             inside = [len(c) >= min(2, len(axes)) and set(c) <= set(axes) for c in cliques]
             weights[inside] = weights[inside].clip(weight)
         return np.ceil(weights).astype(np.int64)

@@ -38,11 +38,16 @@ class Constraint(NamedTuple):
     impossible: np.ndarray
 
 
-def constrained(model: GraphicalModel, constraints: Sequence[Constraint]) -> GraphicalModel:
+def constrained(
+    model: GraphicalModel, constraints: Sequence[Constraint], max_cells: float = math.inf
+) -> GraphicalModel:
+    """With those of the constraints, in turn, for which the tree has room."""
     tree, potentials = model.tree, dict(model.potentials)
     for clique, impossible in constraints:
-        tree = tree.extended(clique)
-        potentials[clique] = potentials.get(clique, 0) + IMPOSSIBLE * impossible
+        if clique not in potentials and not tree.has_room(clique, max_cells):
+            continue
+        tree = tree if clique in potentials else tree.extended(clique)
+        potentials[clique] = np.where(impossible, IMPOSSIBLE, potentials.get(clique, 0))
     return GraphicalModel(tree, potentials, model.total)
 
 
@@ -50,6 +55,10 @@ def independent_model(domain: Domain, one_ways: Sequence[Measurement]) -> Graphi
     """A first guess, from each attribute's own counts."""
     potentials = {m.clique: np.log(np.maximum(m.values, m.sigma / 4)) for m in one_ways}
     return GraphicalModel(JunctionTree(domain), potentials, max(estimate_total(one_ways), 1.0))
+
+
+def _is_unfitted(potential: np.ndarray | None) -> bool:
+    return potential is None or bool(np.isin(potential, (0, IMPOSSIBLE)).all())
 
 
 def warm_start(
@@ -60,13 +69,13 @@ def warm_start(
     Mirror descent moves a cell in proportion to its size, so small cells would take long to arrive.
     """
     model = GraphicalModel(tree, model.potentials, model.total)
-    new = [m for m in measurements if m.clique not in model.potentials]
+    new = [m for m in measurements if _is_unfitted(model.potentials.get(m.clique))]
     together = 1 + len(new) // _MOST_UPDATES
     for first in range(0, len(new), together):
         potentials = dict(model.potentials)
         for m in new[first : first + together]:
             wanted, held = m.values.clip(0), model.marginal(m.clique)
-            potentials[m.clique] = np.log(
+            potentials[m.clique] = potentials.get(m.clique, 0) + np.log(
                 (wanted + _DAMPING * m.sigma) / (held + _DAMPING * m.sigma)
             )
         model = GraphicalModel(tree, potentials, model.total)

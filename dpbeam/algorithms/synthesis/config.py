@@ -22,6 +22,7 @@ class SynthesisConfig(MechanismSettings):
     max_rows_per_person: int | None = None
     weight: str | None = None
     max_weight: float | None = None
+    find_rules: bool = True
     force: bool = False
     seed: int | None = None
 

@@ -15,12 +15,17 @@ from dpbeam.algorithms.relational.tree import Node
 from dpbeam.algorithms.stage import State
 from dpbeam.algorithms.synthesis import model_files
 from dpbeam.algorithms.synthesis.sampling import Sampler
-from dpbeam.algorithms.table.conditioning import Where, conditioned
+from dpbeam.algorithms.table.conditioning import (
+    Where,
+    as_test,
+    check_possible,
+    conditioned,
+    texts_of,
+)
 from dpbeam.algorithms.table.fitting import TableModels
 from dpbeam.descriptors.columns.base import Column
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.header import Header
-from dpbeam.descriptors.rules import Derived, FixedBy
 from dpbeam.descriptors.stored_formats import save_text
 from dpbeam.errors import UserError
 from dpbeam.privacy.ledger import Ledger
@@ -66,28 +71,30 @@ class Model:
         return self.descriptor.columns[self.descriptor.names.index(name)]
 
     def _given_that(self, where: Where | None) -> "Model":
+        if not where:
+            return self
         sampler = self._sampler
-        for name, wanted in (where or {}).items():
-            root, column = sampler.root, Model(sampler)._column(name, "--where")
-            for rule in sampler.descriptor.rules:
-                if isinstance(rule, Derived | FixedBy) and rule.target == column.name:
-                    raise UserError(
-                        f"{column.name!r} is set by the rule {rule.text!r}. Give values for the "
-                        "columns that it follows."
-                    )
-            if column.name not in root.columns:
+        named = ((self._column(name, "--where").name, wanted) for name, wanted in where.items())
+        conditions = {name: texts_of(name, wanted) for name, wanted in named}
+        check_possible(sampler.descriptor, conditions)
+        tests = []
+        for name, texts in conditions.items():
+            root, column = sampler.root, sampler.descriptor.by_name[name]
+            if name not in root.columns:
                 facts = [own for own in root.columns if own in sampler.descriptor.domain]
                 raise UserError(
-                    f"This model draws whole people, and {column.name!r} is not a fact about one. "
+                    f"This model draws whole people, and {name!r} is not a fact about one. "
                     f"Choose among {facts}, or filter the rows afterwards."
                 )
-            model, column, chance = conditioned(root.model, column, wanted)
+            if name in sampler.descriptor.setters:
+                tests.append(as_test(column, texts))
+                continue
+            model, column, chance = conditioned(root.model, column, texts)
             descriptor = sampler.descriptor.with_column(column)
-            given = (*sampler.given, column.name)
-            after = Sampler(descriptor, replace(root, model=model), given)
+            after = Sampler(descriptor, replace(root, model=model), (*sampler.given, name))
             chance *= math.prod(after.mean_sizes) / math.prod(sampler.mean_sizes)
             sampler = replace(after, share=sampler.share * chance)
-        return Model(sampler, self._ledger, self._header) if where else self
+        return Model(sampler.meeting(tests) if tests else sampler, self._ledger, self._header)
 
     def sample(
         self, rows: int | None = None, *, where: Where | None = None, seed: int | None = None
@@ -97,10 +104,10 @@ class Model:
         return self._given_that(where)._sampler.table(rows, Key.draw(seed))
 
     def marginal(self, columns: str | Sequence[str], *, where: Where | None = None) -> pa.Table:
-        """The expected `rows` for each combination of these columns, without sampling.
+        """The expected `rows` for each combination of these columns.
 
-        Each column holds texts: a value, a bin as `low to high`, or null for a blank. The schema's
-        rules are not applied.
+        Each column holds texts: a value, a bin as `low to high`, or null for a blank. It is exact,
+        unless a rule works out one of the columns: then it is counted in a large sample.
         """
         model = self._given_that(where)
         chosen = [
@@ -112,7 +119,7 @@ class Model:
             raise UserError("A marginal needs one or more different columns, none of them an id.")
         if math.prod(column.attributes[0].size for column in chosen) > _MAX_MARGINAL_CELLS:
             raise UserError("That marginal has too many cells. Ask for fewer columns.")
-        counts = model._sampler.root.marginal(names)
+        counts = model._sampler.marginal(names)
         counts *= model.rows / counts.sum()
         cells = np.nonzero(counts > 1e-12 * counts.sum())
         labels = [

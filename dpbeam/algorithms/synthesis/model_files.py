@@ -78,6 +78,12 @@ class _Attribute(_Stored):
     weights: _Array
     counts: _Array
     sigmas: _Array
+    apart: "_Attribute | None" = None
+
+    @classmethod
+    def fields_of(cls, name: str, merge: Merge) -> dict[str, Any]:
+        apart = merge.apart and cls.fields_of(name, merge.apart)
+        return {"name": name, **vars(merge), "apart": apart}
 
     def merge(self, size: int) -> Merge:
         codes = len(self.members)
@@ -90,6 +96,7 @@ class _Attribute(_Stored):
             self.counts.reshape(codes),
             self.sigmas.reshape(codes),
             self.bands,
+            self.apart and self.apart.merge(size),
         )
 
 
@@ -123,7 +130,7 @@ class _Table(_Stored):
         return cls.model_validate(
             {
                 "descriptor": model.compression.descriptor,
-                "attributes": [{"name": name, **vars(merge)} for name, merge in merges],
+                "attributes": [_Attribute.fields_of(*own) for own in merges],
                 "measurements": model.measurements,
                 "total": graph.total,
                 "tree": graph.tree,

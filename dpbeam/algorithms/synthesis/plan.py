@@ -13,11 +13,14 @@ from dpbeam.algorithms.discovery.rare_values import FindRareValues, may_be_searc
 from dpbeam.algorithms.discovery.size_check import CountRows, least_rows
 from dpbeam.algorithms.relational.stages import LinkTables, PlanPeople
 from dpbeam.algorithms.relational.static_columns import FindStaticColumns
+from dpbeam.algorithms.rules.checking import CheckRules
+from dpbeam.algorithms.rules.finding import FindRules
+from dpbeam.algorithms.rules.missing_codes import SetMissingCodesApart
+from dpbeam.algorithms.rules.shaping import ShapeModels
 from dpbeam.algorithms.stage import Job, Stage
 from dpbeam.algorithms.synthesis.config import SynthesisConfig
 from dpbeam.algorithms.table.compression import CompressDomains, PlanTable
 from dpbeam.algorithms.table.fitting import FitModels
-from dpbeam.algorithms.table.violations import CountViolations
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.identifiers import Suspect, suspects
 from dpbeam.descriptors.schema import Schema
@@ -25,7 +28,11 @@ from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import Accountant, Grant, Terms
 from dpbeam.privacy.unit import PrivacyUnit
 
-_SEARCH, _RULES = 0.24, 0.005
+_SEARCH = 0.24
+_FINDING, _CHECKING = 0.3, 0.35
+"""The most that rules take, of what is left for the model when they come."""
+_SCHEMA_COUNTS, _SCHEMA_RULES = 0.04, 0.12
+"""Where no model follows, the counts that rules are judged against, and the rules."""
 _PEOPLE, _FIRST_ROWS, _PEOPLES_VALUES, _STATIC, _CORRELATION = 0.03, 0.8, 0.15, 0.022, 0.04
 """With people, discovery gets _FIRST_ROWS of its usual share, since a later stage goes on."""
 
@@ -82,6 +89,10 @@ class SynthesisPlan:
     def discovery(self) -> Discovery:
         return Discovery(self.header, self.schema, thorough=not self.unit.person)
 
+    @property
+    def _finds_rules(self) -> bool:
+        return self.config.find_rules and any(p.spec.type != "id" for p in self.discovery.profiles)
+
     def least_rows(self, terms: Terms) -> int:
         profiles = [profile for profile in self.discovery.profiles if profile.spec.type != "id"]
         undeclared = sum(profile.needs_values and not profile.bounded for profile in profiles)
@@ -107,8 +118,9 @@ class SynthesisPlan:
             }
             fixed = {"identifiers": identifiers_share(self.suspects)}
         if self.models:
-            fixed["rules"] = _RULES * bool(self.schema.only(self.header).rules)
             return shares | fixed | {"compression": 1 - sum(shares.values()) - sum(fixed.values())}
+        if self._finds_rules:
+            fixed |= {"compression": _SCHEMA_COUNTS, "rules": _SCHEMA_RULES}
         rest = (1 - sum(fixed.values())) / sum(shares.values())
         return {name: share * rest for name, share in shares.items()} | fixed
 
@@ -131,18 +143,36 @@ class SynthesisPlan:
         }
         learning = self._learning_people if unit.person else self._learning_rows
         *passes, last = learning(grants, accountant.terms)
-        if self.models:
-            fitting: list[Stage] = [FitModels(Grant("model", 0.0), config)]
-            if person := unit.person_id:
-                passes[-1].append(PlanPeople(person, grants["compression"].rho))
-                fitting.append(LinkTables(grants["correlation"], person))
-            else:
-                passes[-1].append(PlanTable(unit.weighting))
-            fitting += [CountViolations(grants["rules"])] if "rules" in grants else []
-            passes += [[*last, CompressDomains(grants["compression"])], fitting]
+        if "compression" in grants:
+            person, compression = unit.person_id, grants["compression"]
+            passes[-1] += [SetMissingCodesApart(self.schema)] * self._finds_rules
+            is_tree = person and self.models
+            passes[-1].append(
+                PlanPeople(person, compression.rho) if is_tree else PlanTable(unit.weighting)
+            )
+            counting = [*last, CompressDomains(compression, self.models, reports=self.models)]
+            passes += self._with_rules(counting, grants, accountant.terms, is_counted=not last)
         else:
             passes.append(last)
+        if self.models:
+            passes.append([FitModels(Grant("model", 0.0), config)])
+            passes[-1] += (
+                [LinkTables(grants["correlation"], unit.person_id)] if unit.person_id else []
+            )
         return Job(accountant, unit, self.header, passes, config.schema)
+
+    def _with_rules(
+        self, counting: list[Stage], grants: dict[str, Grant], terms: Terms, *, is_counted: bool
+    ) -> list[list[Stage]]:
+        """The sample shares the pass of `counting`, if the rows are counted before that."""
+        if not (self._finds_rules or self.schema.only(self.header).rules):
+            return [counting]
+        shares = (_FINDING, _CHECKING) if self.models else (0.5, 1.0)
+        grant = grants.get("rules", Grant("rules", 0.0))
+        find = FindRules(grant, terms.rho, shares[0], self._finds_rules)
+        checking: list[Stage] = [CheckRules(Grant("rule checks", 0.0), terms.rho, shares[1])]
+        checking += [ShapeModels(self.config)] * self.models
+        return [[*counting, find], checking] if is_counted else [counting, [find], checking]
 
     def _learning_rows(self, grants: dict[str, Grant], terms: Terms) -> list[list[Stage]]:
         """The passes that learn the columns, and then the stages that join the next pass."""

@@ -1,9 +1,10 @@
 """Rows from a tree of table models, shard by shard. This is post-processing, and costs nothing."""
 
 import functools
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +16,12 @@ from dpbeam.algorithms.table.model import TRIAL_ROWS
 from dpbeam.descriptors.columns.base import AsText
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.draft import Draft
+from dpbeam.descriptors.rules import FixedSum, Multiple, Near, Test
 from dpbeam.privacy.randomness import Key
 
 _SHARD_ROWS, _SHARD_CELLS = 200_000, 4_000_000
+_MOST_DRAWN = 3_000_000
+"""For a marginal, under a condition that few rows meet."""
 
 
 class Shard(NamedTuple):
@@ -45,7 +49,9 @@ class Sampler:
     given: tuple[str, ...] = ()
     """The columns that the root is conditioned on."""
     share: float = 1.0
-    """Of the rows, that meet that condition."""
+    """Of the rows, that meet the conditions."""
+    wanted: tuple[Test, ...] = ()
+    """Conditions on columns that a rule sets. A row that fails one is drawn again."""
 
     @property
     def rows(self) -> int:
@@ -65,7 +71,8 @@ class Sampler:
         for node in self.root.nodes:
             own = [rule for rule in rules if set(rule.columns) <= {*settled, *node.columns}]
             sample = functools.partial(node.model.draft, TRIAL_ROWS)
-            enforcers.append(RuleEnforcer(self.descriptor, own, self.given + settled, sample))
+            how: dict[str, Any] = {"frozen": settled, "wanted": () if settled else self.wanted}
+            enforcers.append(RuleEnforcer(self.descriptor, own, sample, given=self.given, **how))
             rules, settled = (
                 tuple(rule for rule in rules if rule not in own),
                 settled + node.columns,
@@ -94,13 +101,14 @@ class Sampler:
         sizes: np.ndarray,
         rng: np.random.Generator,
     ) -> Draft:
-        shared = [name for name in enforcer.columns if name not in child.node.columns]
+        names = {*self.descriptor.names} - {*child.node.columns}
+        shared = [name for name in enforcer.columns if name in names]
         parents.settle(shared, rng)
 
         def draft(owners: np.ndarray, sizes: np.ndarray | None = None) -> Draft:
             own = child.draft(parents, owners, rng, sizes)
             if shared:
-                facts = parents.take(owners)
+                facts = parents.only(shared).take(owners)
                 own.codes.update(facts.codes)
                 own.amounts.update(facts.amounts)
             return own
@@ -108,12 +116,46 @@ class Sampler:
         owners = np.repeat(np.arange(len(sizes)), sizes)
         return enforcer.keep(draft(owners, sizes), lambda places: draft(owners[places]), rng)
 
+    def meeting(self, tests: Sequence[Test]) -> "Sampler":
+        """With conditions on columns that rules set."""
+        sampler, rng = replace(self, wanted=tuple(tests)), np.random.default_rng(0)
+        share = sampler._enforcers[0].share_wanted(self.root.model.draft(TRIAL_ROWS, rng), rng)
+        return replace(sampler, share=self.share * share)
+
+    @functools.cached_property
+    def _trial(self) -> pa.Table:
+        rng, rows = np.random.default_rng(0), min(TRIAL_ROWS, max(self.share * _MOST_DRAWN, 1))
+        shards = self.shards(int(rows) if self.wanted else TRIAL_ROWS)
+        return pa.Table.from_batches(self._draw(shard, rng, True) for shard in shards)
+
+    def is_exact(self, names: Sequence[str]) -> bool:
+        """Whether the model alone settles these columns' codes."""
+        moved = (r for r in self.descriptor.rules if isinstance(r, FixedSum | Multiple | Near))
+        mended = {*self.descriptor.setters, *(name for rule in moved for name in rule.columns)}
+        return not self.wanted and mended.isdisjoint(names)
+
+    def marginal(self, names: list[str]) -> np.ndarray:
+        """In proportion to the expected rows, by these columns' codes."""
+        if self.is_exact(names):
+            return self.root.marginal(names)
+        codes, shape = [], []
+        for column in map(self.descriptor.by_name.__getitem__, names):
+            attribute, cells = column.attributes[0], self._trial[column.name].combine_chunks()
+            lookup = np.arange(attribute.size)
+            for code, target in attribute.replaced.items():
+                lookup[code] = code if target is None else target
+            codes.append(lookup[column.encode(cells)[0]])
+            shape.append(attribute.size)
+        cells = np.ravel_multi_index(codes, shape)
+        return np.bincount(cells, minlength=math.prod(shape)).reshape(shape).astype(float)
+
     def draw(self, shard: Shard, key: Key, as_text: AsText) -> pa.RecordBatch:
+        return self._draw(shard, key.generator("rows", shard.number), as_text)
+
+    def _draw(self, shard: Shard, rng: np.random.Generator, as_text: AsText) -> pa.RecordBatch:
         schema, root = self.descriptor.output_schema(as_text), self.root
         if shard.start == shard.stop:
             return pa.RecordBatch.from_pylist([], schema)
-        rng = key.generator("rows", shard.number)
-        columns = {c.name: c for c in self.descriptor.columns}
         spans = [range(*span) for span in (*shard.parents, (shard.start, shard.stop))]
         draft = self._enforcers[0].keep(
             root.model.draft(len(spans[0]), rng),
@@ -127,7 +169,7 @@ class Sampler:
                 sizes = child.sizes.draw(parents, len(spans[level + 1]), rng)
                 draft = self._children(child, self._enforcers[level + 1], parents, sizes, rng)
                 owners = np.repeat(np.arange(len(sizes)), sizes)
-            parents.columns = columns
+            parents.columns = self.descriptor.by_name
             cells |= {
                 name: parents.cells(name, spans[level], rng, as_text) for name in node.columns
             }

@@ -1,7 +1,7 @@
 """The stage that measures each attribute alone, and merges its rare codes into one, `Other`."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -20,6 +20,7 @@ from dpbeam.algorithms.table.retention import REPLACED, retention_of
 from dpbeam.descriptors.columns.base import Attribute
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.draft import Draft
+from dpbeam.descriptors.drawing import Chooser
 from dpbeam.descriptors.weighting import Weighting
 from dpbeam.errors import UserError
 from dpbeam.privacy.curator import SHAVE, Curator, Noisy
@@ -41,6 +42,13 @@ class Compression:
     descriptor: DatasetDescriptor
     merges: dict[str, Merge] = field(repr=False)
     key_tag: str = field(repr=False)
+
+    @classmethod
+    def of(
+        cls, descriptor: DatasetDescriptor, merges: dict[str, Merge], key_tag: str
+    ) -> "Compression":
+        by_size = dict(sorted(merges.items(), key=lambda item: len(item[1].members)))
+        return cls(descriptor, by_size, key_tag)
 
     @property
     def domain(self) -> dict[str, int]:
@@ -73,6 +81,13 @@ class Compression:
         }
         return Draft({c.name: c for c in descriptor.columns}, codes, {}, len(columns[0]))
 
+    def independent_draft(self, rows: int, rng: np.random.Generator) -> Draft:
+        """Each attribute is drawn by its own noisy counts alone."""
+        choosers = (
+            Chooser(m.counts.clip(0), np.array([len(m.counts)])) for m in self.merges.values()
+        )
+        return self.uncompress([own.choose(np.zeros(rows, np.int64), rng) for own in choosers], rng)
+
 
 @dataclass(frozen=True, kw_only=True)
 class TablePlan:
@@ -86,6 +101,12 @@ class TablePlan:
     weighting: Weighting | None = None
     share: float = 1.0
     compression: Compression | None = None
+    counts: Sequence[Noisy] = ()
+    """Of each attribute, before compression."""
+
+    @property
+    def bands(self) -> int:
+        return affordable_bands(*_rows_and_noise(self.counts))
 
     def curator_from(self, curator: Curator, rho: float) -> Curator:
         name = curator.grant.name + f" of {self.name}" * bool(self.name)
@@ -107,7 +128,7 @@ def _warn_of_misfits(attribute: Attribute, noisy: Noisy, per_row: float, curator
             curator.warn(f"About {cells} cells of {attribute.name!r} {note}.")
 
 
-def _rows_and_noise(counts: list[Noisy]) -> tuple[float, float]:
+def _rows_and_noise(counts: Sequence[Noisy]) -> tuple[float, float]:
     rows = float(np.median([noisy.values.sum() for noisy in counts]))
     return rows, float(np.mean([noisy.sigma**-2 for noisy in counts]) ** -0.5)
 
@@ -120,8 +141,7 @@ def compress(descriptor: DatasetDescriptor, counts: list[Noisy], key_tag: str) -
         attribute.name: merge_codes(attribute, places, noisy.values, noisy.sigma, bands)
         for attribute, places, noisy in zip(descriptor.attributes, positions, counts, strict=True)
     }
-    by_size = dict(sorted(merges.items(), key=lambda item: len(item[1].members)))
-    return Compression(descriptor, by_size, key_tag)
+    return Compression.of(descriptor, merges, key_tag)
 
 
 def _report(state: State, table: TablePlan, counts: list[Noisy], curator: Curator) -> None:
@@ -154,6 +174,8 @@ class CompressDomains(Stage):
 
     feeds_model: bool = True
     """Whether the next stage takes what this one does not need."""
+    reports: bool = True
+    """Whether the ledger tells what became of each column."""
 
     def statistics(self, state: State) -> Statistics:
         if not state[DatasetDescriptor].attributes:
@@ -173,8 +195,11 @@ class CompressDomains(Stage):
                 attributes, exact[table.name], own, feeds_model=self.feeds_model
             )
             compression = compress(table.descriptor, counts, curator.key.tag)
-            tables.append(replace(table, compression=compression, share=own.remaining))
-        _report(state, tables[-1], counts, curator)
+            tables.append(
+                replace(table, compression=compression, counts=counts, share=own.remaining)
+            )
+        if self.reports:
+            _report(state, tables[-1], counts, curator)
         left = curator.remaining
         shares = (table.share / left if self.feeds_model else 1 for table in tables)
         return state.plus(

@@ -1,32 +1,75 @@
 """A model given some columns' values. Nothing is rejected: the model itself is changed, exactly."""
 
+import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from dpbeam.algorithms.pgm.model import IMPOSSIBLE, GraphicalModel
 from dpbeam.algorithms.table.model import TableModel
 from dpbeam.descriptors.columns.base import Column
+from dpbeam.descriptors.dataset import DatasetDescriptor
+from dpbeam.descriptors.draft import Draft
+from dpbeam.descriptors.rule_checking import breaks
+from dpbeam.descriptors.rules import Test
 from dpbeam.errors import UserError
 
 Where: TypeAlias = Mapping[str, Any]
 """A value for each of some columns, or a list of values of which any will do. None is a blank."""
-_LEAST_CHANCE = 1e-12
+Texts: TypeAlias = list[str | None]
+_LEAST_CHANCE, _MOST_ROWS = 1e-12, 100_000
 
 
-def _texts(wanted: Any) -> list[str | None]:
+def texts_of(name: str, wanted: Any) -> Texts:
     items = wanted if isinstance(wanted, list | tuple | set | range) else [wanted]
+    if not items:
+        raise UserError(f"No value is given for {name!r}. Give at least one.")
     texts = (str(item).lower() if isinstance(item, bool) else item for item in items)
     return list(dict.fromkeys(None if text in (None, "") else str(text) for text in texts))
 
 
-def conditioned(model: TableModel, column: Column, wanted: Any) -> tuple[TableModel, Column, float]:
-    """The model given `wanted`, the column to decode it with, and the chance of the condition."""
-    texts = _texts(wanted)
-    if not texts:
-        raise UserError(f"No value is given for {column.name!r}. Give at least one.")
+def check_possible(descriptor: DatasetDescriptor, where: Mapping[str, Texts]) -> None:
+    """Refuses values that a rule forbids, in every combination."""
+    for rule in descriptor.rules:
+        lists = [where[name] for name in rule.columns if name in where]
+        is_strict = rule.text not in descriptor.exceptions
+        if (
+            is_strict
+            and len(lists) == len(rule.columns)
+            and math.prod(map(len, lists)) < _MOST_ROWS
+        ):
+            cells = [
+                pa.array(own, pa.string()) for own in zip(*itertools.product(*lists), strict=True)
+            ]
+            columns = [descriptor.by_name[name] for name in rule.columns]
+            rows = Draft.read(columns, pa.record_batch(cells, list(rule.columns)))
+            is_exact = not any(column.seconds == 1 for column in columns)  # it is given by day
+            if is_exact and breaks(rule, rows, descriptor.lookups.get(rule.text)).all():
+                raise UserError(
+                    f"No row can meet the conditions on {' and '.join(map(repr, rule.columns))}: "
+                    f"they break the rule {rule.text!r}. Change one."
+                )
+
+
+def as_test(column: Column, texts: Texts) -> Test:
+    """For a column that the model lacks."""
+    if (binned := column.binned) and column.seconds == 1 and not binned.period:
+        days = binned.read_amounts(pa.array(texts, pa.string()))
+        texts = [
+            t if np.isnan(d) else f"= {binned.as_limit(d)}"
+            for t, d in zip(texts, days, strict=True)
+        ]
+    return Test(column.name, tuple(text or "" for text in texts))
+
+
+def conditioned(
+    model: TableModel, column: Column, texts: Texts
+) -> tuple[TableModel, Column, float]:
+    """The model given `texts`, the column to decode it with, and the chance of the condition."""
     chances, column = column.given(texts)
 
     merges, graph = dict(model.compression.merges), model.graph

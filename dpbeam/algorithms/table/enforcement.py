@@ -1,180 +1,278 @@
-"""Makes drawn rows keep the schema's rules: mend what can be mended, and draw the rest again."""
+"""Finishes drawn rows, so that they keep the rules.
+
+The model has already ruled out what it can. Here the columns that left it are worked out, values
+are drawn again inside their bins, and a row that still breaks a rule is drawn again whole.
+"""
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import numpy as np
 
+from dpbeam.algorithms.table import mending
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.draft import Draft
-from dpbeam.descriptors.rule_checking import breaks, meets, unit_of, value_of
+from dpbeam.descriptors.rule_checking import breaks, passes
 from dpbeam.descriptors.rules import (
     BlankWhen,
     Derived,
     FixedBy,
     FixedSum,
-    Order,
+    Multiple,
+    Near,
     Rule,
-    in_working_order,
+    Test,
 )
 from dpbeam.errors import UserError
-from dpbeam.privacy.hashing import firsts
 
-_SWEEPS = 3
-_LEAST_TRIES, _MOST_TRIES_A_ROW, _PATIENCE = 20_000, 2_000, 12
+_NEARBY_TRIES, _INSIDE_TRIES, _FRUITLESS = 150, 40, 4
+_LEAST_TRIES, _MOST_TRIES, _PATIENCE, _HOPELESS = 2_000, 200_000, 3, 2e-5
+_POOL, _POOL_A_ROW = 200_000, 100
+_OVERSHOOT = 0.1
 
-
-def _key(draft: Draft, names: Iterable[str]) -> np.ndarray:
-    """One number for each combination of codes."""
-    key = np.zeros(draft.rows, np.uint64)
-    for name in names:
-        key = key * np.uint64(draft.columns[name].attributes[0].size) + draft.codes[name].astype(
-            np.uint64
-        )
-    return key
+Faults = dict[str, np.ndarray]
+"""For each demand, in words, the rows that fail it."""
 
 
-class _Lookup:
-    """For each combination of some columns' codes, the commonest cell of another in a sample."""
-
-    def __init__(self, rule: FixedBy, sample: Draft) -> None:
-        self._rule, codes = rule, sample.codes[rule.target]
-        keys, groups = np.unique(_key(sample, rule.columns[1:]), return_inverse=True)
-        pairs = groups * (int(codes.max()) + 1) + codes
-        _, rows, counts = np.unique(pairs, return_index=True, return_counts=True)
-        rows = rows[np.lexsort((-counts, groups[rows]))]
-        usual = np.argmax(codes == np.bincount(codes).argmax())
-        self._keys, self._cells = keys, sample.take(np.append(rows[firsts(groups[rows])], usual))
-
-    def apply(self, draft: Draft) -> None:
-        name, wanted = self._rule.target, _key(draft, self._rule.columns[1:])
-        places = np.searchsorted(self._keys, wanted).clip(max=len(self._keys) - 1)
-        places[self._keys[places] != wanted] = len(self._keys)
-        for attribute in draft.columns[name].attributes:
-            draft.codes[attribute.name] = self._cells.codes[attribute.name][places]
-        if name in draft.amounts:
-            draft.amounts[name] = self._cells.amounts[name][places]
+def _rule(rule: Rule) -> str:
+    return f"the rule {rule.text!r}"
 
 
-def _set(draft: Draft, name: str, where: np.ndarray, amounts: np.ndarray) -> None:
-    column = draft.columns[name].binned
-    assert column
-    rows = np.flatnonzero(where & np.isfinite(amounts))
-    draft.amounts[name][rows] = column.nearest_amounts(amounts[rows])
-    draft.codes[name][rows] = column.bin_of_amounts(draft.amounts[name][rows])
-
-
-def _share_out(rule: FixedSum, draft: Draft, free: list[str]) -> None:
-    """Scale the parts to the total, and round them so that the steps still add up."""
-    step = max(column.step for name in free if (column := draft.columns[name].binned))
-    held = sum((draft.amount(n) for n in rule.columns if n not in free), np.zeros(draft.rows))
-    parts = np.array([draft.amounts[name] for name in free])
-    with np.errstate(all="ignore"):
-        running = np.cumsum(np.where(parts.sum(axis=0) == 0, 1, parts), axis=0)
-        running *= (rule.total - held) / running[-1]
-    running = np.rint(running / step) * step if step else running
-    broken = breaks(rule, draft) & (running[-1] * parts.sum(axis=0) >= 0)
-    for name, amounts in zip(free, np.diff(running, axis=0, prepend=0), strict=True):
-        _set(draft, name, broken, amounts)
+def _usual_range(lows: np.ndarray, highs: np.ndarray) -> tuple[float, float]:
+    """What a worked-out column stays within: a little past its learnt range, but not past 0."""
+    slack = _OVERSHOOT * (highs[-1] - lows[0])
+    low, high = lows[0] - slack * (highs[0] > lows[0]), highs[-1] + slack * (highs[-1] > lows[-1])
+    return max(low, 0) if lows[0] >= 0 else low, high
 
 
 class RuleEnforcer:
-    """Holds drafts to `rules`. It never changes the columns in `frozen`."""
+    """Holds drafts to `rules` and to the tests `wanted`.
+
+    It never changes the columns in `frozen`, and moves those in `given` only inside their bins.
+    """
 
     def __init__(
         self,
         descriptor: DatasetDescriptor,
         rules: Iterable[Rule],
-        frozen: Collection[str],
         sample: Callable[[np.random.Generator], Draft],
+        *,
+        frozen: Collection[str] = (),
+        given: Collection[str] = (),
+        wanted: Sequence[Test] = (),
     ) -> None:
-        self._rules, self._frozen = in_working_order(tuple(rules)), frozen
-        self.columns = list(dict.fromkeys(name for rule in self._rules for name in rule.columns))
+        self._rules, self._wanted = {rule.text: rule for rule in rules}, wanted
+        self._frozen, self._held = frozen, {*frozen, *given}
+        self._exceptions, self._lookups = descriptor.exceptions, dict(descriptor.lookups)
+        self._setters = {
+            target: (self._rules[text], setter)
+            for target, (text, setter) in descriptor.setters.items()
+            if text in self._rules and target not in frozen
+        }
+        self._finer: dict[str, list[str]] = {}
+        for target in (name for name in descriptor.finer if name in self._setters):
+            self._finer.setdefault(self._setters[target][1].columns[1], []).append(target)
+        self._inputs = {t: descriptor.inputs_of(r.columns) for t, r in self._rules.items()}
+        named = [name for rule in self._rules.values() for name in rule.columns]
+        named += [name for _, setter in self._setters.values() for name in setter.columns]
+        self.columns = list(dict.fromkeys([*named, *(test.column for test in wanted)]))
         self._limits = {n: ends for n, ends in descriptor.limits.items() if n in self.columns}
-        self._set = {rule.target for rule in self._rules if isinstance(rule, Derived | FixedBy)}
-        self._lookups: dict[str, _Lookup] = {}
-        if any(isinstance(rule, FixedBy) for rule in self._rules):
+        self._optional = {_rule(r) for r in self._rules.values() if r.text in descriptor.found}
+        self._usual = {}
+        for target, (_, setter) in self._setters.items():
+            column = descriptor.by_name[target].binned
+            if column and column.binning and isinstance(setter, Derived):
+                self._usual[target] = _usual_range(*column.pieces[:2])
+                self._optional.add(f"the usual range of {target!r}")
+        lacking = [r for r in self._rules.values() if isinstance(r, FixedBy)]
+        if lacking := [rule for rule in lacking if rule.text not in self._lookups]:
             # The same for every shard and every later sample, so the rule holds across them all.
             draft = sample(rng := np.random.default_rng(0))
             draft.settle(self.columns, rng)
-            self._lookups = {
-                r.target: _Lookup(r, draft) for r in self._rules if isinstance(r, FixedBy)
-            }
+            self._lookups |= {rule.text: mending.commonest(rule, draft) for rule in lacking}
 
-    def _is_free(self, draft: Draft, name: object) -> bool:
-        return name in draft.amounts and name not in self._frozen
+    def _bound_by(self, rule: Rule, draft: Draft, rng: np.random.Generator) -> np.ndarray:
+        """All rows but the rule's exceptions. Those are chosen once, among rows that break it."""
+        if not (share := self._exceptions.get(rule.text)):
+            return np.ones(draft.rows, bool)
+        if (name := f"\x1f{rule.text}") not in draft.codes:
+            broken = breaks(rule, draft, self._lookups.get(rule.text))
+            draft.codes[name] = ~broken | (rng.random(draft.rows) * broken.mean() >= share)
+        return draft.codes[name]
 
-    def _swap(self, rule: Order, draft: Draft) -> None:
-        for low, _, high in rule.steps * len(rule.steps):
-            if all(self._is_free(draft, n) and n not in self._set for n in (low, high)):
-                assert isinstance(low, str) and isinstance(high, str)
-                lows, highs = draft.amounts[low].copy(), draft.amounts[high].copy()
-                _set(draft, low, lows > highs, highs)
-                _set(draft, high, lows > highs, lows)
+    def _broken(self, rule: Rule, draft: Draft, rng: np.random.Generator) -> np.ndarray:
+        return self._bound_by(rule, draft, rng) & breaks(rule, draft, self._lookups.get(rule.text))
 
-    def _mend(self, rule: Rule, draft: Draft) -> None:
-        match rule:
-            case Order():
-                self._swap(rule, draft)
-            case Derived() if self._is_free(draft, rule.target):
-                unit = unit_of(rule, draft.columns, rule.target)
-                given = ~np.isnan(draft.amounts[rule.target])
-                _set(draft, rule.target, given, value_of(rule.formula, rule, draft) * unit)
-            case FixedSum():
-                movable = (name for name in rule.columns if name not in self._set)
-                if free := [name for name in movable if self._is_free(draft, name)]:
-                    _share_out(rule, draft, free)
-            case FixedBy() if rule.target not in self._frozen:
-                self._lookups[rule.target].apply(draft)
-            case BlankWhen() if rule.target not in self._frozen:
-                rows = meets(rule.tests, draft) & breaks(rule, draft)
-                draft.codes[rule.target][rows] = draft.columns[rule.target].blank
-                if rule.target in draft.amounts:
-                    draft.amounts[rule.target][rows] = np.nan
+    def _keep_own_rules(self, name: str, draft: Draft, rng: np.random.Generator) -> None:
+        """Those about this column alone. A value stays in its piece, so the weights hold."""
+        own = [r for r in self._rules.values() if r.columns == (name,) and name not in self._held]
+        column = draft.columns[name]
+        for rule in own:
+            if isinstance(rule, Multiple):
+                mending.round_to_multiple(rule, draft, self._bound_by(rule, draft, rng))
+        if not (own and column.binned) or name in self._setters:
+            return
+        bound = [self._bound_by(rule, draft, rng) for rule in own]
+        rows, part = np.arange(draft.rows), draft.only([name])
+        for _ in range(_NEARBY_TRIES):
+            broken = [b[rows] & breaks(rule, part) for rule, b in zip(own, bound, strict=True)]
+            places = np.flatnonzero(np.logical_or.reduce(broken) & ~np.isnan(part.amounts[name]))
+            if not len(places):
+                return
+            rows, part = rows[places], part.take(places)
+            part.amounts[name] = column.binned.redraw_nearby(part.amounts[name], rng)
+            for rule in (rule for rule in own if isinstance(rule, Multiple)):
+                mending.round_to_multiple(rule, part, np.ones(part.rows, bool))
+            draft.amounts[name][rows] = part.amounts[name]
 
-    def _faults(self, draft: Draft, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """Mend the draft, and tell which rows still fail each demand."""
-        draft.settle(self.columns, rng)
-        for rule in self._rules * (_SWEEPS if len(self._rules) > 1 else 1):
-            self._mend(rule, draft)
-        faults = {f"the rule {rule.text!r}": breaks(rule, draft) for rule in self._rules}
-        for name, lookup in self._lookups.items():
-            lookup.apply(wanted := draft.take(np.arange(draft.rows)))
-            blanked = [r for r in self._rules if isinstance(r, BlankWhen) and r.target == name]
-            excused = np.logical_or.reduce([meets(r.tests, draft) for r in blanked], initial=False)
-            faults[f"the rule that fixes {name!r}"] = (
-                wanted.codes[name] != draft.codes[name]
-            ) & ~excused
-        for name, (low, high) in self._limits.items():
+    def _agree_with_finer(self, name: str, draft: Draft, rng: np.random.Generator) -> None:
+        """Draw a quantity's amounts so that the columns that follow from it keep their codes."""
+        column, setters = draft.columns[name].binned, [self._setters[t] for t in self._finer[name]]
+        assert column
+        size = min(_POOL_A_ROW * draft.rows, max(draft.rows, _POOL))
+        pool = draft.only([name]).take(np.arange(size) % draft.rows)
+        pool.amounts[name] = column.draw_amounts(pool.codes_of(name), rng)
+        self._keep_own_rules(name, pool, rng)
+        for rule, setter in setters:
+            mending.apply(setter, self._lookups.get(rule.text), pool)
+        mending.take_matching(name, self._finer[name], draft, pool, rng)
+
+    def _work_out(self, draft: Draft, rng: np.random.Generator) -> None:
+        hidden: dict[str, np.ndarray] = {}
+        for target, (rule, setter) in self._setters.items():
+            bound = self._bound_by(rule, draft, rng)
+            if isinstance(setter, FixedBy):
+                mending.look_up(setter, self._lookups[rule.text], draft, bound)
+            else:
+                hidden[target] = mending.derive(setter, draft, bound, hidden)
+                self._keep_own_rules(target, draft, rng)
+
+    def _free(self, names: Iterable[str], draft: Draft) -> list[str]:
+        return [n for n in names if n in draft.amounts and n not in (*self._frozen, *self._setters)]
+
+    def _mend(self, draft: Draft, rng: np.random.Generator) -> None:
+        """What needs no second draw."""
+        self._work_out(draft, rng)
+        mended = [r for r in self._rules.values() if isinstance(r, FixedSum | Near)]
+        for rule in mended:
+            free = [name for name in self._free(rule.columns, draft) if name not in self._held]
+            if isinstance(rule, FixedSum):
+                mending.share_out(rule, draft, free, self._bound_by(rule, draft, rng))
+            elif rule.columns[0] in free and (lookup := self._lookups.get(rule.text)):
+                mending.draw_within(free[0], lookup, draft, self._broken(rule, draft, rng), rng)
+        if mended:
+            self._work_out(draft, rng)
+
+    def _faults(self, draft: Draft, rng: np.random.Generator) -> Faults:
+        faults = {_rule(rule): self._broken(rule, draft, rng) for rule in self._rules.values()}
+        for name, (low, high) in self._usual.items():
+            amounts = draft.amounts[name]
+            faults[f"the usual range of {name!r}"] = (amounts < low) | (amounts > high)
+        for name, (least, most) in self._limits.items():
             if column := draft.columns[name].binned:
                 points = column.points_of(draft.amounts[name])
-                ends = -math.inf if low is None else low, math.inf if high is None else high
+                ends = -math.inf if least is None else least, math.inf if most is None else most
                 faults[f"the range of {name!r}"] = (points < ends[0]) | (points > ends[1])
         return faults
+
+    def _draw_inside_bins(self, draft: Draft, faults: Faults, rng: np.random.Generator) -> None:
+        """No code of the model changes, so none of its marginals does."""
+        rows, part, fruitless = np.arange(draft.rows), draft, 0
+        for _ in range(_INSIDE_TRIES):
+            again: dict[str, np.ndarray] = {}
+            for text, rule in self._rules.items():
+                for name in (
+                    self._free(self._inputs[text], part) if faults[_rule(rule)].any() else ()
+                ):
+                    again[name] = again.get(name, False) | faults[_rule(rule)]
+            places = np.flatnonzero(
+                np.logical_or.reduce([np.zeros(part.rows, bool), *again.values()])
+            )
+            fruitless = fruitless + 1 if len(places) > 0.97 * part.rows else 0
+            if not len(places) or fruitless > _FRUITLESS:
+                return
+            rows, part = rows[places], part.take(places)
+            for name, where in again.items():
+                column = part.columns[name].binned
+                assert column
+                drawn = column.draw_amounts(part.codes_of(name), rng)
+                part.amounts[name] = np.where(where[places], drawn, part.amounts[name])
+                self._keep_own_rules(name, part, rng)
+            self._mend(part, rng)
+            draft.put(rows, part)
+            faults = self._faults(part, rng)
+
+    def _finish(self, draft: Draft, rng: np.random.Generator) -> Faults:
+        """It tells which rows still fail each demand."""
+        draft.settle(self.columns, rng)
+        for name in self._free(self.columns, draft):
+            self._keep_own_rules(name, draft, rng)
+            if name in self._finer and name not in self._held:
+                self._agree_with_finer(name, draft, rng)
+        self._mend(draft, rng)
+        faults = self._faults(draft, rng)
+        if any(own.any() for own in faults.values()):
+            self._draw_inside_bins(draft, faults, rng)
+            for rule in self._rules.values():
+                if isinstance(rule, BlankWhen) and rule.target not in self._held:
+                    mending.blank(rule.target, draft, self._broken(rule, draft, rng))
+            faults = self._faults(draft, rng)
+        return faults | {f"the condition on {t.column!r}": ~passes(t, draft) for t in self._wanted}
+
+    def share_wanted(self, draft: Draft, rng: np.random.Generator) -> float:
+        """Of the rows that keep the rules, those that meet the tests."""
+        faults = list(self._finish(draft, rng).values())
+        able = ~np.logical_or.reduce([np.zeros(draft.rows, bool), *faults[: -len(self._wanted)]])
+        return float((~np.logical_or.reduce(faults)).sum() / max(able.sum(), 1))
 
     def keep(
         self, draft: Draft, redraw: Callable[[np.ndarray], Draft], rng: np.random.Generator
     ) -> Draft:
-        """`redraw` gives new rows for some of the draft's places, which may repeat."""
-        if not self._rules:
+        """`redraw` gives new rows for some of the draft's places, which may repeat.
+
+        A rule that was found never stops a job: where no draw can keep it, it gives way.
+        """
+        if not (self._rules or self._wanted):
             return draft
-        faults = self._faults(draft, rng)
-        places = np.flatnonzero(np.logical_or.reduce(list(faults.values())))
-        stalled = 0
-        while len(places):
-            tries = np.repeat(places, min(-(-_LEAST_TRIES // len(places)), _MOST_TRIES_A_ROW))
-            tries = rng.permutation(tries)
-            faults = self._faults(more := redraw(tries), rng)
-            good = np.flatnonzero(~np.logical_or.reduce(list(faults.values())))
+        faults = self._finish(draft, rng)
+        demands = list(faults)
+        pending = np.logical_or.reduce(list(faults.values()))
+        size, stalled = _LEAST_TRIES, 0
+        while len(places := np.flatnonzero(pending)):
+            tries = rng.permutation(np.repeat(places, max(size // len(places), 2)))
+            faults = self._finish(more := redraw(tries), rng)
+            good = np.flatnonzero(~np.logical_or.reduce([faults[demand] for demand in demands]))
             done, chosen = np.unique(tries[good], return_index=True)
             draft.put(done, more.take(good[chosen]))
-            stalled = stalled + 1 if len(done) < 0.002 * len(places) else 0
-            places = np.setdiff1d(places, done)
-            if stalled > _PATIENCE:
-                worst = max(faults, key=lambda demand: faults[demand].sum())
-                raise UserError(
-                    f"Almost no row that the model draws can keep {worst}. Check that the rule is "
-                    "true of the table, agrees with the others, and names columns of the right "
-                    "type."
-                )
+            pending[done] = False
+            size = min(4 * size, _MOST_TRIES) if len(done) < len(places) / 2 else size
+            stalled = (
+                stalled + 1 if size == _MOST_TRIES and len(done) <= _HOPELESS * len(tries) else 0
+            )
+            if stalled < _PATIENCE or not pending.any():
+                continue
+            failing = sorted(
+                (d for d in demands if faults[d].any()), key=lambda d: -faults[d].sum()
+            )
+            if not (optional := [demand for demand in failing if demand in self._optional]) or any(
+                faults[demand].all() for demand in failing if demand not in self._optional
+            ):
+                raise _hopeless([d for d in failing if d not in self._optional][:3])
+            demands.remove(optional[0])
+            stalled = 0
+            if not demands:
+                break
         return draft
+
+
+def _hopeless(demands: list[str]) -> UserError:
+    if any(demand.startswith("the condition") for demand in demands):
+        remedy = "Ask for commoner values, or for values of the columns that a rule works from."
+    else:
+        remedy = (
+            "Check that the rule is true of the table, agrees with the others, and names columns "
+            "of the right type."
+        )
+    return UserError(
+        f"Almost no row that the model draws can meet {' and '.join(demands)}. {remedy}"
+    )

@@ -1,5 +1,6 @@
 """The stage that selects and measures each table's marginals, and fits its model to them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,9 +10,11 @@ from dpbeam.algorithms.mechanisms.candidates import Candidates
 from dpbeam.algorithms.mechanisms.state import MechanismState, mechanism_named
 from dpbeam.algorithms.mechanisms.workload import MarginalsLike, Workload
 from dpbeam.algorithms.pgm.estimation import ESTIMATORS
+from dpbeam.algorithms.pgm.measurements import estimate_total
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
 from dpbeam.algorithms.table.compression import Compression, TablePlans
 from dpbeam.algorithms.table.model import TableModel
+from dpbeam.algorithms.table.zeros import zeros_of
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.weighting import STEPS, Weighting
@@ -21,6 +24,7 @@ from dpbeam.privacy.ledger import check_one_key
 from dpbeam.privacy.statistics.marginals import ExactMarginals
 
 _BASE_CELLS, _CELLS_AN_ATTRIBUTE = 150_000, 2_500
+_ENOUGH_SIGMAS, _MOST_GROWTH = 6_000, 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +51,13 @@ class MechanismSettings:
 
 class TableModels(dict[str, TableModel]):
     """By the name of each table's plan."""
+
+
+def _room(compression: Compression, mass: int, rho: float) -> int:
+    """The most cells in a model. A table that stands far above the noise can fill more."""
+    sigmas = estimate_total(compression.measurements) * math.sqrt(2 * rho) / mass
+    growth = min(max(sigmas / _ENOUGH_SIGMAS, 1), _MOST_GROWTH)
+    return round(growth * _BASE_CELLS) + _CELLS_AN_ATTRIBUTE * len(compression.merges)
 
 
 def _in_rows(model: TableModel, weighting: Weighting, rows: int, curator: Curator) -> TableModel:
@@ -76,7 +87,7 @@ class FitModels(Stage):
 
     def _candidates(self, compression: Compression, workload: Workload) -> Candidates:
         order, names = mechanism_named(self.settings.mechanism).max_order, list(compression.domain)
-        wanted = workload.cliques(names, compression.descriptor.rules, order)
+        wanted = workload.cliques(names, compression.descriptor, order)
         alone = [names.index(a.name) for a in compression.descriptor.attributes if a.alone]
         return Candidates(compression.axes, order, wanted, alone)
 
@@ -105,11 +116,12 @@ class FitModels(Stage):
         state = MechanismState(
             names,
             candidates,
-            workload.weights(names, compression.descriptor.rules, offered),
+            workload.weights(names, compression.descriptor, offered),
             exact,
             compression.measurements,
             curator,
-            settings.max_model_cells or _BASE_CELLS + _CELLS_AN_ATTRIBUTE * len(names),
+            settings.max_model_cells or _room(compression, exact.mass, curator.remaining),
+            constraints=list(zeros_of(compression)),
             progress=progress,
         )
         mechanism_named(settings.mechanism).run(state)

@@ -1,6 +1,7 @@
 """What every column of a descriptor has: integer codes for its cells, and cells for its codes."""
 
 import abc
+import functools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pydantic
 
 from dpbeam.descriptors import storage
+from dpbeam.descriptors.caching import cached_apart
 from dpbeam.errors import UserError
 
 if TYPE_CHECKING:
@@ -73,6 +75,11 @@ _StoredType = Annotated[
     pydantic.PlainValidator(lambda name: name and storage.type_from_name(name)),
     pydantic.PlainSerializer(lambda stored: None if stored is None else str(stored)),
 ]
+
+
+@functools.lru_cache(maxsize=4_096)
+def _meanings(column: "Column", texts: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+    return column._meanings(texts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,9 +173,28 @@ class Column(abc.ABC):
         """What a rule's arithmetic makes of these codes, if the column is not binned."""
         raise NotImplementedError
 
-    def is_among(self, texts: Sequence[str], codes: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-        """Which of these cells have one of the values `texts`."""
+    def _meanings(self, texts: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """The codes and the amounts that these values stand for."""
         raise NotImplementedError
+
+    def is_among(
+        self, texts: tuple[str, ...], codes: np.ndarray, amounts: np.ndarray | None
+    ) -> np.ndarray:
+        """Which of these cells have one of the values `texts`."""
+        own_codes, own_amounts = _meanings(self, texts)
+        found = np.isin(codes, own_codes)
+        return found if amounts is None else found | np.isin(amounts, own_amounts)
+
+    @cached_apart
+    def blank_codes(self) -> np.ndarray:
+        """Of a blank, and of the texts that are declared to mean one."""
+        return self.encode(pa.array([None, *self.missing], pa.string()))[0][
+            self.nullable is False :
+        ]
+
+    def has_value(self, codes: np.ndarray) -> np.ndarray:
+        """Which cells are neither blank nor unknown."""
+        return (codes < self.blank) | (codes > self.blank + (self.nullable is not False))
 
     def given(self, texts: Sequence[str | None]) -> tuple[np.ndarray, "Column"]:
         """Each code's chance to be one of `texts`, and a column that draws just those."""

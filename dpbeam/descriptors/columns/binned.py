@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pydantic
 
 from dpbeam.descriptors import storage
+from dpbeam.descriptors.caching import cached_apart
 from dpbeam.descriptors.columns.base import MISSING_MARKERS, AsText, Attribute, Column
 from dpbeam.descriptors.columns.binning import Binning
 from dpbeam.descriptors.columns.category import place_in
@@ -106,12 +107,10 @@ class BinnedColumn(Column):
             for attribute, bins in zip(self.attributes, self.binnings, strict=True)
         ]
 
-    def is_among(self, texts: Sequence[str], codes: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-        markers = [
-            len(self.binning) + i for i, marker in enumerate(self.markers) if marker in texts
-        ]
-        wanted = self.read_amounts(pa.array(texts, pa.string()))
-        return np.isin(codes, markers) | np.isin(amounts, wanted)
+    def _meanings(self, texts: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+        cells = pa.array(texts, pa.string())
+        markers = self._marker_of(Cells(cells))
+        return len(self.binning) + markers[markers >= 0], self.read_amounts(cells)
 
     def given(self, texts: Sequence[str | None]) -> tuple[np.ndarray, Column]:
         binning, chances = self.binning, np.zeros(self.attributes[0].size)
@@ -153,6 +152,41 @@ class BinnedColumn(Column):
         """The distance between neighbouring amounts, or 0 if they can be any float."""
         return float(self.binning.lattice.step or 0)
 
+    @property
+    def period(self) -> float:
+        """If it is a time of day, the amount of a whole day."""
+        return 0.0
+
+    def written(self, amount: float) -> str:
+        """As a cell of the input would have it."""
+        return self._write(self._parts(np.array([amount])), pa.string())[0].as_py()
+
+    @abc.abstractmethod
+    def as_limit(self, amount: float) -> str:
+        """As a comparison in a rule would have it."""
+
+    def with_special(self, amounts: Sequence[float]) -> "BinnedColumn":
+        """With these values as codes, outside its range."""
+        return self
+
+    @property
+    def may_be_rounded(self) -> bool:
+        """Whether a cell may stand for a nearby amount, as a whole count or a day does not."""
+        return not self.is_integer and self.step != 1
+
+    @cached_apart
+    def pieces(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The least and the greatest amount of each piece of the binning, and its weight."""
+        lows, highs, weights = np.array(self.binning.pieces).reshape(-1, 3).T
+        rest = [[np.full(len(lows), e) for e in (b.minimum, b.maximum)] for b in self.binnings[1:]]
+        ends = ([own, *(part[end] for part in rest)] for end, own in enumerate((lows, highs)))
+        return *map(self._amounts, ends), weights  # type: ignore[return-value]
+
+    def redraw_nearby(self, amounts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Others from the same pieces."""
+        first, *rest = self._parts(amounts)
+        return self._amounts([self.binning.draw_beside(first, rng), *rest])
+
     def _amounts(self, parts: list[np.ndarray]) -> np.ndarray:
         return parts[0]
 
@@ -175,14 +209,16 @@ class BinnedColumn(Column):
 
     def read_amounts(self, cells: pa.Array) -> np.ndarray:
         texts, places = self._distinct(cells)
-        amounts = self._amounts(self._read_parts(Cells(texts)))
-        return np.where(self._marker_of(Cells(texts)) < 0, amounts, np.nan).take(places)
+        return self.amounts_in(Cells(texts)).take(places)
+
+    def amounts_in(self, cells: Cells) -> np.ndarray:
+        return np.where(self._marker_of(cells) < 0, self._amounts(self._read_parts(cells)), np.nan)
 
     def _marker_of(self, cells: Cells) -> np.ndarray:
         return place_in(cells.texts, self.markers)
 
     def draw_amounts(self, codes: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
-        return np.where(self._is_special(codes[0]), np.nan, self._amounts(self._draw(codes, rng)))
+        return np.where(self.is_special(codes[0]), np.nan, self._amounts(self._draw(codes, rng)))
 
     def write_amounts(self, codes: np.ndarray, amounts: np.ndarray, as_text: AsText) -> pa.Array:
         output = self.output_field(as_text).type
@@ -242,8 +278,11 @@ class BinnedColumn(Column):
         words = {*self.markers, *filter(None, [self.unknown])} - self._numeric_labels
         return any(word.lower() not in silent for word in words)
 
-    @property
+    @cached_apart
     def attributes(self) -> list[Attribute]:
+        return self._attributes()
+
+    def _attributes(self) -> list[Attribute]:
         bins, odd = len(self.binning), self._unreadable
         doubtful = {odd} | {bins + i for i, m in enumerate(self.markers) if m in self.missing}
         if self.nullable is None:
@@ -296,7 +335,8 @@ class BinnedColumn(Column):
         codes[cells.blank] = self.blank
         return [codes]
 
-    def _is_special(self, codes: np.ndarray) -> np.ndarray:
+    def is_special(self, codes: np.ndarray) -> np.ndarray:
+        """Which cells hold no amount."""
         return (codes >= len(self.binning)) & (codes <= self._unreadable) | (not self.binning)
 
     def _draw(self, codes: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
@@ -314,7 +354,7 @@ class BinnedColumn(Column):
             labels = pc.if_else(keep, labels, None)
         if not self.binning:
             return storage.from_text(labels, type).take(own.clip(max=len(labels) - 1))
-        cells, special = self._write(parts, type), self._is_special(own)
+        cells, special = self._write(parts, type), self.is_special(own)
         if not special.any():
             return cells
         others = storage.from_text(labels, type).cast(cells.type)

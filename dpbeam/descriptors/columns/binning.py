@@ -1,7 +1,8 @@
 """The bins of one quantity, and how values are spread inside them."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -91,6 +92,21 @@ class Binning:
             values[wide], highs[pieces[wide]], rng.random(len(wide))
         )
         return values
+
+    def without(self, values: Sequence[float]) -> "Binning":
+        """Without the pieces of these single values, which lie at its ends."""
+        pieces = tuple(piece for piece in self.pieces if piece[0] not in values)
+        lows = np.array([low for low, _, _ in pieces])
+        edges = tuple(lows[np.unique(self.bin_of(lows), return_index=True)[1]].tolist())
+        return replace(
+            self, edges=edges, pieces=pieces, minimum=pieces[0][0], maximum=pieces[-1][1]
+        )
+
+    def draw_beside(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """For each value, one from the piece that it is in."""
+        lows, highs, _ = self._table
+        pieces = np.searchsorted(lows[1:], values, side="right")
+        return self.lattice.between(lows[pieces], highs[pieces], rng.random(len(values)))
 
     def checked(self) -> "Binning":
         bins = self.bin_of(np.array([low for low, _, _ in self.pieces]))

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpbeam.descriptors import storage
+from dpbeam.descriptors.caching import cached_apart
 from dpbeam.descriptors.columns.base import (
     MAX_VALUES,
     MISSING_MARKERS,
@@ -149,7 +150,8 @@ class CategoryColumn(Column):
                 positions[code] = float(value)
         return [positions]
 
-    def amounts_of(self, codes: np.ndarray) -> np.ndarray:
+    @cached_apart
+    def _amounts(self) -> np.ndarray:
         """The number that each spells or, if the values are ordered, its rank."""
         texts = [None if value in self.missing else value for value in self.values]
         amounts = Cells(pa.array([*texts, None, None], pa.string())).quantity(".")
@@ -157,13 +159,16 @@ class CategoryColumn(Column):
             ranks = [rank for rank in range(self.ordered) if texts[rank] is not None]
             amounts = amounts.copy()
             amounts[ranks] = ranks
-        return amounts[codes]
+        return amounts
+
+    def amounts_of(self, codes: np.ndarray) -> np.ndarray:
+        return self._amounts[codes]
 
     def _codes_of(self, texts: Sequence[str | None]) -> np.ndarray:
         return replace(self, declared=True).encode(pa.array(texts, pa.string()))[0]
 
-    def is_among(self, texts: Sequence[str], codes: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-        return np.isin(codes, np.setdiff1d(self._codes_of(texts), self.other))
+    def _meanings(self, texts: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+        return np.setdiff1d(self._codes_of(texts), self.other), np.zeros(0)
 
     def given(self, texts: Sequence[str | None]) -> tuple[np.ndarray, Column]:
         chances = np.zeros(self.other + 1)
@@ -193,7 +198,7 @@ class CategoryColumn(Column):
     def _most_values(self) -> float:
         return super()._most_values if self.unknown_digits else len(self.values) + 1
 
-    @property
+    @cached_apart
     def attributes(self) -> list[Attribute]:
         other = self.other
         missing = {i for i, value in enumerate(self.values) if value in self.missing}

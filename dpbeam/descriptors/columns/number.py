@@ -1,7 +1,7 @@
 """A column of numbers."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from fractions import Fraction
 from types import MappingProxyType
@@ -152,6 +152,22 @@ class NumberColumn(BinnedColumn):
         edges = (least, *sorted({*binning.edges, *apart})[1:])
         ends = {"minimum": min(least, binning.minimum), "maximum": max(greatest, binning.maximum)}
         return replace(self, binning=replace(binning, edges=edges, pieces=pieces, **ends))  # type: ignore[arg-type]
+
+    def with_special(self, amounts: Sequence[float]) -> "NumberColumn":
+        texts = tuple(map(self.written, amounts))
+        if not self._is_plain:
+            return self
+        markers, special = (*self.markers, *texts), (*self.special, *texts)
+        return replace(
+            self, markers=markers, special=special, binning=self.binning.without(amounts)
+        )
+
+    @property
+    def period(self) -> float:
+        return 24.0 * 60 * self.hhmm
+
+    def as_limit(self, amount: float) -> str:
+        return np.format_float_positional(amount + 0.0, trim="-")
 
     @property
     def extents(self) -> tuple[Extent, ...]:

@@ -211,13 +211,12 @@ class DatetimeColumn(BinnedColumn):
                 )
         return super().given(texts)
 
-    @property
-    def attributes(self) -> list[Attribute]:
+    def _attributes(self) -> list[Attribute]:
         if not self.clock:
-            return super().attributes
+            return super()._attributes()
         none = len(self.clock)
         clock = Attribute(name=f"{self.name}\x1ftime", size=none + 1, replaced={none: None})
-        return [*super().attributes, clock]
+        return [*super()._attributes(), clock]
 
     @property
     def _natural_type(self) -> pa.DataType:
@@ -254,6 +253,17 @@ class DatetimeColumn(BinnedColumn):
     def step(self) -> float:
         clock = self.clock if self.has_date else self.binning
         return float((clock.lattice.step or 0) * _HOUR) if clock else _DAY
+
+    @property
+    def period(self) -> float:
+        return 0.0 if self.has_date else float(_DAY)
+
+    def as_limit(self, amount: float) -> str:
+        return self.spell(amount / (_DAY if self.has_date else _HOUR))
+
+    @property
+    def may_be_rounded(self) -> bool:
+        return self.step != self.seconds
 
     def _days_and_hours(self, parts: list[np.ndarray]) -> list[np.ndarray]:
         zeros = np.zeros(len(parts[0]))

@@ -1,6 +1,6 @@
 """The records that marginals count: rows, pairs of one unit's rows, and facts about whole units."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,16 +8,36 @@ import pyarrow as pa
 
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.columns.base import Column
+from dpbeam.descriptors.derivations import Gap
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.header import Field
-from dpbeam.descriptors.rule_checking import breaks
-from dpbeam.descriptors.rules import Rule
+from dpbeam.descriptors.lookups import Partition, keys_of
 from dpbeam.errors import UserError
 from dpbeam.privacy.bounding import BoundedTable
 
 
 def fields_of(columns: Sequence[Column]) -> list[Field]:
     return [Field(column.name, column.stored) for column in columns if column.attributes]
+
+
+def _codes_of(column: Column, table: BoundedTable) -> list[np.ndarray]:
+    cells = storage.column_of(table.rows, column.name)
+    return table.once(("codes", id(column)), lambda: column.encode(cells))
+
+
+def draft_of(
+    columns: Iterable[Column], table: BoundedTable, rows: np.ndarray | slice = slice(None)
+) -> Draft:
+    """These columns of the table's `rows`, as rules read them."""
+    draft = Draft({column.name: column for column in columns}, {}, {}, len(table.rows))
+    for name, column in draft.columns.items():
+        codes = (own[rows] for own in _codes_of(column, table))
+        draft.codes.update(zip((a.name for a in column.attributes), codes, strict=True))
+        if column.binned:
+            cells, places, _ = table.distinct(Field(name, column.stored))
+            draft.amounts[name] = column.binned.amounts_in(cells).take(places[rows])
+        draft.rows = len(draft.codes[name])
+    return draft
 
 
 def size_classes(table: BoundedTable, starts: Sequence[int]) -> np.ndarray:
@@ -43,7 +63,7 @@ def _given_codes(batch: pa.RecordBatch, columns: Sequence[Column]) -> list[np.nd
 
 @dataclass(frozen=True)
 class RowCodes:
-    """A record for each row: the codes of its attributes, and perhaps its unit's class of size."""
+    """A record for each row: the codes of its attributes, its unit's class of size, and its gaps."""
 
     columns: Sequence[Column]
     classes: Sequence[int] = ()
@@ -51,6 +71,7 @@ class RowCodes:
     """If given, the record has a code for each: the place of an attribute, and its new codes."""
     encoded: bool = False
     """Whether the table holds the codes already."""
+    gaps: Sequence[Gap] = ()
 
     @property
     def fields(self) -> Sequence[Field]:
@@ -61,16 +82,15 @@ class RowCodes:
         return replace(self, lookups=narrow)
 
     def __call__(self, table: BoundedTable) -> list[np.ndarray]:
-        def encode(column: Column) -> list[np.ndarray]:
-            cells = storage.column_of(table.rows, column.name)
-            return table.once(("codes", id(column)), lambda: column.encode(cells))
-
         if self.encoded:
             codes = _given_codes(table.rows, self.columns)
         else:
-            codes = [own for column in self.columns if column.attributes for own in encode(column)]
+            codes = [own for c in self.columns if c.attributes for own in _codes_of(c, table)]
         if len(self.classes):
             codes.append(size_classes(table, self.classes)[table.owners])
+        for gap in self.gaps:
+            read = (column for column in self.columns if column.name in gap.formula.columns)
+            codes.append(gap.encode(draft_of(read, table)))
         return codes if self.lookups is None else [new.take(codes[i]) for i, new in self.lookups]
 
 
@@ -110,15 +130,18 @@ class UnitSizes:
 
 
 @dataclass(frozen=True)
-class RuleViolations:
-    """A record for each row: whether it breaks the rule."""
+class PartitionCells:
+    """A record for each row: the key of its `sources`, and its cell of `target`."""
 
     columns: Sequence[Column]
-    rule: Rule
+    sources: Sequence[Partition]
+    target: Partition
 
     @property
     def fields(self) -> Sequence[Field]:
         return fields_of(self.columns)
 
     def __call__(self, table: BoundedTable) -> list[np.ndarray]:
-        return [breaks(self.rule, Draft.read(self.columns, table.rows))]
+        rows = draft_of(self.columns, table)
+        cells = [source.cells(rows) for source in self.sources]
+        return [keys_of(cells, self.sources, rows.columns), self.target.cells(rows)]

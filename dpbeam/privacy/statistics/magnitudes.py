@@ -46,7 +46,7 @@ def finest_level(window: int) -> int:
     return max(i for i in range(len(LEVELS)) if i == 0 or window <= RING * cell_width(i))
 
 
-def _on_grid(values: np.ndarray, counts: np.ndarray) -> Sparse:
+def on_grid(values: np.ndarray, counts: np.ndarray) -> Sparse:
     """NaN is left out. Counts may be negative, to take rows out of another histogram."""
     parts = [(np.array([_ZERO_CELL]), counts[values == 0].sum(keepdims=True))]
     for negative, chosen in enumerate((values > 0, values < 0)):
@@ -139,7 +139,7 @@ class ExactMagnitudes:
         parts = [sparse for name, sparse in grids if reading in name.split()]
         if values and texts:
             read = quantity.read(Cells(pa.array(texts, pa.string())), reading)
-            parts.append(_on_grid(read, -values._counts_of(column, texts)))
+            parts.append(on_grid(read, -values._counts_of(column, texts)))
         return ExactHistogram(add_sparse(parts), self._statistic.max_rows)
 
 
@@ -165,7 +165,7 @@ class Magnitudes(Statistic):
                 read[" ".join(pair)] = np.where(agreed, read[pair[0]], np.nan)
                 read |= {reading: np.where(agreed, np.nan, read[reading]) for reading in pair}
             held = accumulator[column]
-            held.append({r: _on_grid(v, counts) for r, v in read.items() if not np.isnan(v).all()})
+            held.append({r: on_grid(v, counts) for r, v in read.items() if not np.isnan(v).all()})
             if len(held) > _BATCHES_HELD:
                 held[:] = [_merged(held)]
 

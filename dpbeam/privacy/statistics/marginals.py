@@ -36,11 +36,6 @@ class ExactMarginals:
         gaps -= self._counts
         return self._one_from_each(self.table.sum_each(np.abs(gaps, out=gaps)))
 
-    def outside_majority(self, index: int) -> Exact:
-        """The records that lack their group's commonest first code. One more adds 0 or 1."""
-        counts = self.table.view(self._counts, index)
-        return Exact.histogram(np.array([counts.sum() - counts.max(axis=0).sum()]), self.mass)
-
     def extended(
         self, table: MarginalTable, coarser: Iterable[tuple[int, np.ndarray]]
     ) -> "ExactMarginals":

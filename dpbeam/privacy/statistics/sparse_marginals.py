@@ -91,6 +91,30 @@ class ExactCells:
     def marginal(self, names: Sequence[str]) -> Exact:
         return Exact.histogram(self._dense(names, self._counts), self.mass)
 
+    def in_two_digits(self, base: int) -> Exact:
+        """Of two axes: the first against the high digit of the second, then against its low one."""
+        rows, size = self.axes.sizes.values()
+        first, second = np.divmod(self._cells, size)
+        tables = (
+            np.bincount(first * base + digit, self._counts, rows * base).astype(np.int64)
+            for digit in np.divmod(second, base)
+        )
+        return Exact.concatenate([Exact.histogram(table, self.mass) for table in tables])
+
+    def outside_majority(self, counted: np.ndarray) -> Exact:
+        """Of two axes: the rows whose first code is `counted`, and that lack the second code which
+        is commonest with it. One more row adds 0 or 1."""
+        first = self._cells // (self.axes.size // len(counted))
+        most = np.zeros(len(counted), np.int64)
+        np.maximum.at(most, first, self._counts)
+        outside = self._counts[counted[first]].sum() - most[counted].sum()
+        return Exact.histogram(np.array([outside]), self.mass)
+
+    def outside(self, allowed: np.ndarray) -> Exact:
+        """The rows in the cells that are not `allowed`, a table with these axes."""
+        outside = self._counts[~allowed.ravel()[self._cells]].sum(keepdims=True)
+        return Exact.histogram(outside, self.mass)
+
     def split(self, names: Sequence[str], by: str, parts: np.ndarray, whole: int) -> Exact:
         """Two marginals. A row gives the first the part of its code of `by`, and the second the
         rest of `whole`."""
@@ -116,7 +140,11 @@ class SparseMarginal(Statistic):
     def _add(self, accumulator: list[Sparse], table: BoundedTable) -> None:
         codes = self.encoder(table)
         cells = self.axes.pack(dict(zip(self.axes.sizes, codes, strict=True)), len(codes[0]))
-        accumulator.append(np.unique(cells, return_counts=True))
+        if self.axes.size <= len(cells):
+            counts = np.bincount(cells)
+            accumulator.append((used := np.flatnonzero(counts), counts[used]))
+        else:
+            accumulator.append(np.unique(cells, return_counts=True))
         if len(accumulator) >= _PARTS_HELD:
             accumulator[:] = [add_sparse(accumulator)]
 

@@ -1,0 +1,1 @@
+"""Finds a table's rules, checks them, and lets them shape its model."""

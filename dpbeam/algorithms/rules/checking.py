@@ -1,0 +1,162 @@
+"""The stage that counts, in the whole table, the rows that break each rule, and learns the tables.
+
+A rule that was found is then kept in every row, or in all but its share of them, or is dropped.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dpbeam.algorithms.discovery.contributions import Contributions
+from dpbeam.algorithms.discovery.diagnostics import about
+from dpbeam.algorithms.rules.finding import Chances, chance_rows, units_of
+from dpbeam.algorithms.rules.tables import MOST_CELLS, TableLearner
+from dpbeam.algorithms.stage import Results, Stage, State, Statistics
+from dpbeam.descriptors.dataset import DatasetDescriptor
+from dpbeam.descriptors.rules import Dependency, Exclusion, Order, Rule
+from dpbeam.privacy.curator import SHAVE, Curator
+from dpbeam.privacy.ledger import RuleFacts
+from dpbeam.privacy.statistics.base import Statistic
+from dpbeam.privacy.statistics.violations import WEIGHT, Violations
+
+BREAKING = "noisy_rows_breaking "
+"""With a rule's text, the name of its figure in the ledger."""
+_CHANCE_ROWS = 100_000
+_SIGMA, _DEPENDENCY_SIGMA = 0.0045, 0.006
+"""The noise that a count should have, as a share of the rows."""
+_LEAST_SHARE, _MOST_COUNT_SHARE, _MOST_TABLE_SHARE = 0.001, 0.04, 0.04
+"""Of the whole budget, for one step."""
+_NONE_SIGMAS, _SURE_SIGMAS = 2.5, 4
+_TOLERATED, _MOST_TOLERATED, _MOST_EXCEPTIONS = 0.012, 0.018, 0.12
+
+
+class _Count(NamedTuple):
+    """The share of the rows that break a rule, and its noise."""
+
+    share: float
+    sigma: float
+
+
+def _rho_for(sigma: float) -> float:
+    return 1 / (2 * sigma**2)
+
+
+@dataclass(frozen=True)
+class CheckRules(Stage):
+    title = "Checking the rules"
+    takes_spare = True
+
+    whole_rho: float
+    share: float
+    """The most that it takes of what is left."""
+
+    def _within(self, rho: float, most: float) -> float:
+        return float(np.clip(rho, _LEAST_SHARE * self.whole_rho, most * self.whole_rho))
+
+    def _learners(self, state: State, chance_draws: int) -> list[TableLearner]:
+        descriptor = state[DatasetDescriptor]
+        rules = [rule for rule in descriptor.rules if isinstance(rule, Dependency)]
+        if not rules:
+            return []
+        facts = descriptor.by_name, chance_rows(state, chance_draws), units_of(state)
+        return [own for rule in rules if (own := TableLearner(rule, *facts)).cells <= MOST_CELLS]
+
+    def _violations(self, state: State) -> tuple[Violations, float]:
+        """And what they should cost. A larger table affords both less noise and less clipping."""
+        descriptor = state[DatasetDescriptor]
+        rules = [rule for rule in descriptor.rules if not isinstance(rule, Dependency)]
+        names = dict.fromkeys(name for rule in rules for name in rule.columns)
+        wanted = _rho_for(_SIGMA * units_of(state))
+        rho = max(self._within(wanted, _MOST_COUNT_SHARE), 5 * _LEAST_SHARE * self.whole_rho)
+        most = int(np.clip(math.sqrt(rho / wanted), 1, max(len(rules), 1)))
+        return Violations([descriptor.by_name[name] for name in names], rules, most), rho
+
+    def statistics(self, state: State) -> Statistics:
+        statistics: dict[str, Statistic] = {
+            learner.rule.text: learner.statistic() for learner in self._learners(state, 1)
+        }
+        violations, _ = self._violations(state)
+        return statistics | ({"": violations} if violations.rules else {})
+
+    def _measure(
+        self, state: State, exact: Results, curator: Curator
+    ) -> tuple[DatasetDescriptor, dict[str, _Count]]:
+        descriptor, units = state[DatasetDescriptor], units_of(state)
+        learners, (violations, rho) = self._learners(state, _CHANCE_ROWS), self._violations(state)
+        each = self._within(_rho_for(_DEPENDENCY_SIGMA * units), _MOST_COUNT_SHARE)
+        tables = [self._within(_rho_for(own.wanted_sigma()), _MOST_TABLE_SHARE) for own in learners]
+        wanted = rho * bool(violations.rules) + each * len(learners) + sum(tables)
+        part = min(self.share * curator.remaining * SHAVE / wanted, 1)
+        counts, lookups = {}, {}
+        if violations.rules:
+            noisy = curator.gaussian("rows that break each rule", exact[""], part * rho)
+            for rule, count in zip(violations.rules, noisy.values / WEIGHT, strict=True):
+                counts[rule.text] = _Count(count / units, noisy.sigma / WEIGHT / units)
+        for learner, of_table in zip(learners, tables, strict=True):
+            text = learner.rule.text
+            is_declared = text not in descriptor.found
+            lookups[text], broken = learner.learn(
+                exact[text], curator, part * of_table, is_declared
+            )
+            noisy = curator.gaussian(f"rows that break {text}", broken, part * each)
+            counts[text] = _Count(noisy.values[0] / units, noisy.sigma / units)
+        return replace(descriptor, lookups=lookups), counts
+
+    def learn(self, state: State, exact: Results, curator: Curator) -> State:
+        descriptor, counts = state[DatasetDescriptor], dict[str, _Count]()
+        if exact:
+            descriptor, counts = self._measure(state, exact, curator)
+        chances, exceptions, dropped = state[Chances], {}, set()
+        for rule in descriptor.rules:
+            if rule.text in descriptor.found:
+                share = _exceptions(rule, descriptor, counts.get(rule.text), chances[rule.text])
+                exceptions |= {rule.text: share} if share else {}
+                dropped |= {rule.text} if share is None else set()
+        descriptor = replace(descriptor, exceptions=exceptions).without_rules(dropped)
+        people = state.get(Contributions)
+        _report(descriptor, counts, people.rows if people else units_of(state), curator)
+        return state.plus(descriptor)
+
+
+def _exceptions(
+    rule: Rule, descriptor: DatasetDescriptor, count: _Count | None, chance: float
+) -> float | None:
+    """The share of rows that is left to break a rule that was found. None drops the rule."""
+    if count is None:
+        return None
+    tolerated = max(min(_NONE_SIGMAS * count.sigma, _MOST_TOLERATED), _TOLERATED * chance)
+    has_gap = any(own.rule == rule.text for own in descriptor.derivations)
+    # The model learns by itself how rare a combination is, so such a rule must be clear.
+    is_zeros = isinstance(rule, Exclusion | Order) and len(rule.columns) > 1 and not has_gap
+    if count.share <= min(tolerated, chance / 4 if is_zeros else 1):
+        return 0.0
+    is_near = not is_zeros and count.share <= min(_MOST_EXCEPTIONS, chance / 3)
+    return round(float(count.share), 4) if is_near else None
+
+
+def _report(
+    descriptor: DatasetDescriptor, counts: dict[str, _Count], rows: int, curator: Curator
+) -> None:
+    facts: list[RuleFacts] = []
+    figures = []
+    for rule in descriptor.rules:
+        count, is_found = counts.get(rule.text), rule.text in descriptor.found
+        facts.append(
+            {
+                "rule": rule.text,
+                "found": is_found,
+                "exceptions": descriptor.exceptions.get(rule.text, 0.0),
+                "breaking": count and round(min(max(float(count.share), 0), 1), 5),  # type: ignore[typeddict-item]
+                "error": count and math.ceil(count.sigma * 1e5) / 1e5,  # type: ignore[typeddict-item]
+            }
+        )
+        if count and not is_found:
+            figures.append((BREAKING + rule.text, max(round(count.share * rows), 0)))
+            if count.share > _SURE_SIGMAS * count.sigma:
+                curator.warn(
+                    f"About {about(count.share * rows)} input rows break the rule {rule.text!r}. "
+                    "No output row does. If that is many, check the rule."
+                )
+    curator.report(rules=tuple(facts), parameters=tuple(figures))

@@ -1,0 +1,123 @@
+"""The stage that looks for rules in a sample of the rows, and plans how the model keeps them."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dpbeam.algorithms.discovery.contributions import Contributions
+from dpbeam.algorithms.discovery.size_check import NoisyRows
+from dpbeam.algorithms.relational.static_columns import StaticColumns
+from dpbeam.algorithms.rules import dependencies, equations, exclusions, lattices, orders
+from dpbeam.algorithms.rules.search import Search
+from dpbeam.algorithms.stage import Results, Stage, State, Statistics
+from dpbeam.algorithms.table.compression import TablePlans
+from dpbeam.descriptors.dataset import DatasetDescriptor
+from dpbeam.descriptors.draft import Draft
+from dpbeam.descriptors.rules import Order
+from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.statistics.row_sample import RowSample
+
+_FINDERS = (
+    lattices.find_lattices,
+    orders.find_time_zones,
+    equations.find_equations,
+    dependencies.find_dependencies,
+    exclusions.find_missing_together,
+    orders.find_orders,
+    orders.find_narrow_differences,
+    dependencies.find_narrow_supports,
+    exclusions.find_exclusions,
+)
+"""Those whose rules take a column out of the model come first."""
+_SAMPLE_ROWS, _SAMPLE_CELLS, _CHANCE_ROWS = 100_000, 2_500_000, 8_000
+_PICK_SHARE, _MOST_PICK_SHARE = 0.0008, 0.0025
+"""Of the whole budget."""
+_SCALES, _FEWEST_SCALES, _MOST_SCALES = 130, 80, 2_000
+"""The sample's rows, in noise scales of a pick. With too few, no rule could be told from chance."""
+
+
+class Chances(dict[str, float]):
+    """For each rule that was found, the share of rows that would break it by chance."""
+
+
+def units_of(state: State) -> int:
+    """About how many rows the rules are judged by: one of each unit."""
+    people = state.get(Contributions)
+    return max(people.people if people else state[NoisyRows], 1)
+
+
+def chance_rows(state: State, rows: int) -> Draft:
+    """Independent draws from the noisy 1-way marginals."""
+    compression, rng = state[TablePlans][-1].compression, np.random.default_rng(0)
+    assert compression
+    draft = compression.independent_draft(rows, rng)
+    draft.settle(draft.columns, rng)
+    return draft
+
+
+@dataclass(frozen=True)
+class FindRules(Stage):
+    """It spends on each rule that it finds, so a table that has none pays little."""
+
+    title = "Looking for rules"
+    takes_spare = True
+
+    whole_rho: float
+    """Of the job."""
+    share: float
+    """The most that it takes of what is left."""
+    searches: bool
+    """If not, it only plans for the declared rules."""
+
+    def _sample_rows(self, state: State) -> float:
+        width = len(state[DatasetDescriptor].attributes)
+        return min(units_of(state), _SAMPLE_ROWS, _SAMPLE_CELLS / max(width, 1))
+
+    def _pick_rho(self, rows: float) -> float:
+        def rho(scales: float) -> float:
+            return (scales / rows) ** 2 / 8
+
+        share = np.clip(rho(_SCALES) / self.whole_rho, _PICK_SHARE, _MOST_PICK_SHARE)
+        return min(float(share) * self.whole_rho, rho(_MOST_SCALES))
+
+    def _can_search(self, state: State) -> bool:
+        rows = self._sample_rows(state)
+        return self.searches and rows * math.sqrt(8 * self._pick_rho(rows)) >= _FEWEST_SCALES
+
+    def statistics(self, state: State) -> Statistics:
+        descriptor = state[DatasetDescriptor]
+        if not (self._can_search(state) or descriptor.rules):
+            return {}
+        columns = [column for column in descriptor.columns if column.attributes]
+        return {"sample": RowSample(columns, self._sample_rows(state) / units_of(state))}
+
+    def learn(self, state: State, exact: Results, curator: Curator) -> State:
+        if self.searches and not self._can_search(state):
+            curator.warn(
+                "The table is too small to find its rules at this budget, so rows may contradict "
+                "themselves. Declare rules in a schema, or raise epsilon."
+            )
+        if not exact:
+            return state.plus(Chances())
+        sample, rows = exact["sample"], self._sample_rows(state)
+        rho, most = self._pick_rho(rows), self.share * curator.remaining
+        if rows < units_of(state) and rho < most:  # copies of one row are all in, or all out
+            rows = max(curator.gaussian("rows in the sample", sample.size(), rho / 4).values[0], 1)
+        search = Search(
+            state[DatasetDescriptor],
+            sample,
+            float(rows),
+            chance_rows(state, _CHANCE_ROWS),
+            curator,
+            pick_rho=rho,
+            most_rho=most,
+            static=state.get(StaticColumns) or (),
+        )
+        equations.solve_declared(search)
+        for rule in search.descriptor.rules:
+            if isinstance(rule, Order):
+                orders.model_by_gaps(search, rule)
+        for find in _FINDERS if self._can_search(state) else ():
+            find(search)
+        return state.plus(replace(search.descriptor), Chances(search.chances))

@@ -1,0 +1,263 @@
+"""Finds orders and narrow differences, and the gaps that the model has in place of a column."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from dpbeam.algorithms.discovery.binning import make_binning
+from dpbeam.algorithms.discovery.quantiles import Range, locate_rows
+from dpbeam.algorithms.rules import forms
+from dpbeam.algorithms.rules.equations import by_preference
+from dpbeam.algorithms.rules.forms import Weighted
+from dpbeam.algorithms.rules.lattices import parts_of_dates
+from dpbeam.algorithms.rules.quantities import Quantity, are_alike, quantities_of, wrapped
+from dpbeam.algorithms.rules.search import STRICTLY, Search, shortlist
+from dpbeam.descriptors.columns.binning import Lattice
+from dpbeam.descriptors.columns.number import NumberColumn
+from dpbeam.descriptors.derivations import Derivation, Gap, gap_name
+from dpbeam.descriptors.expressions import (
+    Call,
+    Expression,
+    Terms,
+    names_in,
+    solved,
+    spelled,
+    sum_of,
+)
+from dpbeam.descriptors.functions import DAY, HOUR
+from dpbeam.descriptors.parsing.numbers import NumberSpelling
+from dpbeam.descriptors.rule_checking import scale_of, unit_of, value_of
+from dpbeam.descriptors.rules import Derived, Order, rule_of
+from dpbeam.privacy.statistics.predicates import Between, Holds, Narrow, Predicate
+
+_GAP_PICKS = 10
+"""Learning a gap's bins costs as much as so many picks."""
+_SUMS_A_COLUMN = 40
+_TIGHT_SHARE, _TIES_SHARE = 0.6, 0.04
+_SPIKY = 0.03
+_CENTRAL, _NARROW_LEEWAY = (0.15, 0.85), (0.15, 9.0)
+_STILL_NEWS = 0.02
+_ZONES = (*range(-14, -1), *range(1, 13))
+
+
+class _Difference(NamedTuple):
+    """A sum of terms, some of which are quantities."""
+
+    terms: Terms
+    quantities: Weighted
+
+    @classmethod
+    def of(cls, quantities: Weighted) -> "_Difference":
+        return cls([(factor, quantity.term) for factor, quantity in quantities], quantities)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for _, term in self.terms for name in names_in(term)))
+
+    def around_the_clock(self) -> Expression:
+        period, total = self.quantities[0][1].period, sum_of(self.terms)
+        return wrapped(total, period, -period / 4) if period else total
+
+
+def _target(search: Search, difference: _Difference) -> Quantity | None:
+    for factor, own in by_preference(search, difference.quantities):
+        is_able = search.can_set(own.name, set(difference.names) - {own.name})
+        if is_able and abs(factor) == 1 and solved(difference.terms, own.term) is not None:
+            return own
+    return None
+
+
+def _in_unit(search: Search, quantity: Quantity, names: Sequence[str], length: float) -> float:
+    """A length of the quantity, as a rule about `names` counts it."""
+    unit = unit_of(names, search.chance.columns)
+    return length * (quantity.column.seconds or 1) / scale_of(quantity.column, unit)
+
+
+def _gap(
+    search: Search, difference: _Difference, total: Expression, least: float = -np.inf
+) -> tuple[Derived, Gap] | None:
+    """A gap with bins, and the formula that gives a column back from it."""
+    target, rho = _target(search, difference), _GAP_PICKS * search.pick_rho
+    if not (target and search.can_afford(rho)):
+        return None
+    names, name = difference.names, gap_name(target.name)
+    step = min(abs(f) * _in_unit(search, q, names, q.step) for f, q in difference.quantities)
+    lattice = Lattice(Fraction(step).limit_denominator(10**12) if step else None)
+    histogram, within = search.sample.histogram(total, names, step), Range(lattice, least)
+    title = f"quantiles of {target.name!r} (gap)"
+    pieces = locate_rows(histogram, within, np.zeros(0), search.curator, title, rho)
+    if not len(pieces.lows):
+        return None
+    binning = make_binning(pieces, Range(lattice), len(target.column.binning))
+    column = NumberColumn(name=name, nullable=False, binning=binning, spelling=NumberSpelling())
+    formula = solved([*difference.terms, (-1.0, name)], target.term)
+    assert formula is not None
+    return target.set_to(formula), Gap(column, Derived.of(name, total))
+
+
+def _is_tight(search: Search, difference: _Difference, target: Quantity) -> bool:
+    """Whether bins of the columns would blur the gap, or its spike at 0."""
+    total, names = sum_of(difference.terms), difference.names
+    width = _in_unit(search, target, names, np.subtract(*np.quantile(target.values, [0.7, 0.3])))
+    ties = Between(total, names, -1e-9, 1e-9)
+    is_fine = target.repetition < _SPIKY
+    wanted = [Between(total, names, -np.inf, width), *[ties] * is_fine]
+    earned = search.rows * np.array([1 - _TIGHT_SHARE, 0, 0])
+    if is_fine:
+        given = np.isfinite(value_of(total, names, search.few)).mean()
+        earned[:2] = given * earned[0], given * search.rows * (1 - _TIES_SHARE - target.repetition)
+    scores = search.sample.scores(wanted, round(2 * search.rows))
+    return search.select("tightness", scores, earned, np.arange(len(wanted) + 1)) is not None
+
+
+def model_by_gaps(search: Search, rule: Order) -> None:
+    """Where the sides are sums or lie close, the model gets their gap. Else it gets zeros."""
+    by_term = {quantity.term: quantity for quantity in quantities_of(search)}
+    for step in rule.steps(neighbours=True):
+        own = tuple((f, by_term[t]._replace(period=0)) for f, t in step.terms if t in by_term)
+        difference = _Difference(step.terms, own)
+        if len(difference.names) < 2 or not (target := _target(search, difference)):
+            continue
+        is_plain = len(difference.names) == 2 and not any(map(search.is_set, difference.names))
+        if is_plain and not _is_tight(search, difference, target):
+            continue
+        if found := _gap(search, difference, sum_of(step.terms), 1e-9 * (step.sign == "<")):
+            search.derive(Derivation(rule.text, *found))
+
+
+def _order(terms: Weighted, sign: str) -> Order:
+    low, high = (sum_of((1.0, q.term) for f, q in terms if f == side) for side in (-1, 1))
+    rule = rule_of(f"{spelled(low)} {sign} {spelled(high)}")
+    assert isinstance(rule, Order)
+    return rule
+
+
+def _sum_orders(quantities: Sequence[Quantity]) -> Iterator[Weighted]:
+    """A column that is at least the sum of some others, which make up most of it."""
+    numbers = [q for q in quantities if q.kind == "number" and q.values.min() >= 0]
+    if len(numbers) < 3:
+        return
+    sides, means = forms.subsets(len(numbers)), np.array([q.values.mean() for q in numbers])
+    found = []
+    for place, whole in enumerate(numbers):
+        unlike = [q.column.step != whole.column.step or q is whole for q in numbers]
+        parts = sides[(sides.sum(axis=1) > 1) & ~sides[:, unlike].any(axis=1)]
+        shares = parts @ means / means[place]
+        factors = -parts[(shares > 0.5) & (shares < 1.15)]
+        factors[:, place] = 1
+        found.append(factors)
+    factors = np.concatenate(found)
+    for place in shortlist(forms.awkwardness(factors), _SUMS_A_COLUMN * len(numbers)):
+        yield forms.weighted(factors[place], numbers)
+
+
+def _may_be_ordered(low: Quantity, high: Quantity) -> bool:
+    """Each quantile of the one must be under the other's, but for the noise."""
+    lows, highs = (
+        np.quantile(q.values, shares) * (q.column.seconds or 1)
+        for q, shares in ((low, [0.05, 0.4, 0.8]), (high, [0.2, 0.6, 0.95]))
+    )
+    return are_alike(low, high) and bool((lows <= highs).all())
+
+
+def find_orders(search: Search) -> None:
+    quantities = [q for q in quantities_of(search) if not search.is_fixed(q.name)]
+    pairs = [pair for pair in itertools.permutations(quantities, 2) if _may_be_ordered(*pair)]
+    candidates = [
+        _order(((-1, low), (1, high)), sign) for low, high in pairs for sign in ("<=", "<")
+    ]
+    candidates += [_order(terms, "<=") for terms in _sum_orders(quantities)]
+    predicates = [Holds(rule) for rule in candidates]
+    chances = np.array([*map(search.chance_of, predicates)])
+    # Ties that are rare by chance could not be seen to be absent.
+    strict = np.arange(1, 2 * len(pairs), 2)
+    chances[strict] *= chances[strict] - chances[strict - 1] > 10 * search.scale / search.rows
+    # An order that tells most may imply the others, so it should come first.
+    priors = 4 * chances
+
+    def is_news(index: int) -> bool:
+        rule = candidates[index]
+        if all(map(search.is_set, rule.columns)):
+            return False
+        least = max(_STILL_NEWS, 4 * search.scale / search.rows)
+        return search.chance_of(predicates[index]) > least
+
+    how = {"priors": priors, "chances": chances, "leeway": STRICTLY, "allowed": is_news}
+    picked = []
+    for index in search.picks("order", predicates, **how):  # type: ignore[arg-type]
+        search.adopt(candidates[index])
+        picked.append(candidates[index])
+    for rule in search.without_implied(picked):
+        model_by_gaps(search, rule)
+
+
+def _adopt_narrow(search: Search, difference: _Difference, chance: float) -> None:
+    total = difference.around_the_clock()
+    if found := _gap(search, difference, total):
+        binning = found[1].column.binning
+        rule = rule_of(" <= ".join(map(spelled, (binning.minimum, total, binning.maximum))))
+        search.adopt(rule, chance)
+        search.adopt_clocks(q.name for _, q in difference.quantities if q.term != q.name)
+        search.derive(Derivation(rule.text, *found))
+
+
+def _find_narrow(
+    search: Search,
+    kind: str,
+    candidates: list[tuple[_Difference, Predicate]],
+    leeway: tuple[float, float],
+) -> None:
+    def is_news(index: int) -> bool:
+        difference = candidates[index][0]
+        target, inputs = (
+            _target(search, difference),
+            [*map(search.descriptor.inputs_of, zip(difference.names))],
+        )
+        is_tied = any({*one} & {*other} for one, other in itertools.combinations(inputs, 2))
+        return bool(target and target.repetition < _SPIKY and not is_tied)
+
+    predicates = [predicate for _, predicate in candidates]
+    # The fewer columns a gap rests on, the less of their errors it passes on.
+    priors = [4 - 2.0 * len(search.descriptor.inputs_of(own.names)) for own, _ in candidates]
+    for index in search.picks(kind, predicates, priors=priors, leeway=leeway, allowed=is_news):
+        _adopt_narrow(search, candidates[index][0], search.chance_of(predicates[index]))
+
+
+def find_narrow_differences(search: Search) -> None:
+    """Two columns whose difference varies much less than either."""
+    quantities = [
+        quantity for quantity in quantities_of(search) if not search.is_fixed(quantity.name)
+    ]
+    candidates: list[tuple[_Difference, Predicate]] = []
+    for pair in itertools.combinations(quantities, 2):
+        difference = _Difference.of(((1.0, pair[1]), (-1.0, pair[0])))
+        widths = [
+            _in_unit(search, q, difference.names, float(np.ptp(np.quantile(q.values, _CENTRAL))))
+            for q in pair
+        ]
+        if are_alike(*pair) and max(widths) < 2 * min(widths):
+            narrow = Narrow(difference.around_the_clock(), difference.names, max(widths))
+            candidates.append((difference, narrow))
+    _find_narrow(search, "narrow difference", candidates, _NARROW_LEEWAY)
+
+
+def find_time_zones(search: Search) -> None:
+    """A timestamp whose date and hour are in other columns, by the clock of another zone."""
+    quantities = quantities_of(search)
+    parts, candidates = parts_of_dates(search), list[tuple[_Difference, Predicate]]()
+    stamps = [q for q in quantities if q.kind == "date" and q.column.seconds == 1]
+    dates: list[Expression] = [q.name for q in quantities if q.column.seconds == DAY]
+    dates += [
+        Call("date", own) for own in itertools.product(*map(parts.get, ("year", "month", "day")))
+    ]
+    for stamp, date, hour in itertools.islice(itertools.product(stamps, dates, parts["hour"]), 40):
+        difference = _Difference([(1.0, stamp.name), (-1.0, date), (-HOUR, hour)], ((1.0, stamp),))
+        for zone in _ZONES:
+            ends = zone * HOUR, (zone + 2) * HOUR - 1
+            candidates.append(
+                (difference, Between(sum_of(difference.terms), difference.names, *ends))
+            )
+    _find_narrow(search, "time zone", candidates, STRICTLY)

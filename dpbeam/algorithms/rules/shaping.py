@@ -1,0 +1,132 @@
+"""Lets the rules shape each table's model: columns that they set leave it, and gaps join it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dpbeam.algorithms.rules.finding import chance_rows
+from dpbeam.algorithms.stage import Planning, State
+from dpbeam.algorithms.table import mending
+from dpbeam.algorithms.table.compression import Compression, TablePlan, TablePlans
+from dpbeam.algorithms.table.fitting import MechanismSettings
+from dpbeam.algorithms.table.merging import Merge, merge_codes
+from dpbeam.descriptors.dataset import DatasetDescriptor
+from dpbeam.descriptors.derivations import Gap
+from dpbeam.descriptors.draft import Draft
+from dpbeam.descriptors.lookups import NOWHERE, Lookup
+from dpbeam.descriptors.rules import FixedBy
+from dpbeam.privacy.curator import Noisy
+
+_CHANCE_ROWS = 20_000
+_FEW = 0.03
+"""A column stays in the model if its rule leaves it more of the rows than this."""
+_FOLLOWS_BINS, _IN_STEP = 0.7, 0.9
+_MOST_FAMILIES = 12
+_ROUGH = 5
+"""A gap's first counts are read off its quantiles, and taken to have this much more noise."""
+
+
+def _gap_merge(gap: Gap, like: Noisy, bands: int, chance: Draft) -> Merge:
+    column, total = gap.column, max(float(like.values.sum()), 1)
+    (attribute,), (lows, _, weights) = column.attributes, column.pieces
+    missing = max(float(np.isnan(chance.amount(name)).mean()) for name in gap.formula.columns[1:])
+    counts = np.bincount(column.binning.bin_of(lows), weights, attribute.size)
+    counts *= total * (1 - missing) / counts.sum()
+    counts[column.blank] = total * missing
+    merge = merge_codes(
+        attribute, column.positions()[0], counts, min(like.sigma, total / 500), bands
+    )
+    return replace(merge, sigmas=_ROUGH * np.hypot(like.sigma, merge.counts / 50))
+
+
+def _by_target(lookup: Lookup, descriptor: DatasetDescriptor) -> tuple[str, np.ndarray] | None:
+    """The largest source, if it is a category, and where each of its codes lies by its target."""
+    columns = [descriptor.by_name[source.column] for source in lookup.sources]
+    shape = [source.size(column) for source, column in zip(lookup.sources, columns, strict=True)]
+    axis = int(np.argmax(shape))
+    is_line = None not in lookup.lows
+    if columns[axis].binned or not (is_line or len(set(lookup.codes)) <= _MOST_FAMILIES):
+        return None
+    codes = np.unravel_index(np.array(lookup.keys, int), shape)[axis]
+    places = np.full(shape[axis], np.nan)
+    places[codes] = lookup.lows if is_line else lookup.codes
+    return columns[axis].name, places
+
+
+def _finer(whole: DatasetDescriptor, chance: Draft) -> tuple[str, ...]:
+    """The columns that one quantity sets, but that its bins say little of. The coarsest lead."""
+    sizes = {}
+    for target, (text, setter) in whole.setters.items():
+        source = whole.by_name.get(setter.columns[-1])
+        if (
+            len(setter.columns) == 2
+            and source
+            and source.binned
+            and source.name not in whole.setters
+        ):
+            rows = chance.only([source.name])
+            mending.apply(setter, whole.lookups.get(text), rows)
+            codes = np.column_stack([*rows.codes_of(source.name), rows.codes[target]])
+            cells, counts = np.unique(codes, axis=0, return_counts=True)
+            groups = np.unique(cells[:, :-1], axis=0, return_inverse=True)[1].ravel()
+            guessed = np.maximum.reduceat(counts, np.flatnonzero(np.diff(groups, prepend=-1))).sum()
+            ranks = [
+                np.argsort(np.argsort(own)) for own in (rows.amounts[source.name], codes[:, -1])
+            ]
+            is_in_step = abs(np.corrcoef(*ranks)[0, 1]) > _IN_STEP
+            if guessed < _FOLLOWS_BINS * rows.rows and not is_in_step:
+                sizes[target] = len(np.unique(codes[:, -1]))
+    return tuple(sorted(sizes, key=sizes.__getitem__))
+
+
+def _shaped(table: TablePlan, whole: DatasetDescriptor, kept: set[str], chance: Draft) -> TablePlan:
+    assert table.compression
+    names, merges = set(table.descriptor.names), dict(table.compression.merges)
+    counts = dict(zip(table.descriptor.domain, table.counts, strict=True))
+    for lookup in reversed(whole.lookups.values()):
+        if (found := _by_target(lookup, whole)) and found[0] in names:
+            (name, places), noisy = found, counts[found[0]]
+            (attribute,) = whole.by_name[name].attributes
+            ranks = np.unique(places, return_inverse=True)[1]
+            families = ranks * min(_MOST_FAMILIES / (ranks.max() + 1), 1) // 1
+            merges[name] = merge_codes(
+                attribute, places, noisy.values, noisy.sigma, table.bands, families
+            )
+    for target, (text, setter) in whole.setters.items():
+        column, left = whole.by_name[target], whole.exceptions.get(text, 0.0)
+        if isinstance(setter, FixedBy) and not (lookup := whole.lookups.get(text)):
+            continue
+        if isinstance(setter, FixedBy) and lookup:
+            unlisted = lookup.entries(chance)[0] == NOWHERE
+            left += float((unlisted & ~(lookup.rules_out(chance) & lookup.closed)).mean())
+        is_gap = any(own.gap and own.formula == setter for own in whole.derivations)
+        if target in names and (is_gap or (left <= _FEW and target not in kept)):
+            for part, attribute in enumerate(column.attributes):
+                is_amount = column.binned and not isinstance(setter, FixedBy)
+                codes = len(column.binnings[part]) if is_amount else attribute.size
+                merges[attribute.name] = merges[attribute.name].pooled(codes)
+    gaps = [own.gap for own in whole.derivations if own.gap and own.formula.target in names]
+    merges |= {g.column.name: _gap_merge(g, table.counts[0], table.bands, chance) for g in gaps}
+
+    outside = [rule.text for rule in whole.rules if not names.issuperset(rule.columns)]
+    columns = (*table.descriptor.columns, *(gap.column for gap in gaps))
+    descriptor = replace(whole.without_rules(outside), columns=columns, rows=table.descriptor.rows)
+    compression = Compression.of(descriptor, merges, table.compression.key_tag)
+    encoder = replace(table.encoder, gaps=gaps)
+    return replace(table, descriptor=descriptor, encoder=encoder, compression=compression)
+
+
+@dataclass(frozen=True)
+class ShapeModels(Planning):
+    settings: MechanismSettings
+
+    def plan(self, state: State) -> State:
+        whole = state[DatasetDescriptor]
+        if not whole.rules:
+            return state
+        workload = self.settings.workload([c.name for c in whole.columns if c.attributes])
+        fixed = {target for target, (_, own) in whole.setters.items() if isinstance(own, FixedBy)}
+        chance = chance_rows(state, _CHANCE_ROWS)
+        whole = replace(whole, finer=_finer(whole, chance))
+        facts = whole, fixed & workload.names | {*whole.finer}, chance
+        return state.plus(whole, TablePlans(_shaped(table, *facts) for table in state[TablePlans]))

@@ -1,0 +1,195 @@
+"""Learns the table of a dependency from noisy counts of its pairs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpbeam.algorithms.rules.partitions import is_line, partitions_of
+from dpbeam.descriptors.columns.base import Column
+from dpbeam.descriptors.draft import Draft
+from dpbeam.descriptors.lookups import Lookup, Partition, count_keys
+from dpbeam.descriptors.rules import Dependency, FixedBy
+from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.exact import Exact
+from dpbeam.privacy.statistics.encoders import PartitionCells
+from dpbeam.privacy.statistics.sparse_marginals import Axes, ExactCells, SparseMarginal
+
+_DENSE_CELLS, MOST_CELLS = 400_000, 8_000_000
+_SWITCH = 5.0
+"""The log-odds against a band's ending between two neighbouring cells."""
+_MAJORITY = 0.7
+_NEARLY_ALL = 0.95
+_FAINT = 0.6
+"""In a range, cells hold more than this part of the noise's standard deviation, on average."""
+
+
+def _bands(likelihoods: np.ndarray) -> np.ndarray:
+    """The likeliest target of each cell, where neighbours tend to agree (Viterbi)."""
+    best = likelihoods.copy()
+    for cell in range(1, len(best)):
+        best[cell] += np.maximum(best[cell - 1], best[cell - 1].max() - _SWITCH)
+    path = np.full(len(best), best[-1].argmax())
+    for cell in range(len(best) - 2, -1, -1):
+        stays = best[cell, path[cell + 1]] >= best[cell].max() - _SWITCH
+        path[cell] = path[cell + 1] if stays else best[cell].argmax()
+    return path
+
+
+def _fullest_run(counts: np.ndarray) -> tuple[int, int]:
+    """The first and the last cell of the run with the greatest sum."""
+    running = np.append(0, counts.cumsum())
+    last = int((running[1:] - np.minimum.accumulate(running[:-1])).argmax())
+    return int(running[: last + 1].argmin()), last
+
+
+@dataclass
+class TableLearner:
+    rule: Dependency
+    columns: dict[str, Column]
+    chance: Draft
+    """Independent draws from the noisy 1-way marginals."""
+    rows: float
+
+    def __post_init__(self) -> None:
+        self.sources, self.target = partitions_of(self.rule, self.columns)
+        self._column = self.columns[self.target.column]
+        self.keys, self.size = (
+            count_keys(self.sources, self.columns),
+            self.target.size(self._column),
+        )
+        self._base = math.isqrt(self.size - 1) + 1
+        self._in_digits = isinstance(self.rule, FixedBy) and self.keys * self.size > _DENSE_CELLS
+
+    @property
+    def cells(self) -> int:
+        """That get noise."""
+        return self.keys * (2 * self._base if self._in_digits else self.size)
+
+    def statistic(self) -> SparseMarginal:
+        columns = [self.columns[name] for name in self.rule.columns]
+        encoder = PartitionCells(columns, self.sources, self.target)
+        return SparseMarginal(Axes({"key": self.keys, "target": self.size}), encoder)
+
+    def _expected(self, own: Partition) -> np.ndarray:
+        size = own.size(self.columns[own.column])
+        return np.bincount(own.cells(self.chance), minlength=size) / self.chance.rows * self.rows
+
+    @property
+    def _given(self) -> np.ndarray:
+        """Which keys are of values, and not of a blank or an unknown one."""
+        given = np.ones((), bool)
+        for source in self.sources:
+            column = self.columns[source.column]
+            given = np.multiply.outer(given, column.has_value(source.codes(column)))
+        return given.ravel()
+
+    def wanted_sigma(self) -> float:
+        """Noise that would leave all but a two-hundredth of the rows with the right entry."""
+        sizes = np.sort(
+            self._expected(max(self.sources, key=lambda own: own.size(self.columns[own.column])))
+        )
+        least = sizes[np.searchsorted(sizes.cumsum(), sizes.sum() / 200)]
+        if not isinstance(self.rule, FixedBy) or len(self.sources) > 1:
+            least /= 4
+        elif is_line(self.sources[0], self.columns[self.sources[0].column]):
+            least = max(least, self.rows / 200)  # its neighbours help a cell
+        return max(least, 1) / (2 + math.sqrt(2 * math.log(self.size)))
+
+    def _noisy(
+        self, exact: ExactCells, curator: Curator, rho: float
+    ) -> tuple[Callable[[int], np.ndarray], float]:
+        """Each key's noisy counts, and their noise. A large table is counted digit by digit."""
+        name = f"table of {self.target.column!r} by {', '.join(map(repr, self.rule.sources))}"
+        if not self._in_digits:
+            noisy = curator.gaussian(name, exact.marginal(["key", "target"]), rho)
+            return noisy.values.reshape(self.keys, -1).__getitem__, noisy.sigma
+        noisy = curator.gaussian(name, exact.in_two_digits(self._base), rho)
+        high, low = noisy.values.reshape(2, self.keys, -1) / 2
+        return lambda key: np.add.outer(high[key], low[key]).ravel()[
+            : self.size
+        ], noisy.sigma / 2**0.5
+
+    def _lookup(self, entries: dict[int, tuple[int, int]], closed: bool = False) -> Lookup:
+        keys, own, column = sorted(entries), self.target, self._column.binned
+        firsts, lasts = np.array([entries[key] for key in keys], int).reshape(-1, 2).T
+        lows, highs = (
+            np.append(ends, np.full(self.size, np.nan)) for ends in (own.lows, own.highs)
+        )
+        if column and isinstance(self.rule, FixedBy):
+            middles = column.nearest_amounts(lows[: len(own.lows)] / 2 + highs[: len(own.lows)] / 2)
+            lows = highs = np.append(middles, lows[len(middles) :])
+        ends = (
+            [None if np.isnan(e) else e for e in some.tolist()]
+            for some in (lows[firsts], highs[lasts])
+        )
+        codes = tuple(own.codes(self._column)[firsts].tolist())
+        return Lookup(self.sources, tuple(keys), codes, *map(tuple, ends), closed=closed)  # type: ignore[arg-type]
+
+    def _of_one_source(self, counts: Callable[[int], np.ndarray], sigma: float) -> dict[int, int]:
+        """The likeliest entry of each key. The surest go first, and use up their target's rows."""
+        (source,), room = self.sources, self._expected(self.target)
+        sizes, given, entries = self._expected(source), self._given, {}
+        possible = np.where(room > 0, 0, -_SWITCH * 2)
+        if is_line(source, self.columns[source.column]):
+            weights = sizes[: len(source.lows), None].clip(sigma / 10) / sigma**2
+            likelihoods = weights * np.array([counts(key) for key in range(len(source.lows))])
+            entries = dict(enumerate(_bands(likelihoods + possible / 10).tolist()))
+        tops = {key: float(counts(key).max()) for key in range(self.keys) if key not in entries}
+        for key in sorted(tops, key=lambda key: -tops[key]):
+            size = max(sizes[key], tops[key] - 2 * sigma, sigma)
+            prior = np.log(room.clip(size / 20)) + possible
+            entry = int((counts(key) * size / sigma**2 + prior).argmax())
+            if given[key] or counts(key)[entry] > max(_MAJORITY * sizes[key], 3 * sigma):
+                entries[key], room[entry] = entry, room[entry] - size
+        return entries
+
+    def _of_several(
+        self, counts: Callable[[int], np.ndarray], sigma: float, is_declared: bool
+    ) -> tuple[dict[int, int], bool]:
+        """Combinations that show no rows are taken not to occur, if the others hold nearly all.
+
+        Each value of a source still keeps its likeliest combination.
+        """
+        possible = np.where(self._expected(self.target) > 0, 0, -sigma)
+        best = np.array([(counts(key) + possible).argmax() for key in range(self.keys)])
+        tops = np.array([counts(key)[entry] for key, entry in enumerate(best)]) * self._given
+        sure = tops > sigma * (1 + math.sqrt(2 * math.log(self.size)))
+        given = min(
+            self.columns[n].has_value(self.chance.codes[n]).mean() for n in self.rule.sources
+        )
+        if closed := bool(tops[sure].sum() > _NEARLY_ALL * given * self.rows):
+            shape = [source.size(self.columns[source.column]) for source in self.sources]
+            for cells in np.unravel_index(np.arange(self.keys), shape):
+                for cell in np.setdiff1d(cells[self._given], cells[sure]):
+                    sure[np.where(cells == cell, tops, -np.inf).argmax()] = True
+        kept = self._given & (sure | (is_declared and not closed))
+        return dict(zip(np.flatnonzero(kept).tolist(), best[kept].tolist(), strict=True)), closed
+
+    def _ranges(
+        self, counts: Callable[[int], np.ndarray], sigma: float
+    ) -> dict[int, tuple[int, int]]:
+        entries, ranges = {}, len(self.target.lows)
+        for key in np.flatnonzero(self._given).tolist() if ranges else ():
+            first, last = _fullest_run(counts(key)[:ranges] - _FAINT * sigma)
+            if counts(key)[first : last + 1].sum() > 4 * sigma * math.sqrt(last + 1 - first):
+                entries[key] = first, last
+        return entries
+
+    def learn(
+        self, exact: ExactCells, curator: Curator, rho: float, is_declared: bool
+    ) -> tuple[Lookup, Exact]:
+        """The table, and how many rows break the rule."""
+        counts, sigma = self._noisy(exact, curator, rho)
+        if not isinstance(self.rule, FixedBy):
+            entries, allowed = self._ranges(counts, sigma), np.ones((self.keys, self.size), bool)
+            for key, (first, last) in entries.items():
+                allowed[key, :first] = allowed[key, last + 1 : len(self.target.lows)] = False
+            return self._lookup(entries), exact.outside(allowed)
+        if len(self.sources) == 1:
+            found, closed = self._of_one_source(counts, sigma), False
+        else:
+            found, closed = self._of_several(counts, sigma, is_declared)
+        lookup = self._lookup({key: (entry, entry) for key, entry in found.items()}, closed)
+        return lookup, exact.outside_majority(self._given)

@@ -1,0 +1,143 @@
+"""Ways to change drawn rows so that they keep one rule. All of it is post-processing."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from dpbeam.descriptors.draft import Draft
+from dpbeam.descriptors.lookups import NOWHERE, Lookup, Partition, keys_of
+from dpbeam.descriptors.rule_checking import breaks, scale_of, unit_of, value_of
+from dpbeam.descriptors.rules import Derived, FixedBy, FixedSum, Multiple, Rule
+from dpbeam.privacy.hashing import firsts
+
+
+def scale_in(rule: Rule, name: str, draft: Draft) -> int:
+    """The amount of a column that the rule counts as 1."""
+    return scale_of(draft.columns[name], unit_of(rule.columns, draft.columns))
+
+
+def _set(draft: Draft, name: str, where: np.ndarray, amounts: np.ndarray) -> None:
+    """A cell that holds no amount stays as it is."""
+    rows = np.flatnonzero(where & np.isfinite(amounts) & ~np.isnan(draft.amounts[name]))
+    draft.set_amounts(name, rows, amounts[rows])
+
+
+def derive(
+    rule: Derived, draft: Draft, where: np.ndarray, hidden: Mapping[str, np.ndarray] | None = None
+) -> np.ndarray:
+    """Work out the target. It returns those amounts, also where its cell is blank.
+
+    `hidden` has such amounts for some of the inputs, so that a blank breaks no chain.
+    """
+    amounts = value_of(rule.right, rule.columns, draft, hidden) * scale_in(rule, rule.target, draft)
+    _set(draft, rule.target, where, amounts)
+    return np.where(np.isnan(own := draft.amounts[rule.target]), amounts, own)
+
+
+def round_to_multiple(rule: Multiple, draft: Draft, where: np.ndarray) -> None:
+    (name,) = rule.columns
+    if name in draft.amounts:
+        steps = np.rint((value_of(name, rule.columns, draft) - rule.offset) / rule.step)
+        _set(draft, name, where, (steps * rule.step + rule.offset) * scale_in(rule, name, draft))
+
+
+def share_out(
+    rule: FixedSum, draft: Draft, free: list[str], where: np.ndarray | bool = True
+) -> None:
+    """Scale the `free` parts to the total, and round them so that the steps still add up."""
+    if not free:
+        return
+    step = max(column.step for name in free if (column := draft.columns[name].binned))
+    held = sum((draft.amount(n) for n in rule.columns if n not in free), np.zeros(draft.rows))
+    parts = np.array([draft.amounts[name] for name in free])
+    with np.errstate(all="ignore"):
+        running = np.cumsum(parts, axis=0)
+        running *= (rule.total - held) / running[-1]
+        broken = where & breaks(rule, draft) & (running[-1] * parts.sum(axis=0) >= 0)
+    # Rounded at a threshold that differs by row, a small part keeps its mean.
+    shifts = np.arange(draft.rows) * 0.618_034 % 1 * 0.998 + 0.001
+    running = np.floor(running / step + shifts) * step if step else running
+    for name, amounts in zip(free, np.diff(running, axis=0, prepend=0), strict=True):
+        _set(draft, name, broken, amounts)
+
+
+def look_up(rule: FixedBy, lookup: Lookup, draft: Draft, where: np.ndarray) -> None:
+    codes, amounts, _ = lookup.entries(draft)
+    rows = np.flatnonzero(where & (codes != NOWHERE))
+    draft.codes[rule.target][rows] = codes[rows]
+    if rule.target in draft.amounts:
+        draft.amounts[rule.target][rows] = amounts[rows]
+
+
+def apply(setter: Derived | FixedBy, lookup: Lookup | None, draft: Draft) -> None:
+    """Give the draft the target's column afresh, with NOWHERE for a code where it has none."""
+    draft.codes[setter.target] = np.full(draft.rows, NOWHERE)
+    if draft.columns[setter.target].binned:
+        draft.amounts[setter.target] = np.zeros(draft.rows)
+    if isinstance(setter, Derived):
+        derive(setter, draft, np.ones(draft.rows, bool))
+    elif lookup:
+        look_up(setter, lookup, draft, np.ones(draft.rows, bool))
+
+
+def take_matching(
+    name: str, targets: Sequence[str], draft: Draft, pool: Draft, rng: np.random.Generator
+) -> None:
+    """Give each row an amount from the pool that has its codes, of that column and of `targets`.
+
+    Where there is none, the last targets give way.
+    """
+    attributes = [attribute.name for attribute in draft.columns[name].attributes]
+    rows = np.arange(draft.rows)
+    for count in range(len(targets), 0, -1):
+        wanted, offered = np.zeros(len(rows), np.int64), np.zeros(pool.rows, np.int64)
+        for own in [*attributes, *targets[:count]]:
+            size = int(max(draft.codes[own].max(), pool.codes[own].max())) + 2
+            wanted, offered = (
+                wanted * size + draft.codes[own][rows],
+                offered * size + pool.codes[own],
+            )
+        order = np.argsort(offered)
+        first, last = (np.searchsorted(offered[order], wanted, side) for side in ("left", "right"))
+        met = last > first
+        draft.amounts[name][rows[met]] = pool.amounts[name][
+            order[rng.integers(first[met], last[met])]
+        ]
+        rows = rows[~met]
+
+
+def draw_within(
+    name: str, lookup: Lookup, draft: Draft, where: np.ndarray, rng: np.random.Generator
+) -> None:
+    """From the column's own distribution, within each row's range."""
+    column, rows = draft.columns[name].binned, np.flatnonzero(where)
+    assert column
+    (lows, highs, weights), (_, least, most) = column.pieces, lookup.entries(draft)
+    line = np.column_stack([lows, highs + column.step]).ravel()
+    shares = np.repeat(np.append(0, weights.clip(1e-9).cumsum()), 2)[1:-1]
+    ends = (np.interp(end, line, shares) for end in (least[rows], most[rows] + column.step))
+    amounts = np.interp(rng.uniform(*ends), shares, line) - column.step / 2
+    draft.set_amounts(name, rows, amounts.clip(least[rows], most[rows]))
+
+
+def blank(name: str, draft: Draft, where: np.ndarray) -> None:
+    draft.codes[name][where] = draft.columns[name].blank
+    if name in draft.amounts:
+        draft.amounts[name][where] = np.nan
+
+
+def commonest(rule: FixedBy, sample: Draft) -> Lookup:
+    """For a rule whose table was not learnt: the commonest cell in a sample of the model."""
+    sources = []
+    for name in rule.sources:
+        column = sample.columns[name].binned
+        lows, highs = (tuple(own.tolist()) for own in column.pieces[:2]) if column else ((), ())
+        sources.append(Partition(name, lows, highs))
+    keys = keys_of([source.cells(sample) for source in sources], sources, sample.columns)
+    pairs = np.column_stack([keys, sample.codes[rule.target]])
+    _, rows, counts = np.unique(pairs, axis=0, return_index=True, return_counts=True)
+    rows = rows[np.lexsort((-counts, keys[rows]))]
+    rows = rows[firsts(keys[rows])]
+    amounts = sample.amounts.get(rule.target, np.full(sample.rows, np.nan))[rows].tolist()
+    own = tuple(None if np.isnan(amount) else amount for amount in amounts)
+    return Lookup(tuple(sources), *map(tuple, pairs[rows].T.tolist()), own, own, True)  # type: ignore[call-arg]

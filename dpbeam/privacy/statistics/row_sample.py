@@ -1,0 +1,145 @@
+"""A sample of the rows, sealed, on which one worker can score many candidate rules in turn.
+
+A hash of a row's own cells decides whether it is in, so one unit more adds one row at most. No
+amplification is claimed, and so the hash need not be secret.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpbeam.descriptors.columns.base import Column
+from dpbeam.descriptors.draft import Draft
+from dpbeam.descriptors.expressions import Expression
+from dpbeam.descriptors.header import Field
+from dpbeam.descriptors.rule_checking import value_of
+from dpbeam.descriptors.rules import Test
+from dpbeam.privacy.bounding import BoundedTable
+from dpbeam.privacy.exact import Exact, Sensitivity
+from dpbeam.privacy.hashing import hash_texts, scramble
+from dpbeam.privacy.statistics.base import Part, Statistic
+from dpbeam.privacy.statistics.encoders import draft_of, fields_of
+from dpbeam.privacy.statistics.magnitudes import ExactHistogram, on_grid
+from dpbeam.privacy.statistics.predicates import Predicate, rows_meeting_both
+
+_Arrays = tuple[dict[str, np.ndarray], dict[str, np.ndarray]]
+"""A draft's codes and amounts."""
+_FIRST_LOOKS = (1.5, 6)
+"""In rows, as multiples of the most breaking rows that are counted."""
+
+
+class ExactSample:
+    """At most one row of each unit.
+
+    Scores are the rows that keep a rule, less those that break it. One more row moves each by 1.
+    """
+
+    def __init__(self, rows: Draft, tickets: np.ndarray) -> None:
+        self._rows, self._tickets = rows.fixed(), tickets
+
+    def thinned(self, rate: float) -> "ExactSample":
+        """About this share of it. Each row's ticket, from 0 to 1, follows from its own hash."""
+        kept = np.flatnonzero(self._tickets < rate)
+        return self if rate >= 1 else ExactSample(self._rows.take(kept), self._tickets[kept])
+
+    def _scores(self, breaking: np.ndarray) -> Exact:
+        """With one more at the end, of a rule that no row breaks."""
+        scores = self._rows.rows - 2 * np.append(breaking, 0).astype(np.int64)
+        return Exact(scores, Sensitivity(len(scores), len(scores), 1))
+
+    def size(self) -> Exact:
+        return Exact.histogram(np.array([self._rows.rows]), 1)
+
+    def breaking(self, predicate: Predicate) -> Exact:
+        return Exact.histogram(np.array([predicate.breaking(self._rows)]), 1)
+
+    def scores(self, predicates: Sequence[Predicate], most: int) -> Exact:
+        """Breaking rows are counted up to `most`.
+
+        A count over some rows is no more than that over all. So where the first rows reach `most`,
+        the rest are not read, and the score is the same in any order.
+        """
+        sizes = [round(look * most) for look in _FIRST_LOOKS if 2 * look * most < self._rows.rows]
+        looks = [*(self._rows.take(np.arange(size)).fixed() for size in sizes), self._rows]
+
+        def breaking(predicate: Predicate) -> int:
+            for rows in looks:
+                if (count := predicate.breaking(rows)) >= most:
+                    return most
+            return count
+
+        with np.errstate(all="ignore"):
+            return self._scores(np.array([*map(breaking, predicates)]))
+
+    def scores_of_pairs(self, tests: Sequence[Test], pairs: tuple[np.ndarray, ...]) -> Exact:
+        """Of rules that no row meets both of two tests. They are numbered as in the function
+        `rows_meeting_both`."""
+        return self._scores(rows_meeting_both(tests, self._rows)[pairs])
+
+    def _values(self, expression: Expression, names: Sequence[str]) -> np.ndarray:
+        values = value_of(expression, names, self._rows)
+        return values[np.isfinite(values)]
+
+    def scores_of_median(
+        self, expression: Expression, names: Sequence[str], edges: np.ndarray
+    ) -> Exact:
+        """Of each range between two edges. It is broken by the rows on its fuller side."""
+        values = np.sort(self._values(expression, names))
+        below = np.searchsorted(values, edges)
+        return self._scores(np.maximum(below[:-1], len(values) - below[1:]))
+
+    def histogram(
+        self, expression: Expression, names: Sequence[str], step: float | None
+    ) -> ExactHistogram:
+        """Of an expression's values, each rounded to a multiple of `step`."""
+        values = self._values(expression, names)
+        values = np.rint(values / step) * step if step else values
+        return ExactHistogram(on_grid(values, np.ones(len(values), np.int64)), 1)
+
+
+@dataclass(frozen=True)
+class RowSample(Statistic):
+    """About `rate` of the units, each by its first row."""
+
+    columns: Sequence[Column]
+    rate: float
+
+    @property
+    def fields(self) -> Sequence[Field]:
+        return fields_of(self.columns)
+
+    def zero(self) -> list[tuple[np.ndarray, Draft]]:
+        return []
+
+    def _add(self, accumulator: list[tuple[np.ndarray, Draft]], table: BoundedTable) -> None:
+        table = table.capped(1)
+        hashes = np.zeros(table.rows.num_rows, np.uint64)
+        for place, field in enumerate(self.fields, 1):
+            cells, places, _ = table.distinct(field)
+            hashes += hash_texts(cells.texts.fill_null(""), salt=place).take(places)
+        hashes = scramble(hashes)
+        rows = np.flatnonzero(hashes >> np.uint64(32) < np.uint64(self.rate * 2**32))
+        accumulator.append((hashes[rows], draft_of(self.columns, table, rows)))
+
+    def parts(self, accumulator: list[tuple[np.ndarray, Draft]], buckets: int) -> Iterator[Part]:
+        if accumulator:
+            hashes = np.concatenate([own for own, _ in accumulator])
+            codes, amounts = self.merge((own.codes, own.amounts) for _, own in accumulator)
+            yield 0, ({**codes, "": hashes}, amounts)
+
+    def merge(self, values: Iterable[_Arrays]) -> _Arrays:
+        codes, amounts = (
+            {name: np.concatenate([own[name] for own in held]) for name in held[0]}
+            for held in zip(*values, strict=True)
+        )
+        return codes, amounts
+
+    def result(self, parts: Iterable[Part]) -> ExactSample:
+        columns = {column.name: column for column in self.columns}
+        for _, (codes, amounts) in parts:
+            # Mixed by their hashes, the first rows of a sorted table show a false rule soon.
+            order = np.argsort(tickets := codes[""].astype(np.uint32) / 2**32)
+            rows = Draft(columns, codes, amounts, len(order)).take(order)
+            return ExactSample(rows, tickets[order])
+        return ExactSample(Draft.empty(self.columns), np.zeros(0))
