@@ -70,8 +70,8 @@ class DatasetDescriptor:
     derivations: tuple[Derivation, ...] = dataclasses.field(default=(), repr=False)
     """An equation that has none here sets the column that stands alone in it."""
     finer: tuple[str, ...] = ()
-    """Columns that follow from one quantity, by more than its bins show, as a weekday does from a
-    date. They stay in the model, and the quantity is drawn to agree with them."""
+    """Columns that follow from one other, by more than the model sees of that: a weekday from a
+    date in bins. They stay in the model, and the other is drawn to agree with them."""
 
     @functools.cached_property
     def by_name(self) -> dict[str, Column]:

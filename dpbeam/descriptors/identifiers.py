@@ -146,6 +146,10 @@ class Suspect(NamedTuple):
     def identifying(self, cells: Cells) -> np.ndarray:
         """Which of these cells may stand for somebody."""
         somebody = _have_form(cells) if self.by_form else ~cells.blank
+        if _words(self.field.name) in ("name", "names") and somebody.any():
+            # Anything has a name, and a person's has no digit.
+            has_digit = pc.match_substring_regex(cells.texts, "[0-9]").fill_null(False)
+            somebody &= ~has_digit.to_numpy(zero_copy_only=False) | _have_form(cells)
         if somebody.any():
             somebody &= place_in(pc.utf8_lower(cells.texts), _NOBODY) < 0
             somebody &= place_in(cells.texts, self.missing) < 0

@@ -14,6 +14,7 @@ from dpbeam.algorithms.discovery.diagnostics import about
 from dpbeam.algorithms.rules.finding import Chances, chance_rows, units_of
 from dpbeam.algorithms.rules.tables import MOST_CELLS, TableLearner
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
+from dpbeam.algorithms.table.compression import TablePlans
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.rules import Dependency, Exclusion, Order, Rule
 from dpbeam.privacy.curator import SHAVE, Curator
@@ -26,10 +27,11 @@ BREAKING = "noisy_rows_breaking "
 _CHANCE_ROWS = 100_000
 _SIGMA, _DEPENDENCY_SIGMA = 0.0045, 0.006
 """The noise that a count should have, as a share of the rows."""
-_LEAST_SHARE, _MOST_COUNT_SHARE, _MOST_TABLE_SHARE = 0.001, 0.04, 0.04
+_LEAST_SHARE, _MOST_COUNT_SHARE, _MOST_TABLE_SHARE = 0.001, 0.04, 0.025
 """Of the whole budget, for one step."""
 _NONE_SIGMAS, _SURE_SIGMAS = 2.5, 4
-_TOLERATED, _MOST_TOLERATED, _MOST_EXCEPTIONS = 0.012, 0.018, 0.12
+_TOLERATED, _MOST_TOLERATED, _MOST_EXCEPTIONS = 0.012, 0.016, 0.12
+_MOST_ERASED = 0.009
 
 
 class _Count(NamedTuple):
@@ -60,7 +62,9 @@ class CheckRules(Stage):
         rules = [rule for rule in descriptor.rules if isinstance(rule, Dependency)]
         if not rules:
             return []
-        facts = descriptor.by_name, chance_rows(state, chance_draws), units_of(state)
+        compression = state[TablePlans][-1].compression
+        assert compression
+        facts = compression, chance_rows(state, chance_draws), units_of(state)
         return [own for rule in rules if (own := TableLearner(rule, *facts)).cells <= MOST_CELLS]
 
     def _violations(self, state: State) -> tuple[Violations, float]:
@@ -69,7 +73,7 @@ class CheckRules(Stage):
         rules = [rule for rule in descriptor.rules if not isinstance(rule, Dependency)]
         names = dict.fromkeys(name for rule in rules for name in rule.columns)
         wanted = _rho_for(_SIGMA * units_of(state))
-        rho = max(self._within(wanted, _MOST_COUNT_SHARE), 5 * _LEAST_SHARE * self.whole_rho)
+        rho = max(self._within(wanted, _MOST_COUNT_SHARE), 10 * _LEAST_SHARE * self.whole_rho)
         most = int(np.clip(math.sqrt(rho / wanted), 1, max(len(rules), 1)))
         return Violations([descriptor.by_name[name] for name in names], rules, most), rho
 
@@ -87,11 +91,12 @@ class CheckRules(Stage):
         learners, (violations, rho) = self._learners(state, _CHANCE_ROWS), self._violations(state)
         each = self._within(_rho_for(_DEPENDENCY_SIGMA * units), _MOST_COUNT_SHARE)
         tables = [self._within(_rho_for(own.wanted_sigma()), _MOST_TABLE_SHARE) for own in learners]
-        wanted = rho * bool(violations.rules) + each * len(learners) + sum(tables)
-        part = min(self.share * curator.remaining * SHAVE / wanted, 1)
+        most = self.share * curator.remaining * SHAVE
+        rho = min(rho, most / 2 if learners else most) * bool(violations.rules)
+        part = min((most - rho) / (each * len(learners) + sum(tables) or 1), 1)
         counts, lookups = {}, {}
         if violations.rules:
-            noisy = curator.gaussian("rows that break each rule", exact[""], part * rho)
+            noisy = curator.gaussian("rows that break each rule", exact[""], rho)
             for rule, count in zip(violations.rules, noisy.values / WEIGHT, strict=True):
                 counts[rule.text] = _Count(count / units, noisy.sigma / WEIGHT / units)
         for learner, of_table in zip(learners, tables, strict=True):
@@ -100,8 +105,9 @@ class CheckRules(Stage):
             lookups[text], broken = learner.learn(
                 exact[text], curator, part * of_table, is_declared
             )
-            noisy = curator.gaussian(f"rows that break {text}", broken, part * each)
-            counts[text] = _Count(noisy.values[0] / units, noisy.sigma / units)
+            if is_declared or learner.fits_counts(lookups[text]):
+                noisy = curator.gaussian(f"rows that break {text}", broken, part * each)
+                counts[text] = _Count(noisy.values[0] / units, noisy.sigma / units)
         return replace(descriptor, lookups=lookups), counts
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
@@ -130,7 +136,7 @@ def _exceptions(
     has_gap = any(own.rule == rule.text for own in descriptor.derivations)
     # The model learns by itself how rare a combination is, so such a rule must be clear.
     is_zeros = isinstance(rule, Exclusion | Order) and len(rule.columns) > 1 and not has_gap
-    if count.share <= min(tolerated, chance / 4 if is_zeros else 1):
+    if count.share <= (min(tolerated, chance / 8, _MOST_ERASED) if is_zeros else tolerated):
         return 0.0
     is_near = not is_zeros and count.share <= min(_MOST_EXCEPTIONS, chance / 3)
     return round(float(count.share), 4) if is_near else None

@@ -13,7 +13,8 @@ from dpbeam.descriptors.rules import rule_of
 from dpbeam.privacy.statistics.predicates import Confines, Determines
 
 _DISCRETE_SHARE = 0.8
-_ENTROPY_SLACK = 0.4
+_ENTROPY_SLACK, _MOSTLY = 0.4, 0.5
+_LEEWAY = (0.025, 9.0)
 _ROWS_A_GROUP, _MOST_CANDIDATES = 25, 12_000
 _LEAST_RANGES, _SLACK, _LEAST_NARROWING = 16, 0.2, 0.3
 _MOST_RANGED = 300
@@ -63,9 +64,14 @@ def _candidates(search: Search) -> list[tuple[tuple[_Cells, ...], _Cells]]:
     candidates, costs = [], []
     for own in sources:
         entropy = sum(source.entropy for source in own) + _ENTROPY_SLACK
+        is_given = min(source.given for source in own) > _MOSTLY
         spots = [places[source.partition.column] for source in own]
         for target in targets:
-            if target.entropy < entropy and (spot := places[target.partition.column]) not in spots:
+            if (
+                is_given
+                and target.entropy < entropy
+                and (spot := places[target.partition.column]) not in spots
+            ):
                 candidates.append((own, target))
                 costs.append((max(spot, *spots) - min(spot, *spots)) * len(own) ** 4)
     return [candidates[place] for place in shortlist(np.array(costs, float), _MOST_CANDIDATES)]
@@ -88,7 +94,7 @@ def find_dependencies(search: Search) -> None:
         return search.can_set(own.target.column, [source.column for source in own.sources])
 
     for pick in search.picks(
-        "dependency", predicates, priors=priors, chances=chances, allowed=is_able
+        "dependency", predicates, priors=priors, chances=chances, leeway=_LEEWAY, allowed=is_able
     ):
         found = predicates[pick]
         if len(found.sources) > 1:

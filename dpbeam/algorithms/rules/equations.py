@@ -110,7 +110,10 @@ def _product(factors: list[Expression], divisors: list[Expression]) -> Expressio
 
 def _products(search: Search, form: Form) -> Variants:
     median = _median(search, log_of(form.terms), form.names, 1e-8)
-    for rank, (power, target) in enumerate(by_preference(search, form.terms)):
+    able = by_preference(search, form.terms)
+    # Rounding to one of a few values would hide any error.
+    able = [term for term in able if term[1].is_rich or len(form.terms) == 2]
+    for rank, (power, target) in enumerate(able):
         above: list[Expression] = []
         below: list[Expression] = []
         for own, quantity in form.terms:
@@ -129,7 +132,7 @@ def _products(search: Search, form: Form) -> Variants:
         }
         for formula, prior in formulas.items():
             yield target.set_to(formula), prior - _RANK_PRIOR * rank
-            if target.step == 1:
+            if target.step == 1 and target.is_rich:
                 yield target.set_to(_floored(formula)), prior - _RANK_PRIOR * rank - 1
 
 

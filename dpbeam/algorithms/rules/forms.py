@@ -207,13 +207,14 @@ def _products(numbers: Sequence[Quantity]) -> Iterator[Form]:
     for place in shortlist(costs, _A_COLUMN["product"] * len(numbers)):
         terms, width = weighted(factors[place], numbers), 2 * np.abs(factors[place]) @ errors
         predicate = Narrow(log_of(terms), names_of(terms), 1e-4 + float(width))
-        yield Form("product", predicate, -1.5 - 0.2 * len(terms), terms)
+        if any(quantity.is_rich for _, quantity in terms) or len(terms) == 2:
+            yield Form("product", predicate, -1.5 - 0.2 * len(terms), terms)
 
 
 def _templates(numbers: Sequence[Quantity]) -> Iterator[Form]:
     (means, spreads), found = _moments(numbers), []
     arranged = {size: _arrangements(len(numbers), size, 30_000) for size in (3, 4)}
-    most = _A_COLUMN["template"] * len(numbers)
+    most, is_rich = _A_COLUMN["template"] * len(numbers), np.array([q.is_rich for q in numbers])
     for template in map(parse, _TEMPLATES):
         letters = sorted(set(names_in(template)))
         places = arranged[1 + len(letters)]
@@ -224,6 +225,7 @@ def _templates(numbers: Sequence[Quantity]) -> Iterator[Form]:
         costs = (
             np.where(misfits < 5, misfits, np.inf) + np.log(np.ptp(places, axis=1)) + len(letters)
         )
+        costs[~is_rich[places[:, 0]]] = np.inf
         found += [(costs[i], template, places[i]) for i in shortlist(costs, most)]
     for _, template, places in sorted(found, key=lambda own: own[0])[:most]:
         target, *inputs = (numbers[place] for place in places)

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from dpbeam.algorithms.rules.quantities import Quantity, may_be_clock, quantities_of
 from dpbeam.algorithms.rules.search import Search
 from dpbeam.descriptors.expressions import spelled
 from dpbeam.descriptors.functions import DAY
-from dpbeam.descriptors.rules import Rule, rule_of
+from dpbeam.descriptors.rules import Multiple, Rule, rule_of
 from dpbeam.privacy.statistics.predicates import Holds
 
 _ROUND_STEPS = sorted(lead * 10.0**power for lead in (1, 2, 2.5, 5) for power in range(-4, 7))
@@ -30,32 +32,32 @@ _PARTS = {
 """Each one's least value, one that it must reach, and its greatest."""
 _NAMES = {"year": "year|yr", "month": "month|^mo?n?$|_mo", "day": "day|^dy?$|dom"}
 _CLOCK_PRIOR = 2.0
+_STRICT_GAIN, _NEAR_GAIN = 2.5, 0.03
+"""What a step that is e times longer earns: in noise scales, or as a share of the rows."""
 
 
 def _divides(step: float, longer: float) -> bool:
     return longer > step and (not step or abs(longer / step - round(longer / step)) < 1e-6)
 
 
-def _lattices(quantity: Quantity) -> Iterator[tuple[str, float]]:
-    """Each with its prior. A longer step tells more, so it should come first."""
-    name, column = spelled(quantity.name), quantity.column
-    span = quantity.values.max() - quantity.values.min()
+def _steps(quantity: Quantity) -> list[float]:
+    if quantity.column.seconds == DAY:
+        return []
+    steps = {*_ROUND_STEPS, *_OTHER_STEPS} if quantity.column.is_number else _TIME_STEPS
+    longest = np.ptp(quantity.values) / _LEAST_POINTS
+    return sorted(step for step in steps if _divides(quantity.step, step) and step <= longest)
+
+
+def _lattices(quantity: Quantity) -> Iterator[str]:
+    name, column, steps = spelled(quantity.name), quantity.column, _steps(quantity)
+    yield from (f"{name} % {spelled(step)} = 0" for step in steps)
     if quantity.kind == "date":
-        yield from ((text.format(name, DAY // (column.seconds or 1)), 0) for text in _CALENDARS)
-    steps = (*_ROUND_STEPS, *_OTHER_STEPS) if column.is_number else _TIME_STEPS
-    steps = sorted(s for s in {*steps} if _divides(quantity.step, s) and _LEAST_POINTS * s <= span)
-    for rank, step in enumerate(steps if column.seconds != DAY else ()):
-        yield f"{name} % {spelled(step)} = 0", min(rank / 3, 4)
-    if column.is_number:
-        endings = (
-            pair for pair in _ENDINGS if pair[0] in steps and _divides(quantity.step, pair[1])
-        )
-        yield from ((f"{name} % {step} = {ending}", 0) for step, ending in endings)
-        if (
-            quantity.step == 1
-            and 180_000 < quantity.values.min() <= quantity.values.max() < 220_000
-        ):
-            yield f"1 <= {name} % 100 <= 12", 0
+        yield from (text.format(name, DAY // (column.seconds or 1)) for text in _CALENDARS)
+    for step, ending in _ENDINGS if column.is_number else ():
+        if step in steps and (ending == quantity.step or _divides(quantity.step, ending)):
+            yield f"{name} % {step} = {ending}"
+    if quantity.step == 1 and 180_000 < quantity.values.min() <= quantity.values.max() < 220_000:
+        yield f"1 <= {name} % 100 <= 12"
 
 
 def parts_of_dates(search: Search) -> dict[str, list[str]]:
@@ -89,18 +91,49 @@ def _dates(search: Search) -> Iterator[tuple[Rule, bool]]:
             yield rule_of({"date": [*year, month, day]}), bool(named) and is_named("month", month)
 
 
+def _coarsest(search: Search, quantity: Quantity) -> list[Rule]:
+    """The longest step that all rows keep, and a longer one if nearly all do."""
+    steps, found = _steps(quantity), []
+    for gain in (
+        _STRICT_GAIN * search.scale,
+        max(_NEAR_GAIN * search.rows, _STRICT_GAIN * search.scale),
+    ):
+        rules = [rule_of(f"{spelled(quantity.name)} % {spelled(step)} = 0") for step in steps]
+        earned = gain * np.log(np.array(steps) / steps[0])
+        best = search.best("step", [*map(Holds, rules)], earned)
+        found.append(rules[best])
+        steps = [step for step in steps if step == steps[best] or _divides(steps[best], step)]
+    return list(dict.fromkeys(found))
+
+
 def find_lattices(search: Search) -> None:
-    quantities = [
-        q for q in quantities_of(search) if q.term == q.name and not search.is_set(q.name)
-    ]
-    candidates = [
-        (rule_of({"clock": q.name}), _CLOCK_PRIOR) for q in quantities if may_be_clock(q.column)
-    ]
-    candidates += [(rule_of(text), prior) for q in quantities for text, prior in _lattices(q)]
+    plain = {
+        q.name: q for q in quantities_of(search) if q.term == q.name and not search.is_set(q.name)
+    }
+    clocks = [rule_of({"clock": name}) for name, own in plain.items() if may_be_clock(own.column)]
+    rules = clocks + [rule_of(text) for own in plain.values() for text in _lattices(own)]
     for rule, is_named in _dates(search):
         # So few days do not exist that a pick would miss them. The later count still judges it.
         if not is_named:
-            candidates.append((rule, 0.0))
-        elif search.chance_of(Holds(rule)):
+            rules.append(rule)
+        elif search.share_breaking(rule):
             search.adopt(rule)
-    search.find("lattice", [rule for rule, _ in candidates], [prior for _, prior in candidates])
+    predicates, stepped = [*map(Holds, rules)], set[tuple[str, ...]]()
+    chances = [*map(search.chance_of, predicates)]
+
+    def is_news(index: int) -> bool:
+        is_done = isinstance(rules[index], Multiple) and rules[index].columns in stepped
+        return not is_done and search.chance_of(predicates[index]) > chances[index] / 4
+
+    priors = [
+        _CLOCK_PRIOR * (rule in clocks) + 4 * own for rule, own in zip(rules, chances, strict=True)
+    ]
+    for pick in search.picks(
+        "lattice", predicates, priors=priors, chances=chances, allowed=is_news
+    ):
+        found = [rule := rules[pick]]
+        if isinstance(rule, Multiple):
+            stepped.add(rule.columns)
+            found = found if rule.offset else _coarsest(search, plain[rule.columns[0]])
+        for own in found:
+            search.adopt(own, chances[pick])

@@ -15,6 +15,7 @@ from dpbeam.algorithms.rules.forms import Weighted
 from dpbeam.algorithms.rules.lattices import parts_of_dates
 from dpbeam.algorithms.rules.quantities import Quantity, are_alike, quantities_of, wrapped
 from dpbeam.algorithms.rules.search import STRICTLY, Search, shortlist
+from dpbeam.algorithms.table.zeros import MOST_COLUMNS
 from dpbeam.descriptors.columns.binning import Lattice
 from dpbeam.descriptors.columns.number import NumberColumn
 from dpbeam.descriptors.derivations import Derivation, Gap, gap_name
@@ -39,7 +40,7 @@ _SUMS_A_COLUMN = 40
 _TIGHT_SHARE, _TIES_SHARE = 0.6, 0.04
 _SPIKY = 0.03
 _CENTRAL, _NARROW_LEEWAY = (0.15, 0.85), (0.15, 9.0)
-_STILL_NEWS = 0.02
+_STILL_NEWS, _SUM_NEWS, _RATIO = 0.02, 0.04, 30
 _ZONES = (*range(-14, -1), *range(1, 13))
 
 
@@ -101,30 +102,33 @@ def _gap(
 def _is_tight(search: Search, difference: _Difference, target: Quantity) -> bool:
     """Whether bins of the columns would blur the gap, or its spike at 0."""
     total, names = sum_of(difference.terms), difference.names
-    width = _in_unit(search, target, names, np.subtract(*np.quantile(target.values, [0.7, 0.3])))
-    ties = Between(total, names, -1e-9, 1e-9)
-    is_fine = target.repetition < _SPIKY
-    wanted = [Between(total, names, -np.inf, width), *[ties] * is_fine]
-    earned = search.rows * np.array([1 - _TIGHT_SHARE, 0, 0])
-    if is_fine:
-        given = np.isfinite(value_of(total, names, search.few)).mean()
-        earned[:2] = given * earned[0], given * search.rows * (1 - _TIES_SHARE - target.repetition)
-    scores = search.sample.scores(wanted, round(2 * search.rows))
-    return search.select("tightness", scores, earned, np.arange(len(wanted) + 1)) is not None
+    width = _in_unit(search, target, names, float(np.ptp(np.quantile(target.values, [0.3, 0.7]))))
+    close, tied = Between(total, names, -np.inf, width), Between(total, names, -1e-9, 1e-9)
+    given = np.isfinite(value_of(total, names, search.few)).mean() * search.rows
+    earned = given * np.array([1 - _TIGHT_SHARE, 1 - _TIES_SHARE - target.repetition, 0])
+    scores = search.sample.scores([close, tied], round(2 * search.rows))
+    return search.select("tightness", scores, earned, np.arange(3)) is not None
 
 
 def model_by_gaps(search: Search, rule: Order) -> None:
-    """Where the sides are sums or lie close, the model gets their gap. Else it gets zeros."""
+    """Where the sides are sums or lie close, the model gets their gap. Else it gets zeros.
+
+    A gap would blur the spikes of the column that it replaces.
+    """
     by_term = {quantity.term: quantity for quantity in quantities_of(search)}
     for step in rule.steps(neighbours=True):
         own = tuple((f, by_term[t]._replace(period=0)) for f, t in step.terms if t in by_term)
         difference = _Difference(step.terms, own)
         if len(difference.names) < 2 or not (target := _target(search, difference)):
             continue
-        is_plain = len(difference.names) == 2 and not any(map(search.is_set, difference.names))
-        if is_plain and not _is_tight(search, difference, target):
-            continue
-        if found := _gap(search, difference, sum_of(step.terms), 1e-9 * (step.sign == "<")):
+        if len(difference.names) > 2:
+            is_wanted = target.is_rich or len(difference.names) > MOST_COLUMNS
+        elif is_wanted := target.repetition < _SPIKY:
+            is_wanted = any(map(search.is_set, difference.names)) or _is_tight(
+                search, difference, target
+            )
+        least = 1e-9 * (step.sign == "<")
+        if is_wanted and (found := _gap(search, difference, sum_of(step.terms), least)):
             search.derive(Derivation(rule.text, *found))
 
 
@@ -155,42 +159,49 @@ def _sum_orders(quantities: Sequence[Quantity]) -> Iterator[Weighted]:
 
 
 def _may_be_ordered(low: Quantity, high: Quantity) -> bool:
-    """Each quantile of the one must be under the other's, but for the noise."""
+    """Both are measured alike, and each quantile of one is under the other's, but for the noise."""
+    if not are_alike(low, high):
+        return False
     lows, highs = (
         np.quantile(q.values, shares) * (q.column.seconds or 1)
         for q, shares in ((low, [0.05, 0.4, 0.8]), (high, [0.2, 0.6, 0.95]))
     )
-    return are_alike(low, high) and bool((lows <= highs).all())
+    sizes = [np.abs(quantity.values).mean() for quantity in (low, high)]
+    is_alike = (low.column.step == 1) == (high.column.step == 1) and sizes[1] < _RATIO * sizes[0]
+    has_values = min(len(np.unique(quantity.values)) for quantity in (low, high)) > 2
+    return bool((lows <= highs).all() and (low.kind != "number" or (is_alike and has_values)))
+
+
+def _pick_orders(search: Search, kind: str, rules: list[Order], least: float) -> Iterator[Order]:
+    """`least` is the share of rows that one must still rule out, beside the rules so far."""
+    predicates = [Holds(rule) for rule in rules]
+    chances = np.array([*map(search.chance_of, predicates)])
+    least = max(least, 6 * search.scale / search.rows)
+    for place, rule in enumerate(rules):  # ties that are rare by chance cannot be seen to be absent
+        if rule.signs == ("<",) and chances[place] - chances[place - 1] < 3 * least:
+            chances[place] = 0
+
+    def is_news(index: int) -> bool:
+        is_free = not all(map(search.is_set, rules[index].columns))
+        return is_free and search.chance_of(predicates[index]) > least
+
+    # An order that tells most may imply the others, so it should come first.
+    priors = (6 * chances).tolist()
+    for index in search.picks(
+        kind, predicates, priors=priors, chances=chances.tolist(), leeway=STRICTLY, allowed=is_news
+    ):
+        search.adopt(rules[index])
+        yield rules[index]
 
 
 def find_orders(search: Search) -> None:
     quantities = [q for q in quantities_of(search) if not search.is_fixed(q.name)]
     pairs = [pair for pair in itertools.permutations(quantities, 2) if _may_be_ordered(*pair)]
-    candidates = [
-        _order(((-1, low), (1, high)), sign) for low, high in pairs for sign in ("<=", "<")
-    ]
-    candidates += [_order(terms, "<=") for terms in _sum_orders(quantities)]
-    predicates = [Holds(rule) for rule in candidates]
-    chances = np.array([*map(search.chance_of, predicates)])
-    # Ties that are rare by chance could not be seen to be absent.
-    strict = np.arange(1, 2 * len(pairs), 2)
-    chances[strict] *= chances[strict] - chances[strict - 1] > 10 * search.scale / search.rows
-    # An order that tells most may imply the others, so it should come first.
-    priors = 4 * chances
-
-    def is_news(index: int) -> bool:
-        rule = candidates[index]
-        if all(map(search.is_set, rule.columns)):
-            return False
-        least = max(_STILL_NEWS, 4 * search.scale / search.rows)
-        return search.chance_of(predicates[index]) > least
-
-    how = {"priors": priors, "chances": chances, "leeway": STRICTLY, "allowed": is_news}
-    picked = []
-    for index in search.picks("order", predicates, **how):  # type: ignore[arg-type]
-        search.adopt(candidates[index])
-        picked.append(candidates[index])
-    for rule in search.without_implied(picked):
+    plain = [_order(((-1, low), (1, high)), sign) for low, high in pairs for sign in ("<=", "<")]
+    picked = [*_pick_orders(search, "order", plain, _STILL_NEWS)]
+    sums = [_order(terms, "<=") for terms in _sum_orders(quantities)]
+    picked += _pick_orders(search, "order of a sum", sums, _SUM_NEWS)
+    for rule in search.without_implied(picked)[::-1]:
         model_by_gaps(search, rule)
 
 
@@ -221,7 +232,8 @@ def _find_narrow(
 
     predicates = [predicate for _, predicate in candidates]
     # The fewer columns a gap rests on, the less of their errors it passes on.
-    priors = [4 - 2.0 * len(search.descriptor.inputs_of(own.names)) for own, _ in candidates]
+    depths = [len(search.descriptor.inputs_of(own.names)) - len(own.names) for own, _ in candidates]
+    priors = [-2.0 * depth for depth in depths]
     for index in search.picks(kind, predicates, priors=priors, leeway=leeway, allowed=is_news):
         _adopt_narrow(search, candidates[index][0], search.chance_of(predicates[index]))
 

@@ -11,7 +11,7 @@ from dpbeam.descriptors.functions import DAY, MINUTES_A_DAY
 from dpbeam.descriptors.rule_checking import breaks, value_of
 from dpbeam.descriptors.rules import Clock, Derived, Multiple
 
-_LEAST_VALUES = 50
+_LEAST_VALUES, _RICH_VALUES = 50, 20
 _CLOCK_ENDS = (600, 2_600)
 _FEW_BAD_CLOCKS, _MANY_TIMES = 0.05, 12
 
@@ -34,6 +34,11 @@ class Quantity(NamedTuple):
         """The chance that two rows have the same value. A column with spikes has a high one."""
         counts = np.unique(self.values, return_counts=True)[1]
         return float((counts * (counts - 1)).sum() / len(self.values) ** 2)
+
+    @property
+    def is_rich(self) -> bool:
+        """Whether it has so many values that a formula could not give them by luck."""
+        return len(np.unique(self.values)) >= _RICH_VALUES
 
     @property
     def error(self) -> float:

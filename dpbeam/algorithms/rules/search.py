@@ -29,7 +29,7 @@ from dpbeam.descriptors.rules import (
 )
 from dpbeam.privacy.curator import Curator
 from dpbeam.privacy.exact import Exact
-from dpbeam.privacy.statistics.predicates import Holds, Predicate
+from dpbeam.privacy.statistics.predicates import Predicate
 from dpbeam.privacy.statistics.row_sample import ExactSample
 
 NEARLY, STRICTLY = (0.06, 9.0), (0.002, 4.5)
@@ -131,6 +131,10 @@ class Search:
         with np.errstate(all="ignore"):
             return predicate.breaking(self.few) / self.few.rows
 
+    def share_breaking(self, rule: Rule) -> float:
+        """By chance, on more rows than `chance_of` reads."""
+        return float(breaks(rule, self.chance).mean())
+
     def adopt(self, rule: Rule, chance: float | None = None) -> None:
         descriptor = self.descriptor
         if isinstance(rule, Derived):  # its formula settles which values the column takes
@@ -138,7 +142,7 @@ class Search:
                 r for r in descriptor.rules if isinstance(r, Multiple) and rule.target in r.columns
             )
             descriptor = descriptor.without_rules({r.text for r in own} & {*descriptor.found})
-        self.chances[rule.text] = self.chance_of(Holds(rule)) if chance is None else chance
+        self.chances[rule.text] = self.share_breaking(rule) if chance is None else chance
         rules, found = (*descriptor.rules, rule), (*descriptor.found, rule.text)
         self.descriptor = replace(descriptor, rules=rules, found=found)
         if not isinstance(rule, Exclusion):
@@ -253,16 +257,6 @@ class Search:
                 return
             offered = offered[offered != pick]
             yield int(places[pick])
-
-    def find(self, kind: str, rules: Sequence[Rule], priors: Sequence[float] | float = 0.0) -> None:
-        """Adopt those of `rules` that are picked, and that do not follow from earlier ones."""
-        holding = [Holds(rule) for rule in rules]
-
-        def is_news(index: int) -> bool:
-            return self.chance_of(holding[index]) >= _LEAST_CHANCE
-
-        for index in self.picks(kind, holding, priors=priors, allowed=is_news):
-            self.adopt(rules[index])
 
 
 def shortlist(costs: np.ndarray, most: int) -> np.ndarray:

@@ -7,20 +7,21 @@ import numpy as np
 from dpbeam.algorithms.rules.finding import chance_rows
 from dpbeam.algorithms.stage import Planning, State
 from dpbeam.algorithms.table import mending
-from dpbeam.algorithms.table.compression import Compression, TablePlan, TablePlans
+from dpbeam.algorithms.table.compression import Compression, TablePlan, TablePlans, group_name
 from dpbeam.algorithms.table.fitting import MechanismSettings
 from dpbeam.algorithms.table.merging import Merge, merge_codes
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.derivations import Gap
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.lookups import NOWHERE, Lookup
-from dpbeam.descriptors.rules import FixedBy
+from dpbeam.descriptors.rules import Derived, FixedBy
 from dpbeam.privacy.curator import Noisy
+from dpbeam.privacy.hashing import firsts
 
 _CHANCE_ROWS = 20_000
 _FEW = 0.03
 """A column stays in the model if its rule leaves it more of the rows than this."""
-_FOLLOWS_BINS, _IN_STEP = 0.7, 0.9
+_NEARLY_ALL, _ONE_TO_ONE, _IN_STEP, _MANY_VALUES = 0.97, 0.7, 0.9, 32
 _MOST_FAMILIES = 12
 _ROUGH = 5
 """A gap's first counts are read off its quantiles, and taken to have this much more noise."""
@@ -53,30 +54,38 @@ def _by_target(lookup: Lookup, descriptor: DatasetDescriptor) -> tuple[str, np.n
     return columns[axis].name, places
 
 
-def _finer(whole: DatasetDescriptor, chance: Draft) -> tuple[str, ...]:
-    """The columns that one quantity sets, but that its bins say little of. The coarsest lead."""
-    sizes = {}
+def _needs_modelling(setter: Derived | FixedBy, rows: Draft, compression: Compression) -> bool:
+    """Whether the source's compressed codes say too little of its target, in `rows`."""
+    (target, source), merges = setter.columns, compression.merges
+    codes = merges[target].mapping[rows.codes[target]]
+    groups = np.unique(
+        [rows.codes[group_name(source)], *rows.codes_of(source)[1:]], axis=1, return_inverse=True
+    )[1]
+    cells, counts = np.unique([groups.ravel(), codes], axis=1, return_counts=True)
+    guessed = np.maximum.reduceat(counts, np.flatnonzero(firsts(cells[0]))).sum() / rows.rows
+    if guessed > _NEARLY_ALL or not codes.any():
+        return False
+    if source not in rows.amounts or rows.columns[source].is_list:
+        values = [len(np.unique(rows.codes[name])) for name in setter.columns]
+        return values[0] < _ONE_TO_ONE * values[1]
+    own = rows.amounts.get(target, codes)
+    ranks = [np.argsort(np.argsort(values)) for values in (rows.amounts[source], own)]
+    is_in_step = abs(np.corrcoef(*ranks)[0, 1]) > _IN_STEP
+    return not (is_in_step and len(np.unique(own)) > _MANY_VALUES)
+
+
+def _finer(whole: DatasetDescriptor, compression: Compression, chance: Draft) -> tuple[str, ...]:
+    """As `DatasetDescriptor.finer`. Those with the fewest codes come first."""
+    found = []
     for target, (text, setter) in whole.setters.items():
-        source = whole.by_name.get(setter.columns[-1])
-        if (
-            len(setter.columns) == 2
-            and source
-            and source.binned
-            and source.name not in whole.setters
-        ):
-            rows = chance.only([source.name])
-            mending.apply(setter, whole.lookups.get(text), rows)
-            codes = np.column_stack([*rows.codes_of(source.name), rows.codes[target]])
-            cells, counts = np.unique(codes, axis=0, return_counts=True)
-            groups = np.unique(cells[:, :-1], axis=0, return_inverse=True)[1].ravel()
-            guessed = np.maximum.reduceat(counts, np.flatnonzero(np.diff(groups, prepend=-1))).sum()
-            ranks = [
-                np.argsort(np.argsort(own)) for own in (rows.amounts[source.name], codes[:, -1])
-            ]
-            is_in_step = abs(np.corrcoef(*ranks)[0, 1]) > _IN_STEP
-            if guessed < _FOLLOWS_BINS * rows.rows and not is_in_step:
-                sizes[target] = len(np.unique(codes[:, -1]))
-    return tuple(sorted(sizes, key=sizes.__getitem__))
+        source, lookup = setter.columns[-1], whole.lookups.get(text)
+        is_simple = len(setter.columns) == 2 and source not in whole.setters
+        if is_simple and (lookup or isinstance(setter, Derived)):
+            rows = chance.only([source])
+            rows.codes[group_name(source)] = chance.codes[group_name(source)]
+            mending.apply(setter, lookup, rows)
+            found += [target] * _needs_modelling(setter, rows, compression)
+    return tuple(sorted(found, key=compression.domain.__getitem__))
 
 
 def _shaped(table: TablePlan, whole: DatasetDescriptor, kept: set[str], chance: Draft) -> TablePlan:
@@ -87,11 +96,7 @@ def _shaped(table: TablePlan, whole: DatasetDescriptor, kept: set[str], chance: 
         if (found := _by_target(lookup, whole)) and found[0] in names:
             (name, places), noisy = found, counts[found[0]]
             (attribute,) = whole.by_name[name].attributes
-            ranks = np.unique(places, return_inverse=True)[1]
-            families = ranks * min(_MOST_FAMILIES / (ranks.max() + 1), 1) // 1
-            merges[name] = merge_codes(
-                attribute, places, noisy.values, noisy.sigma, table.bands, families
-            )
+            merges[name] = merge_codes(attribute, places, noisy.values, noisy.sigma, table.bands)
     for target, (text, setter) in whole.setters.items():
         column, left = whole.by_name[target], whole.exceptions.get(text, 0.0)
         if isinstance(setter, FixedBy) and not (lookup := whole.lookups.get(text)):
@@ -127,6 +132,8 @@ class ShapeModels(Planning):
         workload = self.settings.workload([c.name for c in whole.columns if c.attributes])
         fixed = {target for target, (_, own) in whole.setters.items() if isinstance(own, FixedBy)}
         chance = chance_rows(state, _CHANCE_ROWS)
-        whole = replace(whole, finer=_finer(whole, chance))
+        compression = state[TablePlans][-1].compression
+        assert compression
+        whole = replace(whole, finer=_finer(whole, compression, chance))
         facts = whole, fixed & workload.names | {*whole.finer}, chance
         return state.plus(whole, TablePlans(_shaped(table, *facts) for table in state[TablePlans]))

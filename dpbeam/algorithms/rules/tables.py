@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpbeam.algorithms.rules.partitions import is_line, partitions_of
-from dpbeam.descriptors.columns.base import Column
+from dpbeam.algorithms.table.compression import Compression
 from dpbeam.descriptors.draft import Draft
-from dpbeam.descriptors.lookups import Lookup, Partition, count_keys
+from dpbeam.descriptors.lookups import NOWHERE, Lookup, Partition, count_keys
 from dpbeam.descriptors.rules import Dependency, FixedBy
 from dpbeam.privacy.curator import Curator
 from dpbeam.privacy.exact import Exact
@@ -19,7 +19,7 @@ from dpbeam.privacy.statistics.sparse_marginals import Axes, ExactCells, SparseM
 _DENSE_CELLS, MOST_CELLS = 400_000, 8_000_000
 _SWITCH = 5.0
 """The log-odds against a band's ending between two neighbouring cells."""
-_MAJORITY = 0.7
+_MAJORITY, _MISFIT = 0.7, 0.03
 _NEARLY_ALL = 0.95
 _FAINT = 0.6
 """In a range, cells hold more than this part of the noise's standard deviation, on average."""
@@ -47,12 +47,13 @@ def _fullest_run(counts: np.ndarray) -> tuple[int, int]:
 @dataclass
 class TableLearner:
     rule: Dependency
-    columns: dict[str, Column]
+    compression: Compression
     chance: Draft
     """Independent draws from the noisy 1-way marginals."""
     rows: float
 
     def __post_init__(self) -> None:
+        self.columns = self.compression.descriptor.by_name
         self.sources, self.target = partitions_of(self.rule, self.columns)
         self._column = self.columns[self.target.column]
         self.keys, self.size = (
@@ -86,11 +87,11 @@ class TableLearner:
         return given.ravel()
 
     def wanted_sigma(self) -> float:
-        """Noise that would leave all but a two-hundredth of the rows with the right entry."""
+        """Noise that would leave all but a hundredth of the rows with the right entry."""
         sizes = np.sort(
             self._expected(max(self.sources, key=lambda own: own.size(self.columns[own.column])))
         )
-        least = sizes[np.searchsorted(sizes.cumsum(), sizes.sum() / 200)]
+        least = sizes[np.searchsorted(sizes.cumsum(), sizes.sum() / 100)]
         if not isinstance(self.rule, FixedBy) or len(self.sources) > 1:
             least /= 4
         elif is_line(self.sources[0], self.columns[self.sources[0].column]):
@@ -176,6 +177,28 @@ class TableLearner:
             if counts(key)[first : last + 1].sum() > 4 * sigma * math.sqrt(last + 1 - first):
                 entries[key] = first, last
         return entries
+
+    def fits_counts(self, lookup: Lookup) -> bool:
+        """Whether the target's own noisy counts are about those that the table gives it.
+
+        That can be told only of one source. Its values that were lost may account for any gap.
+        """
+        if len(self.sources) > 1 or not isinstance(self.rule, FixedBy):
+            return bool(lookup.keys)
+        merge, own = self.compression.merges[self.rule.target], self.chance.codes[self.rule.target]
+        codes = lookup.entries(self.chance)[0]
+        before, after = (
+            np.bincount(merge.mapping[some], minlength=len(merge.counts)) / len(own)
+            for some in (own, np.where(codes == NOWHERE, own, codes))
+        )
+        source = self.compression.merges[self.rule.sources[0]]
+        (lost,) = self.columns[self.rule.sources[0]].attributes[0].lost
+        is_alone = (source.mapping == source.mapping[lost]).sum() == 1
+        spread = is_alone * source.counts[source.mapping[lost]] / max(source.counts.sum(), 1)
+        gaps = (
+            np.abs(after - before) - 3 * merge.sigmas / max(merge.counts.sum(), 1) - 0.05 * before
+        )
+        return bool(gaps.clip(0).sum() / 2 < _MISFIT + spread)
 
     def learn(
         self, exact: ExactCells, curator: Curator, rho: float, is_declared: bool

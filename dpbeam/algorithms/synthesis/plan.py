@@ -29,7 +29,7 @@ from dpbeam.privacy.accountant import Accountant, Grant, Terms
 from dpbeam.privacy.unit import PrivacyUnit
 
 _SEARCH = 0.24
-_FINDING, _CHECKING = 0.3, 0.35
+_FINDING, _CHECKING = 0.25, 0.3
 """The most that rules take, of what is left for the model when they come."""
 _SCHEMA_COUNTS, _SCHEMA_RULES = 0.04, 0.12
 """Where no model follows, the counts that rules are judged against, and the rules."""

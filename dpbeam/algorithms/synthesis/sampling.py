@@ -70,9 +70,10 @@ class Sampler:
         enforcers, rules, settled = [], self.descriptor.rules, tuple[str, ...]()
         for node in self.root.nodes:
             own = [rule for rule in rules if set(rule.columns) <= {*settled, *node.columns}]
-            sample = functools.partial(node.model.draft, TRIAL_ROWS)
             how: dict[str, Any] = {"frozen": settled, "wanted": () if settled else self.wanted}
-            enforcers.append(RuleEnforcer(self.descriptor, own, sample, given=self.given, **how))
+            enforcers.append(
+                RuleEnforcer(self.descriptor, own, node.model, given=self.given, **how)
+            )
             rules, settled = (
                 tuple(rule for rule in rules if rule not in own),
                 settled + node.columns,

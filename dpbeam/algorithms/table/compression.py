@@ -32,6 +32,11 @@ _SMALL_SIGMAS = 15
 _NOTABLE_SHARE = 0.001
 
 
+def group_name(attribute: str) -> str:
+    """Where a draft holds the compressed codes that it was drawn with."""
+    return f"{attribute}\x1fcompressed"
+
+
 @dataclass(frozen=True)
 class Compression:
     """The compressed domain, with its noisy 1-way marginals. It is safe to publish.
@@ -79,14 +84,21 @@ class Compression:
         codes = {
             name: self.merges[name].expand(compressed[name], rng) for name in descriptor.domain
         }
-        return Draft({c.name: c for c in descriptor.columns}, codes, {}, len(columns[0]))
+        sources = {
+            descriptor.setters[n][1].columns[1] for n in descriptor.finer if n in descriptor.setters
+        }
+        codes |= {group_name(name): compressed[name].copy() for name in sources}
+        return Draft(descriptor.by_name, codes, {}, len(columns[0]))
 
     def independent_draft(self, rows: int, rng: np.random.Generator) -> Draft:
         """Each attribute is drawn by its own noisy counts alone."""
         choosers = (
             Chooser(m.counts.clip(0), np.array([len(m.counts)])) for m in self.merges.values()
         )
-        return self.uncompress([own.choose(np.zeros(rows, np.int64), rng) for own in choosers], rng)
+        columns = [own.choose(np.zeros(rows, np.int64), rng) for own in choosers]
+        draft = self.uncompress(columns, rng)
+        draft.codes.update(zip(map(group_name, self.merges), columns, strict=True))
+        return draft
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 import numpy as np
 
 from dpbeam.algorithms.table import mending
+from dpbeam.algorithms.table.compression import group_name
+from dpbeam.algorithms.table.model import TRIAL_ROWS, TableModel
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.rule_checking import breaks, passes
@@ -55,14 +57,14 @@ class RuleEnforcer:
         self,
         descriptor: DatasetDescriptor,
         rules: Iterable[Rule],
-        sample: Callable[[np.random.Generator], Draft],
+        model: TableModel,
         *,
         frozen: Collection[str] = (),
         given: Collection[str] = (),
         wanted: Sequence[Test] = (),
     ) -> None:
         self._rules, self._wanted = {rule.text: rule for rule in rules}, wanted
-        self._frozen, self._held = frozen, {*frozen, *given}
+        self._model, self._frozen, self._held = model, frozen, {*frozen, *given}
         self._exceptions, self._lookups = descriptor.exceptions, dict(descriptor.lookups)
         self._setters = {
             target: (self._rules[text], setter)
@@ -87,7 +89,7 @@ class RuleEnforcer:
         lacking = [r for r in self._rules.values() if isinstance(r, FixedBy)]
         if lacking := [rule for rule in lacking if rule.text not in self._lookups]:
             # The same for every shard and every later sample, so the rule holds across them all.
-            draft = sample(rng := np.random.default_rng(0))
+            draft = model.draft(TRIAL_ROWS, rng := np.random.default_rng(0))
             draft.settle(self.columns, rng)
             self._lookups |= {rule.text: mending.commonest(rule, draft) for rule in lacking}
 
@@ -126,16 +128,23 @@ class RuleEnforcer:
             draft.amounts[name][rows] = part.amounts[name]
 
     def _agree_with_finer(self, name: str, draft: Draft, rng: np.random.Generator) -> None:
-        """Draw a quantity's amounts so that the columns that follow from it keep their codes."""
-        column, setters = draft.columns[name].binned, [self._setters[t] for t in self._finer[name]]
-        assert column
-        size = min(_POOL_A_ROW * draft.rows, max(draft.rows, _POOL))
-        pool = draft.only([name]).take(np.arange(size) % draft.rows)
-        pool.amounts[name] = column.draw_amounts(pool.codes_of(name), rng)
+        """Draw a column's cells again inside their compressed codes, so that the columns that
+        follow from it keep theirs."""
+        merges, targets = self._model.compression.merges, self._finer[name]
+        places = np.arange(min(_POOL_A_ROW * draft.rows, max(draft.rows, _POOL))) % draft.rows
+        groups = [draft.codes[group_name(name)], *draft.codes_of(name)[1:]]
+        pool = draft.only([name]).take(places)
+        pool.codes[name], pool.amounts = merges[name].expand(groups[0][places], rng), {}
+        pool.settle([name], rng)
         self._keep_own_rules(name, pool, rng)
-        for rule, setter in setters:
+        for rule, setter in map(self._setters.__getitem__, targets):
             mending.apply(setter, self._lookups.get(rule.text), pool)
-        mending.take_matching(name, self._finer[name], draft, pool, rng)
+        wanted, offered = (
+            [merges[t].mapping[own.codes[t]] for t in targets] for own in (draft, pool)
+        )
+        offered = [*(own[places] for own in groups), *offered]
+        rows, chosen = mending.matching([*groups, *wanted], offered, len(groups), rng)
+        draft.only([name]).put(rows, pool.take(chosen))
 
     def _work_out(self, draft: Draft, rng: np.random.Generator) -> None:
         hidden: dict[str, np.ndarray] = {}
@@ -207,8 +216,8 @@ class RuleEnforcer:
         draft.settle(self.columns, rng)
         for name in self._free(self.columns, draft):
             self._keep_own_rules(name, draft, rng)
-            if name in self._finer and name not in self._held:
-                self._agree_with_finer(name, draft, rng)
+        for name in (name for name in self._finer if name not in self._held):
+            self._agree_with_finer(name, draft, rng)
         self._mend(draft, rng)
         faults = self._faults(draft, rng)
         if any(own.any() for own in faults.values()):

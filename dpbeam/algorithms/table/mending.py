@@ -80,30 +80,27 @@ def apply(setter: Derived | FixedBy, lookup: Lookup | None, draft: Draft) -> Non
         look_up(setter, lookup, draft, np.ones(draft.rows, bool))
 
 
-def take_matching(
-    name: str, targets: Sequence[str], draft: Draft, pool: Draft, rng: np.random.Generator
-) -> None:
-    """Give each row an amount from the pool that has its codes, of that column and of `targets`.
+def matching(
+    wanted: Sequence[np.ndarray],
+    offered: Sequence[np.ndarray],
+    least: int,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some rows of `wanted`, and for each a row of `offered` with the same codes, at random.
 
-    Where there is none, the last targets give way.
+    Where there is none, the last columns give way, down to `least` + 1 of them.
     """
-    attributes = [attribute.name for attribute in draft.columns[name].attributes]
-    rows = np.arange(draft.rows)
-    for count in range(len(targets), 0, -1):
-        wanted, offered = np.zeros(len(rows), np.int64), np.zeros(pool.rows, np.int64)
-        for own in [*attributes, *targets[:count]]:
-            size = int(max(draft.codes[own].max(), pool.codes[own].max())) + 2
-            wanted, offered = (
-                wanted * size + draft.codes[own][rows],
-                offered * size + pool.codes[own],
-            )
-        order = np.argsort(offered)
-        first, last = (np.searchsorted(offered[order], wanted, side) for side in ("left", "right"))
+    rows, chosen = np.arange(len(wanted[0])), np.full(len(wanted[0]), NOWHERE)
+    for count in range(len(wanted), least, -1):
+        mine, theirs = np.zeros(len(rows), np.int64), np.zeros(len(offered[0]), np.int64)
+        for one, other in zip(wanted[:count], offered, strict=False):
+            size = int(max(one.max(), other.max())) + 2
+            mine, theirs = mine * size + one[rows], theirs * size + other
+        order = np.argsort(theirs, kind="stable")
+        first, last = (np.searchsorted(theirs[order], mine, side) for side in ("left", "right"))
         met = last > first
-        draft.amounts[name][rows[met]] = pool.amounts[name][
-            order[rng.integers(first[met], last[met])]
-        ]
-        rows = rows[~met]
+        chosen[rows[met]], rows = order[rng.integers(first[met], last[met])], rows[~met]
+    return np.flatnonzero(chosen != NOWHERE), chosen[chosen != NOWHERE]
 
 
 def draw_within(

@@ -34,7 +34,7 @@ class Merge:
     """What it was before `pooled`."""
 
     def pooled(self, codes: int) -> "Merge":
-        """With the first so many original codes as one, so that the model cannot tell them apart."""
+        """With the first so many original codes as one, which the model cannot tell apart."""
         is_pooled = np.array([members[0] < codes for members in self.members])
         if is_pooled.sum() < 2:
             return self
@@ -80,12 +80,8 @@ def merge_codes(
     noisy: np.ndarray,
     sigma: float,
     bands: int,
-    families: np.ndarray | None = None,
 ) -> Merge:
-    """`positions` are as in `Column.positions`. Many codes also get about `bands` bands.
-
-    If each code has one of `families`, rare ones merge only within theirs.
-    """
+    """`positions` are as in `Column.positions`. Many codes also get about `bands` bands."""
     counts, terms = noisy.astype(float), np.ones(attribute.size)
     present = noisy > PRESENT_SIGMAS * sigma
     live = np.ones(attribute.size, bool)
@@ -110,7 +106,6 @@ def merge_codes(
     weights = np.where(live, counts, 0)
     if rare.any():
         run = np.where(np.arange(attribute.size) < attribute.ordered, np.cumsum(~rare), -1)
-        run = run if families is None else families
         groups += [np.flatnonzero(rare & (run == number)) for number in np.unique(run[rare])]
         weights[rare] = _rare_weights(counts[rare], positions[rare], sigma)
     members = list(groups)
@@ -121,8 +116,7 @@ def merge_codes(
             members.append(np.array(able) if able else np.flatnonzero(live))
 
     totals = np.array([counts[group].sum() for group in groups])
-    ordered = attribute.ordered if families is None else attribute.size
-    in_line = [len(group) == 1 or group[-1] < ordered for group in groups]
+    in_line = [len(group) == 1 or group[-1] < attribute.ordered for group in groups]
     places = np.where(in_line, positions[[group[0] for group in groups]], np.nan)
     order, starts = banded(totals, places, bands)
     groups, members, totals = [groups[i] for i in order], [members[i] for i in order], totals[order]

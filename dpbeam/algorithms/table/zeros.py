@@ -15,7 +15,7 @@ from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.rule_checking import breaks, breaks_step, meets
 from dpbeam.descriptors.rules import Dependency, Equation, Exclusion, FixedBy, Order, Rule
 
-_MOST_ROWS = 1_000_000
+MOST_COLUMNS, _MOST_ROWS = 4, 1_000_000
 _WORTH_ZEROS = 0.2
 _INSIDE = 3
 """So many values are tried inside each piece of a quantity, beside its ends."""
@@ -80,8 +80,9 @@ def _checks(rule: Rule, compression: Compression) -> Iterator[tuple[list[str], C
         return
     elif isinstance(rule, Order) and len(rule.columns) > 1:
         for step in rule.steps():
-            if isinstance(step.low, str) and isinstance(step.high, str):
-                yield [step.low, step.high], lambda rows, own=step: breaks_step(own, rule, rows)  # type: ignore[misc]
+            names = [term for _, term in step.terms if term != 1.0]
+            if 0 < len(names) <= MOST_COLUMNS and all(isinstance(name, str) for name in names):
+                yield names, lambda rows, own=step: breaks_step(own, rule, rows)  # type: ignore[misc]
     elif not isinstance(rule, Equation):
         yield list(rule.columns), lambda rows: breaks(rule, rows)
 
