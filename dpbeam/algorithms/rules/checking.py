@@ -16,7 +16,7 @@ from dpbeam.algorithms.rules.tables import MOST_CELLS, TableLearner
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
 from dpbeam.algorithms.table.compression import TablePlans
 from dpbeam.descriptors.dataset import DatasetDescriptor
-from dpbeam.descriptors.rules import Dependency, Exclusion, Order, Rule
+from dpbeam.descriptors.rules import Dependency, Exclusion, FixedBy, Near, Order, Rule
 from dpbeam.privacy.curator import SHAVE, Curator
 from dpbeam.privacy.ledger import RuleFacts
 from dpbeam.privacy.statistics.base import Statistic
@@ -25,13 +25,13 @@ from dpbeam.privacy.statistics.violations import WEIGHT, Violations
 BREAKING = "noisy_rows_breaking "
 """With a rule's text, the name of its figure in the ledger."""
 _CHANCE_ROWS = 100_000
-_SIGMA, _DEPENDENCY_SIGMA = 0.0045, 0.006
+_SIGMA, _DEPENDENCY_SIGMA, _FINE_SIGMA = 0.0045, 0.006, 0.0006
 """The noise that a count should have, as a share of the rows."""
 _LEAST_SHARE, _MOST_COUNT_SHARE, _MOST_TABLE_SHARE = 0.001, 0.04, 0.025
 """Of the whole budget, for one step."""
 _NONE_SIGMAS, _SURE_SIGMAS = 2.5, 4
 _TOLERATED, _MOST_TOLERATED, _MOST_EXCEPTIONS = 0.012, 0.016, 0.12
-_MOST_ERASED = 0.009
+_MOST_ERASED, _TAILS = 0.009, 0.02
 
 
 class _Count(NamedTuple):
@@ -68,13 +68,13 @@ class CheckRules(Stage):
         return [own for rule in rules if (own := TableLearner(rule, *facts)).cells <= MOST_CELLS]
 
     def _violations(self, state: State) -> tuple[Violations, float]:
-        """And what they should cost. A larger table affords both less noise and less clipping."""
+        """And what they should cost. A large table can afford to clip fewer rows."""
         descriptor = state[DatasetDescriptor]
         rules = [rule for rule in descriptor.rules if not isinstance(rule, Dependency)]
         names = dict.fromkeys(name for rule in rules for name in rule.columns)
         wanted = _rho_for(_SIGMA * units_of(state))
         rho = max(self._within(wanted, _MOST_COUNT_SHARE), 10 * _LEAST_SHARE * self.whole_rho)
-        most = int(np.clip(math.sqrt(rho / wanted), 1, max(len(rules), 1)))
+        most = int(np.clip(rho / _rho_for(_FINE_SIGMA * units_of(state)), 1, max(len(rules), 1)))
         return Violations([descriptor.by_name[name] for name in names], rules, most), rho
 
     def statistics(self, state: State) -> Statistics:
@@ -90,7 +90,13 @@ class CheckRules(Stage):
         descriptor, units = state[DatasetDescriptor], units_of(state)
         learners, (violations, rho) = self._learners(state, _CHANCE_ROWS), self._violations(state)
         each = self._within(_rho_for(_DEPENDENCY_SIGMA * units), _MOST_COUNT_SHARE)
-        tables = [self._within(_rho_for(own.wanted_sigma()), _MOST_TABLE_SHARE) for own in learners]
+        tables = [
+            self._within(
+                max(_rho_for(own.wanted_sigma()), 5 * _LEAST_SHARE * self.whole_rho),
+                _MOST_TABLE_SHARE,
+            )
+            for own in learners
+        ]
         most = self.share * curator.remaining * SHAVE
         rho = min(rho, most / 2 if learners else most) * bool(violations.rules)
         part = min((most - rho) / (each * len(learners) + sum(tables) or 1), 1)
@@ -132,13 +138,16 @@ def _exceptions(
     """The share of rows that is left to break a rule that was found. None drops the rule."""
     if count is None:
         return None
-    tolerated = max(min(_NONE_SIGMAS * count.sigma, _MOST_TOLERATED), _TOLERATED * chance)
+    noise = min(_NONE_SIGMAS * count.sigma + _FINE_SIGMA, _MOST_TOLERATED)
+    tolerated = max(noise, _TOLERATED * chance, _TAILS * isinstance(rule, Near))
     has_gap = any(own.rule == rule.text for own in descriptor.derivations)
     # The model learns by itself how rare a combination is, so such a rule must be clear.
     is_zeros = isinstance(rule, Exclusion | Order) and len(rule.columns) > 1 and not has_gap
     if count.share <= (min(tolerated, chance / 8, _MOST_ERASED) if is_zeros else tolerated):
         return 0.0
-    is_near = not is_zeros and count.share <= min(_MOST_EXCEPTIONS, chance / 3)
+    is_near = not is_zeros and count.share <= min(
+        _MOST_EXCEPTIONS, chance / (10 if isinstance(rule, FixedBy) else 3)
+    )
     return round(float(count.share), 4) if is_near else None
 
 

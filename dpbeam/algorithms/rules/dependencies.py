@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpbeam.algorithms.rules.partitions import partition, target_ranges
+from dpbeam.algorithms.rules.partitions import evenly, partition, target_ranges
 from dpbeam.algorithms.rules.search import Search, shortlist
 from dpbeam.descriptors.lookups import Partition
-from dpbeam.descriptors.rules import rule_of
+from dpbeam.descriptors.rules import Near, rule_of
 from dpbeam.privacy.statistics.predicates import Confines, Determines
 
 _DISCRETE_SHARE = 0.8
@@ -17,7 +17,7 @@ _ENTROPY_SLACK, _MOSTLY = 0.4, 0.5
 _LEEWAY = (0.025, 9.0)
 _ROWS_A_GROUP, _MOST_CANDIDATES = 25, 12_000
 _LEAST_RANGES, _SLACK, _LEAST_NARROWING = 16, 0.2, 0.3
-_MOST_RANGED = 300
+_MOST_RANGED, _SLIVERS = 300, 64
 
 
 class _Cells(NamedTuple):
@@ -30,6 +30,8 @@ class _Cells(NamedTuple):
     entropy: float
     used: int
     """How many cells hold any row."""
+    varied: float
+    """The share that have a value, and not the commonest."""
 
 
 def _cells(search: Search, own: Partition) -> _Cells:
@@ -39,8 +41,10 @@ def _cells(search: Search, own: Partition) -> _Cells:
     if column.binned and not is_discrete:
         lows, highs, weights = column.binned.pieces
         is_discrete = weights[lows == highs].sum() >= _DISCRETE_SHARE * weights.sum()
-    given, used = float(column.has_value(draft.codes[own.column]).mean()), shares[shares > 0]
-    return _Cells(own, shares, given, is_discrete, float(-used @ np.log(used)), len(used))
+    has_value = column.has_value(draft.codes[own.column])
+    given, used = float(has_value.mean()), shares[shares > 0]
+    varied = given - np.bincount(own.cells(draft)[has_value], minlength=1).max() / draft.rows
+    return _Cells(own, shares, given, is_discrete, float(-used @ np.log(used)), len(used), varied)
 
 
 def _columns(search: Search) -> Iterator[_Cells]:
@@ -78,9 +82,9 @@ def _candidates(search: Search) -> list[tuple[tuple[_Cells, ...], _Cells]]:
 
 
 def find_dependencies(search: Search) -> None:
-    candidates = _candidates(search)
+    candidates = _candidates(search) if search.can_afford_table else []
     predicates = [Determines(tuple(s.partition for s in own), t.partition) for own, t in candidates]
-    chances = [(1 - t.shares.max()) * min(s.given for s in own) for own, t in candidates]
+    chances = [t.varied * min(s.given for s in own) for own, t in candidates]
     # A smaller table is learnt better.
     priors = [1 - 0.5 * sum(np.log(2 * source.used) for source in own) for own, _ in candidates]
     # Where either way round will do, the category should stay in the model.
@@ -103,34 +107,56 @@ def find_dependencies(search: Search) -> None:
         names, part = [source.column for source in found.sources], found.sources[0].part
         entry = {"column": found.target.column, "fixed_by": names[0] if len(names) == 1 else names}
         search.adopt(rule_of(entry | ({"part": part} if part else {})), chances[pick])
+        if not search.can_afford_table:
+            return
+
+
+def _find_supports(search: Search, kind: str, candidates: list[Confines]) -> None:
+    candidates = candidates * search.can_afford_table
+    chances = [*map(search.chance_of, candidates)]
+    chances = [chance * (chance > _LEAST_NARROWING) for chance in chances]
+
+    def is_news(index: int) -> bool:
+        source, target = candidates[index].source.column, candidates[index].target.column
+        ranged = {rule.columns[0] for rule in search.descriptor.rules if isinstance(rule, Near)}
+        return not {source, target} & ranged and search.can_set(target, [source])
+
+    priors = [5 * chance - 3 for chance in chances]
+    for pick in search.picks(kind, candidates, priors=priors, chances=chances, allowed=is_news):
+        own = candidates[pick]
+        search.adopt(
+            rule_of({"column": own.target.column, "near": own.source.column}), chances[pick]
+        )
+        if not search.can_afford_table:
+            return
+
+
+def _supports(search: Search) -> Iterator[tuple[_Cells, _Cells]]:
+    """Each category, with each quantity that has many values and no large spike."""
+    sources = [own for own in _columns(search) if own.is_discrete and not own.partition.part]
+    sources = [own for own in sources if own.used <= _MOST_RANGED]
+    for name, column in search.columns.items():
+        target = _cells(search, target_ranges(column))
+        is_wide = len(target.partition.lows) >= _LEAST_RANGES and target.shares.max() < _SLACK
+        if is_wide and not search.is_set(name) and len(column.attributes) == 1:
+            yield from ((s, target) for s in sources if not search.is_fixed(s.partition.column))
+
+
+def find_clusters(search: Search) -> None:
+    """A category's values lie in a sliver of the whole range, as a town's coordinates do."""
+    candidates = []
+    for source, target in _supports(search):
+        if not target.is_discrete and source.used > 2:
+            even = evenly(search.columns[target.partition.column], _SLIVERS)
+            length = max(_SLIVERS // (2 * source.used), 2)
+            candidates.append(Confines(source.partition, even, (length,) * len(source.shares)))
+    _find_supports(search, "cluster", candidates)
 
 
 def find_narrow_supports(search: Search) -> None:
-    sources = [own for own in _columns(search) if own.is_discrete and not own.partition.part]
-    predicates, chances, priors = [], [], []
-    for name, column in search.columns.items():
-        target = _cells(search, target_ranges(column))
-        ranges = len(target.partition.lows)
-        if ranges < _LEAST_RANGES or search.is_set(name) or len(column.attributes) > 1:
-            continue
-        for source in sources:
-            widths = (source.shares + _SLACK).clip(max=1)
-            chance = float(source.shares @ (1 - widths)) * source.given * target.given
-            is_apt = source.used <= _MOST_RANGED and not search.is_fixed(source.partition.column)
-            if is_apt and chance > _LEAST_NARROWING and target.shares.max() < _SLACK:
-                lengths = tuple(np.ceil(widths * ranges).astype(int).tolist())
-                predicates.append(Confines(source.partition, target.partition, lengths))
-                chances.append(chance)
-                priors.append(5 * chance - 3)
-    done: set[str] = set()
-
-    def is_news(index: int) -> bool:
-        source, target = predicates[index].source.column, predicates[index].target.column
-        return not {source, target} & done and source != target and search.can_set(target, [source])
-
-    for pick in search.picks(
-        "narrow support", predicates, priors=priors, chances=chances, allowed=is_news
-    ):
-        source, target = predicates[pick].source.column, predicates[pick].target.column
-        done.add(target)
-        search.adopt(rule_of({"column": target, "near": source}), chances[pick])
+    """A category's values lie in not much more than its own share of the column's."""
+    candidates = []
+    for source, target in _supports(search):
+        lengths = np.ceil((source.shares + _SLACK).clip(max=1) * len(target.partition.lows))
+        candidates.append(Confines(source.partition, target.partition, tuple(map(int, lengths))))
+    _find_supports(search, "narrow support", candidates)

@@ -1,5 +1,6 @@
 """Finds equations: picks a form, then its constant, and then which column is worked out."""
 
+import collections
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -25,21 +26,27 @@ _MOST_FAILURES = 2
 _STILL_NEWS = 0.5
 
 
-def by_preference(search: Search, terms: Weighted) -> list[tuple[float, Quantity]]:
+def by_preference(
+    search: Search, terms: Weighted, is_sum: bool = True
+) -> list[tuple[float, Quantity]]:
     """The columns that may be worked out from the others, the best first.
 
-    That column loses its spikes and its round values, so it should be one that has none. Among
-    equals it is the one that stands alone on its side, and then the last in the table.
+    That column loses its spikes and its round values, so it should be one that has none. Nor
+    should it be a small difference of large ones, which their bins would blur. Among equals it is the one that stands alone on its side, and then the last in the table.
     """
     names, rules = [quantity.name for _, quantity in terms], search.descriptor.rules
     tested = {n for rule in rules if isinstance(rule, Exclusion | Multiple) for n in rule.columns}
 
+    spreads = [abs(factor) * quantity.values.std() for factor, quantity in terms]
+    is_sum &= all(quantity.kind == "number" for _, quantity in terms)
+    widest = max(spreads, default=0)
+
     def cost(factor: float, quantity: Quantity) -> float:
         alone = sum(other * factor > 0 for other, _ in terms) == 1
         place = list(search.columns).index(quantity.name) / len(search.columns)
-        return (
-            quantity.repetition + 0.05 * (quantity.name in tested) - 0.003 * alone - 0.001 * place
-        )
+        narrowness = min(widest / (abs(factor) * quantity.values.std()) - 1, 5) * is_sum
+        flaws = quantity.repetition + 0.05 * (quantity.name in tested) + 0.01 * narrowness
+        return flaws - 0.003 * alone - 0.001 * place
 
     able = (t for t in terms if search.can_set(t[1].name, set(names) - {t[1].name}))
     return sorted(able, key=lambda term: cost(*term))
@@ -98,7 +105,7 @@ def _sums(search: Search, form: Form) -> Variants:
                 formula = formula if abs(factor) == 1 else Operation("/", formula, abs(factor))
             yield target.set_to(formula), own
             if target.kind == "number" and target.step == 1 and abs(factor) > min(steps):
-                yield target.set_to(_floored(formula)), own - 1
+                yield target.set_to(_floored(formula)), own - _RANK_PRIOR
 
 
 def _product(factors: list[Expression], divisors: list[Expression]) -> Expression:
@@ -109,11 +116,12 @@ def _product(factors: list[Expression], divisors: list[Expression]) -> Expressio
 
 
 def _products(search: Search, form: Form) -> Variants:
-    median = _median(search, log_of(form.terms), form.names, 1e-8)
-    able = by_preference(search, form.terms)
+    is_open = isinstance(form.predicate, Narrow)
+    median = _median(search, log_of(form.terms), form.names, 1e-8) if is_open else 0.0
+    able = by_preference(search, form.terms, is_sum=False)
     # Rounding to one of a few values would hide any error.
     able = [term for term in able if term[1].is_rich or len(form.terms) == 2]
-    for rank, (power, target) in enumerate(able):
+    for rank, (power, target) in enumerate(sorted(able, key=lambda term: abs(term[0]))):
         above: list[Expression] = []
         below: list[Expression] = []
         for own, quantity in form.terms:
@@ -133,7 +141,7 @@ def _products(search: Search, form: Form) -> Variants:
         for formula, prior in formulas.items():
             yield target.set_to(formula), prior - _RANK_PRIOR * rank
             if target.step == 1 and target.is_rich:
-                yield target.set_to(_floored(formula)), prior - _RANK_PRIOR * rank - 1
+                yield target.set_to(_floored(formula)), prior - _RANK_PRIOR * (rank + 1)
 
 
 def _variants(search: Search, form: Form) -> Variants:
@@ -153,12 +161,14 @@ def _rule(search: Search, form: Form) -> Rule | None:
 
 
 def find_equations(search: Search) -> None:
-    forms, failures = forms_of(search, quantities_of(search)), 0
+    forms, failures = forms_of(search, quantities_of(search)), collections.Counter[str]()
     predicates = [form.predicate for form in forms]
     chances = [*map(search.chance_of, predicates)]
 
     def is_news(index: int) -> bool:
         names = forms[index].names
+        if failures[forms[index].kind] >= _MOST_FAILURES:
+            return False
         targets = names[:1] if forms[index].kind == "formula" else names
         if not any(search.can_set(target, set(names) - {target}) for target in targets):
             return False
@@ -171,8 +181,8 @@ def find_equations(search: Search) -> None:
         if rule := _rule(search, forms[pick]):
             search.adopt(rule_of(rule.text))
             search.adopt_clocks(q.name for _, q in forms[pick].terms if q.term != q.name)
-        elif (failures := failures + 1) > _MOST_FAILURES:
-            return
+        else:
+            failures[forms[pick].kind] += 1
 
 
 def _solutions(search: Search, rule: Equation) -> Iterator[Derived]:

@@ -13,7 +13,7 @@ from dpbeam.descriptors.columns.binned import BinnedColumn
 from dpbeam.descriptors.rule_checking import comparison_in, passes
 from dpbeam.descriptors.rules import Test
 
-_NO_ANSWER = MISSING_MARKERS | {"n", "not applicable", "not in universe", "unknown", "nonexistent"}
+_NO_ANSWER = MISSING_MARKERS | {"n", "not applicable", "not in universe", "nonexistent"}
 _RAREST, _COMMON, _SPIKE = 0.003, 0.015, 0.2
 _MOST_VALUES, _MOST_CODES, _CUTS = 16, 4, 10
 
@@ -57,7 +57,8 @@ def _values(search: Search, column: Column) -> Iterator[tuple[str, Kind]]:
         counts = np.bincount(search.chance.codes[column.name], minlength=len(values))
         for value in (values[code] for code in np.argsort(-counts[: len(values)])[:_MOST_VALUES]):
             is_missing = value.lower() in _NO_ANSWER or value[:1] + value[2:] == "-"
-            yield value, Kind.MISSING if is_missing else Kind.VALUE
+            is_spike = value.lower() == "unknown"  # it may stand beside any answer
+            yield value, Kind.MISSING if is_missing else Kind.SPIKE if is_spike else Kind.VALUE
 
 
 def cuts_of(column: Column, sign: str, ranges: int | None = None) -> Iterator[Test]:

@@ -1,6 +1,5 @@
 """Finds what never occurs together: blanks on a condition, and cells that are missing at once."""
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,8 +11,8 @@ from dpbeam.privacy.statistics.predicates import Holds, rows_meeting_both
 
 _MOST_TESTS, _MOST_PAIRS, _MOST_GROUPS = 1_200, 30_000, 2_000
 _NOISY_SCALES = 6
-_TIERS = (0.12, 0.05, 0.0)
-"""Rules that so many rows would break by chance are picked first. They imply many others."""
+_TIERS = (0.12, 0.05)
+"""Rules that so many rows would break by chance are picked early. They imply many others."""
 _PLAIN_CHANCE, _PLAIN_SCALES = 0.06, 30
 """Two ordinary values must be this clearly apart. Else a small, real group might be erased."""
 _CUT_PICKS = 3
@@ -107,7 +106,9 @@ class _Pairs:
         able = np.triu(self._columns[:, None] != self._columns) & np.outer(is_said, is_said)
         able &= ~(self.never | self.settled) & (each[:, None] + each <= 1 + doubt)
         able &= (most < Kind.CUT) | (least <= Kind.SPIKE)
-        able &= (least == Kind.MISSING) | (self.shares >= plain_chance)
+        able &= self.shares >= plain_chance * np.where(least == Kind.MISSING, 0.4, 1) * (
+            most > Kind.MISSING
+        )
         firsts, seconds = np.nonzero(able)
         chosen = shortlist(-self.shares[firsts, seconds], _MOST_PAIRS)
         return firsts[chosen], seconds[chosen]
@@ -120,7 +121,7 @@ class _Pairs:
         tests += [self.tests[i] for i in own[len(own) // 2 :] if self.kinds[i] == Kind.MISSING]
         rules = [Holds(_rule(test, self.tests[other])) for test in tests]
         chances = np.array([rule.breaking(search.chance) for rule in rules]) / search.chance.rows
-        place = search.best("cut", rules, chances * search.rows / 2, _CUT_PICKS)
+        place = search.best("cut", rules, chances * search.rows / 4, _CUT_PICKS)
         if tests[place] in self.tests:
             self.exclude(self.tests.index(tests[place]), other)
         for alike in (i for i in own if self.tests[i].values[0].startswith(f"{sign} ")):
@@ -144,8 +145,9 @@ def find_exclusions(search: Search) -> None:
     firsts, seconds, chances = firsts[places], seconds[places], chances[places]
     scores = search.sample.scores_of_pairs(pairs.plain, (firsts, seconds))
     earned = np.append(earned[places], search.scale)
-    for high, low in itertools.pairwise((1.0, *_TIERS)):
-        in_tier = (low < chances) & (chances <= high)
+    both = (pairs.kinds[firsts] == Kind.MISSING) & (pairs.kinds[seconds] == Kind.MISSING)
+    tiers = np.where(both, 0, np.digitize(-chances, -np.array(_TIERS)) + 1)
+    for in_tier in (tiers == tier for tier in np.unique(tiers)):
         while (is_open := in_tier & ~(pairs.never | pairs.settled)[firsts, seconds]).any():
             offered = np.flatnonzero(np.append(is_open, True))
             if (pick := search.select("exclusion", scores, earned, offered)) is None:

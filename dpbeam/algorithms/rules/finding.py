@@ -22,6 +22,7 @@ _FINDERS = (
     lattices.find_lattices,
     orders.find_time_zones,
     equations.find_equations,
+    dependencies.find_clusters,
     dependencies.find_dependencies,
     exclusions.find_missing_together,
     orders.find_orders,
@@ -33,6 +34,8 @@ _FINDERS = (
 _SAMPLE_ROWS, _SAMPLE_CELLS, _CHANCE_ROWS = 100_000, 2_500_000, 8_000
 _PICK_SHARE, _MOST_PICK_SHARE = 0.0008, 0.0025
 """Of the whole budget."""
+_TABLE_SIGMAS, _FEWEST_TABLES = 260, 3
+"""A dependency costs about as much as one count of all rows that is so many times its noise."""
 _SCALES, _FEWEST_SCALES, _MOST_SCALES = 130, 80, 2_000
 """The sample's rows, in noise scales of a pick. With too few, no rule could be told from chance."""
 
@@ -112,6 +115,7 @@ class FindRules(Stage):
             curator,
             pick_rho=rho,
             most_rho=most,
+            most_tables=max(int(most / (_TABLE_SIGMAS / units_of(state)) ** 2 * 2), _FEWEST_TABLES),
             static=state.get(StaticColumns) or (),
         )
         equations.solve_declared(search)

@@ -33,6 +33,7 @@ _SUBSETS, _LONGEST_RUN = 5_000, 24
 _A_COLUMN = {"sum": 250, "constant": 50, "product": 100, "template": 100}
 """So many candidates of each kind are tried."""
 _NARROW_TABLE = 20
+_LOG_DOUBT = 0.3
 _TRIANGLE = 1.6
 """One term's spread cannot pass the others' together. This leaves room for the noise."""
 _DURATIONS = (1, 60, HOUR, DAY, 7 * DAY, 30.4375 * DAY, 365 * DAY, 365.25 * DAY)
@@ -187,7 +188,7 @@ def _arrangements(count: int, size: int, most: int) -> np.ndarray:
 def _products(numbers: Sequence[Quantity]) -> Iterator[Form]:
     numbers = [q for q in numbers if len(np.unique(np.abs(q.values[q.values != 0]))) > 1]
     sizes = [np.abs(q.values[q.values != 0]) for q in numbers]
-    spreads = np.array([np.log(own).std() for own in sizes])
+    logs, spreads = (np.array([how(np.log(own)) for own in sizes]) for how in (np.mean, np.std))
     errors = [
         min(q.step / 2 / np.quantile(own, 0.03), 0.05 if q.error else 0.01)
         for q, own in zip(numbers, sizes, strict=True)
@@ -206,9 +207,12 @@ def _products(numbers: Sequence[Quantity]) -> Iterator[Form]:
     costs = np.where(_too_uneven(factors, spreads), np.inf, awkwardness(factors) + 1.5 * odd)
     for place in shortlist(costs, _A_COLUMN["product"] * len(numbers)):
         terms, width = weighted(factors[place], numbers), 2 * np.abs(factors[place]) @ errors
-        predicate = Narrow(log_of(terms), names_of(terms), 1e-4 + float(width))
+        facts, width = (log_of(terms), names_of(terms)), 1e-4 + float(width)
+        # Where one equation follows from two others, those are the plainer ones.
         if any(quantity.is_rich for _, quantity in terms) or len(terms) == 2:
-            yield Form("product", predicate, -1.5 - 0.2 * len(terms), terms)
+            yield Form("product", Narrow(*facts, width), 2.0 - 4 * (len(terms) > 2), terms)
+            if abs(factors[place] @ logs) < _LOG_DOUBT * np.abs(factors[place]) @ spreads:
+                yield Form("product", Between(*facts, -width / 2, width / 2), 3.0, terms)
 
 
 def _templates(numbers: Sequence[Quantity]) -> Iterator[Form]:

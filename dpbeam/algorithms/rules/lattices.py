@@ -16,7 +16,7 @@ _ROUND_STEPS = sorted(lead * 10.0**power for lead in (1, 2, 2.5, 5) for power in
 _OTHER_STEPS = (3.0, 4.0, 6.0, 7.0, 12.0, 15.0, 30.0, 60.0, 3_600.0)
 _TIME_STEPS = (60.0, 300.0, 600.0, 900.0, 1_200.0, 1_800.0, 3_600.0)
 _ENDINGS = ((1, 0.99), (1, 0.95), (1, 0.5), (10, 9), (10, 5), (100, 99))
-_LEAST_POINTS = 4
+_LEAST_POINTS, _MOST_POINTS = 4, 100_000
 _CALENDARS = (
     *("weekday({0}) <= 5", "weekday({0}) <= 6", "weekday({0}) >= 6", "weekday({0} + {1}) <= 5"),
     *(f"weekday({{0}}) = {day}" for day in range(1, 8)),
@@ -45,7 +45,11 @@ def _steps(quantity: Quantity) -> list[float]:
         return []
     steps = {*_ROUND_STEPS, *_OTHER_STEPS} if quantity.column.is_number else _TIME_STEPS
     longest = np.ptp(quantity.values) / _LEAST_POINTS
-    return sorted(step for step in steps if _divides(quantity.step, step) and step <= longest)
+    return sorted(
+        step
+        for step in steps
+        if _divides(quantity.step, step) and longest / _MOST_POINTS <= step <= longest
+    )
 
 
 def _lattices(quantity: Quantity) -> Iterator[str]:

@@ -13,24 +13,30 @@ from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.schema import Schema
 
 _LEAST_PIECES, _MOST_CODES = 8, 4
+_HEAVY, _MOSTLY = 0.05, 0.7
+_NINES = re.compile(r"9+[0-9](\.9*)?")
 
 
-def _outlying(column: BinnedColumn) -> Iterator[float]:
-    """Single values at an end, that are far from the rest or are its only negative ones."""
+def _outlying(column: BinnedColumn) -> Iterator[tuple[float, np.ndarray]]:
+    """Single values that are far from the rest, or are its only negative ones. Each comes with the
+    pieces at that end, where noise may have put a few rows beside it."""
     lows, highs, weights = column.pieces
     if len(lows) < _LEAST_PIECES:
         return
-    negative = lows < 0
-    if 0 < negative.sum() <= _MOST_CODES and (lows == highs)[negative].all():
-        yield from lows[negative].tolist()
-        return
-    shares = np.cumsum(weights[1:-1]) / weights[1:-1].sum()
-    spread = np.ptp(lows[1:-1][np.searchsorted(shares, [0.25, 0.75])])
-    if lows[0] == highs[0] < min(lows[1] - 2 * spread, 0):
-        yield float(lows[0])
-    is_nines = re.fullmatch(r"9+[0-9](\.9*)?", f"{lows[-1]:.15g}")
-    if is_nines and lows[-1] == highs[-1] > highs[-2] + spread:
-        yield float(lows[-1])
+    ranges = np.flatnonzero((highs > lows) | (weights < _HEAVY * weights.sum()))
+    quartiles = np.searchsorted(
+        weights[ranges].cumsum(), weights[ranges].sum() * np.array([0.25, 0.75])
+    )
+    spread = np.ptp(lows[ranges[quartiles]]) if len(ranges) else np.inf
+    apart, places = np.flatnonzero(lows[1:] - highs[:-1] > spread), np.arange(len(lows))
+    ends = [lows < 0, *((places <= gap) & (lows < 0) for gap in apart[:1])]
+    ends += [places > gap for gap in apart[-1:]]
+    for end in ends:
+        points = end & (lows == highs)
+        codes = [low for low in lows[points].tolist() if low < 0 or _NINES.fullmatch(f"{low:.15g}")]
+        is_plain = weights[points].sum() > _MOSTLY * weights[end].sum() and not end.all()
+        if is_plain and len(codes) == points.sum() <= _MOST_CODES:
+            yield from ((code, end) for code in codes)
 
 
 @dataclass(frozen=True)
@@ -44,9 +50,11 @@ class SetMissingCodesApart(Planning):
         binned = [column.binned for column in descriptor.columns if column.binned]
         numbers = [c for c in binned if c.is_number and not (c.listed or c.period)]
         numbers = [c for c in numbers if (spec := self.schema.spec(c.name)).min is spec.max is None]
-        outlying = {column.name: list(_outlying(column)) for column in numbers}
+        outlying = {column.name: dict(_outlying(column)) for column in numbers}
         users = Counter(value for values in outlying.values() for value in values)
         for column in numbers:
             if shared := [value for value in outlying[column.name] if users[value] > 1]:
-                descriptor = descriptor.with_column(column.with_special(shared))
+                ends = np.logical_or.reduce([outlying[column.name][value] for value in shared])
+                codes = [value for value, end in outlying[column.name].items() if ends[end].all()]
+                descriptor = descriptor.with_column(column.with_special(codes, ~ends))
         return state.plus(descriptor)

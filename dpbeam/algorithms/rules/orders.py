@@ -1,5 +1,6 @@
 """Finds orders and narrow differences, and the gaps that the model has in place of a column."""
 
+import collections
 import itertools
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -40,7 +41,8 @@ _SUMS_A_COLUMN = 40
 _TIGHT_SHARE, _TIES_SHARE = 0.6, 0.04
 _SPIKY = 0.03
 _CENTRAL, _NARROW_LEEWAY = (0.15, 0.85), (0.15, 9.0)
-_STILL_NEWS, _SUM_NEWS, _RATIO = 0.02, 0.04, 30
+_STILL_NEWS, _SUM_NEWS, _RATIO = 0.04, 0.12, 30
+_LEAST_PART, _MOST_BOUNDS = 0.005, 2
 _ZONES = (*range(-14, -1), *range(1, 13))
 
 
@@ -116,13 +118,14 @@ def model_by_gaps(search: Search, rule: Order) -> None:
     A gap would blur the spikes of the column that it replaces.
     """
     by_term = {quantity.term: quantity for quantity in quantities_of(search)}
+    is_declared = rule.text not in search.descriptor.found
     for step in rule.steps(neighbours=True):
         own = tuple((f, by_term[t]._replace(period=0)) for f, t in step.terms if t in by_term)
         difference = _Difference(step.terms, own)
         if len(difference.names) < 2 or not (target := _target(search, difference)):
             continue
         if len(difference.names) > 2:
-            is_wanted = target.is_rich or len(difference.names) > MOST_COLUMNS
+            is_wanted = target.is_rich or (len(difference.names) > MOST_COLUMNS and is_declared)
         elif is_wanted := target.repetition < _SPIKY:
             is_wanted = any(map(search.is_set, difference.names)) or _is_tight(
                 search, difference, target
@@ -142,15 +145,18 @@ def _order(terms: Weighted, sign: str) -> Order:
 def _sum_orders(quantities: Sequence[Quantity]) -> Iterator[Weighted]:
     """A column that is at least the sum of some others, which make up most of it."""
     numbers = [q for q in quantities if q.kind == "number" and q.values.min() >= 0]
+    numbers = [quantity for quantity in numbers if len(np.unique(quantity.values)) > 3]
     if len(numbers) < 3:
         return
     sides, means = forms.subsets(len(numbers)), np.array([q.values.mean() for q in numbers])
-    found = []
+    runs, sizes = (np.diff(sides, prepend=0) > 0).sum(axis=1), sides.sum(axis=1)
+    found, is_plain = [], (sizes > 1) & ((sizes < 4) | (runs == 1))
     for place, whole in enumerate(numbers):
         unlike = [q.column.step != whole.column.step or q is whole for q in numbers]
-        parts = sides[(sides.sum(axis=1) > 1) & ~sides[:, unlike].any(axis=1)]
+        unlike = np.logical_or(unlike, means < _LEAST_PART * means[place])
+        parts = sides[is_plain & ~sides[:, unlike].any(axis=1)]
         shares = parts @ means / means[place]
-        factors = -parts[(shares > 0.5) & (shares < 1.15)]
+        factors = -parts[(shares > 0.6) & (shares < 1.15)]
         factors[:, place] = 1
         found.append(factors)
     factors = np.concatenate(found)
@@ -174,7 +180,7 @@ def _may_be_ordered(low: Quantity, high: Quantity) -> bool:
 
 def _pick_orders(search: Search, kind: str, rules: list[Order], least: float) -> Iterator[Order]:
     """`least` is the share of rows that one must still rule out, beside the rules so far."""
-    predicates = [Holds(rule) for rule in rules]
+    predicates, bounded = [Holds(rule) for rule in rules], collections.Counter[str]()
     chances = np.array([*map(search.chance_of, predicates)])
     least = max(least, 6 * search.scale / search.rows)
     for place, rule in enumerate(rules):  # ties that are rare by chance cannot be seen to be absent
@@ -182,7 +188,10 @@ def _pick_orders(search: Search, kind: str, rules: list[Order], least: float) ->
             chances[place] = 0
 
     def is_news(index: int) -> bool:
+        *lows, high = rules[index].columns
         is_free = not all(map(search.is_set, rules[index].columns))
+        # In a table of counts that grow together, most orders hold. A few are enough.
+        is_free &= bounded[lows[0]] < _MOST_BOUNDS if len(lows) == 1 else not bounded[high]
         return is_free and search.chance_of(predicates[index]) > least
 
     # An order that tells most may imply the others, so it should come first.
@@ -191,6 +200,7 @@ def _pick_orders(search: Search, kind: str, rules: list[Order], least: float) ->
         kind, predicates, priors=priors, chances=chances.tolist(), leeway=STRICTLY, allowed=is_news
     ):
         search.adopt(rules[index])
+        bounded[rules[index].columns[0 if len(rules[index].columns) == 2 else -1]] += 1
         yield rules[index]
 
 
@@ -250,7 +260,8 @@ def find_narrow_differences(search: Search) -> None:
             _in_unit(search, q, difference.names, float(np.ptp(np.quantile(q.values, _CENTRAL))))
             for q in pair
         ]
-        if are_alike(*pair) and max(widths) < 2 * min(widths):
+        apart = abs(pair[0].values.mean() - pair[1].values.mean()) * (pair[0].kind == "number")
+        if are_alike(*pair) and max(*widths, apart / 2) < 2 * min(widths):
             narrow = Narrow(difference.around_the_clock(), difference.names, max(widths))
             candidates.append((difference, narrow))
     _find_narrow(search, "narrow difference", candidates, _NARROW_LEEWAY)

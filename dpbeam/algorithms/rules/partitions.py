@@ -11,7 +11,7 @@ from dpbeam.descriptors.functions import CALENDAR
 from dpbeam.descriptors.lookups import Partition, count_keys
 from dpbeam.descriptors.rules import Dependency, Near
 
-_CELLS, _EVERY_POINT, _RANGES = 256, 400, 48
+_CELLS, _EVERY_POINT, _RANGES, _SLIVERS = 256, 400, 48, 12
 _MOST_KEYS, _MOST_VALUES, _FEW_UNKNOWN = 50_000, 20_000, 0.005
 _CLEAR_GAP = 1 / 50
 _PARTS = {"month": (1, 12), "day": (1, 31), "weekday": (1, 7), "hour": (0, 23), "minute": (0, 59)}
@@ -29,15 +29,22 @@ def _round_cuts(low: float, high: float, count: float, step: float) -> np.ndarra
     return cuts[cuts > low + step / 2]
 
 
+def _ends(
+    column: BinnedColumn, starts: np.ndarray, lows: np.ndarray, highs: np.ndarray
+) -> np.ndarray:
+    """Of cells that begin at `starts`, and that cut up the ranges from `lows` to `highs`."""
+    before = starts[1:] - column.step if column.step else np.nextafter(starts[1:], -np.inf)
+    ends = np.minimum(np.append(before, np.inf), highs[np.searchsorted(lows[1:], starts, "right")])
+    return np.maximum(column.nearest_amounts(ends), starts)
+
+
 def _fine(column: BinnedColumn) -> tuple[np.ndarray, np.ndarray]:
     (lows, highs, weights), step = column.pieces, column.step
     is_short = step and ((highs - lows) / step + 1)[highs > lows].sum() <= _EVERY_POINT
     counts = (highs - lows) / step + 1 if is_short else np.ceil(weights / weights.sum() * _CELLS)
     cuts = [_round_cuts(*own, step) for own in zip(lows, highs, counts.clip(1), strict=True)]
     starts = np.unique(column.nearest_amounts(np.concatenate([lows, *cuts])))
-    ends = np.append(starts[1:] - step if step else np.nextafter(starts[1:], -np.inf), np.inf)
-    ends = np.minimum(ends, highs[np.searchsorted(lows[1:], starts, side="right")])
-    return starts, np.maximum(column.nearest_amounts(ends), starts)
+    return starts, _ends(column, starts, lows, highs)
 
 
 def _coarse(column: BinnedColumn, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -81,8 +88,35 @@ def _every_value(column: Column) -> Partition:
     return partition(column)
 
 
+def evenly(column: Column, count: int, within: Partition | None = None) -> Partition:
+    """In so many cells of one width: over the range of most rows, or over each of `within`."""
+    binned = column.binned
+    assert binned
+    lows, highs, weights = binned.pieces
+    first, last = np.searchsorted(weights.cumsum(), weights.sum() * np.array([0.03, 0.97]))
+    lows, highs = map(
+        np.array, (within.lows, within.highs) if within else ([lows[first]], [highs[last]])
+    )
+    cuts = lows + np.arange(count)[:, None] * ((highs - lows) / count)
+    starts = np.unique(binned.nearest_amounts(cuts.ravel()))
+    return Partition(
+        column.name, tuple(starts.tolist()), tuple(_ends(binned, starts, lows, highs).tolist())
+    )
+
+
 def target_ranges(column: Column) -> Partition:
     return partition(column, ranges=_RANGES)
+
+
+def with_gaps(column: Column) -> Partition:
+    """A range or so for each bin, and one for each gap between two. A thin tail may lie there."""
+    own = partition(column, ranges=3 * max(map(len, column.binnings), default=0) // 2)
+    if not (column.binned and own.lows):
+        return own
+    lows, highs = np.array(own.lows), np.array(own.highs)
+    starts = np.union1d(lows, np.minimum(highs[:-1] + column.binned.step, lows[1:]))
+    ends = _ends(column.binned, starts, lows[:1], highs[-1:])
+    return Partition(column.name, tuple(starts.tolist()), tuple(ends.tolist()))
 
 
 def partitions_of(
@@ -95,6 +129,7 @@ def partitions_of(
         if count_keys(sources, columns) <= _MOST_KEYS:
             break
     if isinstance(rule, Near):
-        return sources, target_ranges(target)
+        coarse = with_gaps(target)
+        return sources, evenly(target, _SLIVERS, coarse) if coarse.lows else coarse
     is_banded = len(sources) == 1 and is_line(sources[0], first)
     return sources, partition(target) if is_banded else _every_value(target)

@@ -18,11 +18,13 @@ from dpbeam.descriptors.derivations import Derivation
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.rule_checking import breaks, value_of
 from dpbeam.descriptors.rules import (
+    Dependency,
     Derived,
     Exclusion,
     FixedBy,
     FixedSum,
     Multiple,
+    Near,
     Order,
     Rule,
     rule_of,
@@ -54,6 +56,7 @@ class Search:
         *,
         pick_rho: float,
         most_rho: float,
+        most_tables: int,
         static: Collection[str] = (),
     ) -> None:
         self.descriptor, self.sample, self.curator = descriptor, sample, curator
@@ -68,6 +71,7 @@ class Search:
         """For each rule that was found, the share of such rows that broke it."""
         self.rng = curator.key.generator("rules")
         self._static, self._floor = static, curator.remaining - most_rho
+        self._most_tables = most_tables
         self._numbers: collections.Counter[str] = collections.Counter()
         self.columns = {c.name: c for c in descriptor.columns if c.attributes and "`" not in c.name}
         """Those that a rule can name."""
@@ -108,6 +112,11 @@ class Search:
     def can_afford(self, rho: float) -> bool:
         return self.curator.remaining - rho >= self._floor
 
+    @property
+    def can_afford_table(self) -> bool:
+        """Whether the next stage could learn the table of one more dependency."""
+        return sum(isinstance(r, Dependency) for r in self.descriptor.rules) < self._most_tables
+
     def step_name(self, kind: str) -> str:
         self._numbers[kind] += 1
         return f"{kind} {self._numbers[kind]}"
@@ -125,7 +134,11 @@ class Search:
         shared_out = any(isinstance(rule, FixedSum) and target in rule.columns for rule in rules)
         from_facts = target not in self._static or set(inputs) <= set(self._static)
         is_free = not (self.is_set(target) or shared_out)
-        return is_free and from_facts and target not in self.descriptor.inputs_of(inputs)
+        reads = set(self.descriptor.inputs_of(inputs))
+        reads |= {
+            n for r in rules if isinstance(r, Near) and r.columns[0] in reads for n in r.sources
+        }
+        return is_free and from_facts and target not in reads
 
     def chance_of(self, predicate: Predicate) -> float:
         with np.errstate(all="ignore"):

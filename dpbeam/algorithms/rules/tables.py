@@ -1,12 +1,12 @@
 """Learns the table of a dependency from noisy counts of its pairs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dpbeam.algorithms.rules.partitions import is_line, partitions_of
+from dpbeam.algorithms.rules.partitions import is_line, partitions_of, with_gaps
 from dpbeam.algorithms.table.compression import Compression
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.lookups import NOWHERE, Lookup, Partition, count_keys
@@ -17,31 +17,47 @@ from dpbeam.privacy.statistics.encoders import PartitionCells
 from dpbeam.privacy.statistics.sparse_marginals import Axes, ExactCells, SparseMarginal
 
 _DENSE_CELLS, MOST_CELLS = 400_000, 8_000_000
-_SWITCH = 5.0
+_A_DIGIT = 1.2
+_SWITCH = 6.0
 """The log-odds against a band's ending between two neighbouring cells."""
 _MAJORITY, _MISFIT = 0.7, 0.03
 _NEARLY_ALL = 0.95
+_CLOSE, _PADDING, _OF_PEAK, _WIDE = 12, 0.3, 0.25, 15
 _FAINT = 0.6
 """In a range, cells hold more than this part of the noise's standard deviation, on average."""
 
 
-def _bands(likelihoods: np.ndarray) -> np.ndarray:
-    """The likeliest target of each cell, where neighbours tend to agree (Viterbi)."""
-    best = likelihoods.copy()
+def _bands(likelihoods: np.ndarray, starts: Sequence[float]) -> np.ndarray:
+    """The likeliest target of each cell, where neighbours tend to agree (Viterbi).
+
+    A band is likelier to start at a round number.
+    """
+    digits = np.array(
+        [len(f"{abs(start):.8e}"[:10].replace(".", "").rstrip("0")) for start in starts]
+    )
+    best, costs = likelihoods.copy(), _SWITCH + _A_DIGIT * (digits - np.median(digits)).clip(-2, 1)
     for cell in range(1, len(best)):
-        best[cell] += np.maximum(best[cell - 1], best[cell - 1].max() - _SWITCH)
+        best[cell] += np.maximum(best[cell - 1], best[cell - 1].max() - costs[cell])
     path = np.full(len(best), best[-1].argmax())
     for cell in range(len(best) - 2, -1, -1):
-        stays = best[cell, path[cell + 1]] >= best[cell].max() - _SWITCH
+        stays = best[cell, path[cell + 1]] >= best[cell].max() - costs[cell + 1]
         path[cell] = path[cell + 1] if stays else best[cell].argmax()
     return path
 
 
-def _fullest_run(counts: np.ndarray) -> tuple[int, int]:
-    """The first and the last cell of the run with the greatest sum."""
-    running = np.append(0, counts.cumsum())
+def _clear_run(
+    counts: np.ndarray, sigma: float, shares: np.ndarray | float = 0.0
+) -> tuple[int, int] | None:
+    """The first and the last cell of the run that stands out most, if it does clearly.
+
+    Noise should not stretch it, least of all over cells with large `shares` of the whole range.
+    """
+    least = np.clip(_OF_PEAK * counts.max(), _FAINT * sigma, 3 * _FAINT * sigma)
+    running = np.append(0, (counts - least - _WIDE * sigma * shares).cumsum())
     last = int((running[1:] - np.minimum.accumulate(running[:-1])).argmax())
-    return int(running[: last + 1].argmin()), last
+    first = int(running[: last + 1].argmin())
+    is_clear = counts[first : last + 1].sum() > 4 * sigma * math.sqrt(last + 1 - first)
+    return (first, last) if is_clear else None
 
 
 @dataclass
@@ -67,6 +83,10 @@ class TableLearner:
     def cells(self) -> int:
         """That get noise."""
         return self.keys * (2 * self._base if self._in_digits else self.size)
+
+    @property
+    def _name(self) -> str:
+        return f"table of {self.rule.text}"
 
     def statistic(self) -> SparseMarginal:
         columns = [self.columns[name] for name in self.rule.columns]
@@ -102,7 +122,7 @@ class TableLearner:
         self, exact: ExactCells, curator: Curator, rho: float
     ) -> tuple[Callable[[int], np.ndarray], float]:
         """Each key's noisy counts, and their noise. A large table is counted digit by digit."""
-        name = f"table of {self.target.column!r} by {', '.join(map(repr, self.rule.sources))}"
+        name = self._name
         if not self._in_digits:
             noisy = curator.gaussian(name, exact.marginal(["key", "target"]), rho)
             return noisy.values.reshape(self.keys, -1).__getitem__, noisy.sigma
@@ -136,7 +156,7 @@ class TableLearner:
         if is_line(source, self.columns[source.column]):
             weights = sizes[: len(source.lows), None].clip(sigma / 10) / sigma**2
             likelihoods = weights * np.array([counts(key) for key in range(len(source.lows))])
-            entries = dict(enumerate(_bands(likelihoods + possible / 10).tolist()))
+            entries = dict(enumerate(_bands(likelihoods + possible / 10, source.lows).tolist()))
         tops = {key: float(counts(key).max()) for key in range(self.keys) if key not in entries}
         for key in sorted(tops, key=lambda key: -tops[key]):
             size = max(sizes[key], tops[key] - 2 * sigma, sigma)
@@ -169,14 +189,50 @@ class TableLearner:
         return dict(zip(np.flatnonzero(kept).tolist(), best[kept].tolist(), strict=True)), closed
 
     def _ranges(
-        self, counts: Callable[[int], np.ndarray], sigma: float
+        self, exact: ExactCells, curator: Curator, rho: float
     ) -> dict[int, tuple[int, int]]:
-        entries, ranges = {}, len(self.target.lows)
-        for key in np.flatnonzero(self._given).tolist() if ranges else ():
-            first, last = _fullest_run(counts(key)[:ranges] - _FAINT * sigma)
-            if counts(key)[first : last + 1].sum() > 4 * sigma * math.sqrt(last + 1 - first):
-                entries[key] = first, last
-        return entries
+        """Each key's first and last cell. A range of few coarse cells is looked at again, closer.
+
+        A row is in one count of each round.
+        """
+        table, lows = exact.marginal(["key", "target"]), self.target.lows
+        coarse = np.searchsorted(with_gaps(self._column).lows[1:], lows, side="right")
+        width, keys = int(coarse.max(initial=0)) + 1, np.arange(self.keys)[:, None]
+        starts = np.array([*with_gaps(self._column).lows, *self.target.highs[-1:]])
+        shares = np.diff(starts) / (np.ptp(starts) if len(starts) else 1)
+        groups = keys * (width + 1) + np.append(coarse, np.full(self.size - len(lows), width))
+        first = curator.gaussian(
+            self._name, table.regroup(groups.ravel(), groups.max() + 1), 0.7 * rho
+        )
+        counts, entries = np.resize(first.values, (self.keys, width + 1))[:, :width], {}
+        for key in np.flatnonzero(self._given).tolist() if lows else ():
+            if run := _clear_run(counts[key], first.sigma, shares):
+                entries[key] = np.flatnonzero((run[0] <= coarse) & (coarse <= run[1]))
+        close = {
+            key: own
+            for key, own in entries.items()
+            if np.ptp(coarse[own]) < _CLOSE and len(own) > 2
+        }
+        if close:
+            places = np.concatenate([key * self.size + own for key, own in close.items()])
+            second = curator.gaussian(f"{self._name}, closer", table[places], 0.3 * rho)
+            ends = np.cumsum([len(own) for own in close.values()])
+            for key, own in zip(close, np.split(second.values, ends[:-1]), strict=True):
+                run, whole = (
+                    _clear_run(own, second.sigma),
+                    counts[key, coarse[close[key]][0] : coarse[close[key]][-1] + 1],
+                )
+                doubt = 2 * first.sigma * math.sqrt(len(whole))
+                if run and own[run[0] : run[1] + 1].sum() > whole.sum() - doubt:
+                    entries[key] = close[key][max(run[0] - 1, 0) : run[1] + 2]
+        return {key: self._padded(own[0], own[-1]) for key, own in entries.items()}
+
+    def _padded(self, first: int, last: int) -> tuple[int, int]:
+        """A range's tails are under the noise."""
+        lows, highs = self.target.lows, self.target.highs
+        pad = _PADDING * (highs[last] - lows[first])
+        first = min(first, int(np.searchsorted(lows, lows[first] - pad)))
+        return first, max(last, int(np.searchsorted(highs, highs[last] + pad, "right")) - 1)
 
     def fits_counts(self, lookup: Lookup) -> bool:
         """Whether the target's own noisy counts are about those that the table gives it.
@@ -198,18 +254,23 @@ class TableLearner:
         gaps = (
             np.abs(after - before) - 3 * merge.sigmas / max(merge.counts.sum(), 1) - 0.05 * before
         )
-        return bool(gaps.clip(0).sum() / 2 < _MISFIT + spread)
+        # How a quantity lies within its bins is known less well than a category's counts.
+        is_rough = is_line(self.sources[0], self.columns[self.rule.sources[0]])
+        return bool(gaps.clip(0).sum() / 2 < _MISFIT * (1 + 3 * is_rough) + spread)
 
     def learn(
         self, exact: ExactCells, curator: Curator, rho: float, is_declared: bool
     ) -> tuple[Lookup, Exact]:
         """The table, and how many rows break the rule."""
-        counts, sigma = self._noisy(exact, curator, rho)
         if not isinstance(self.rule, FixedBy):
-            entries, allowed = self._ranges(counts, sigma), np.ones((self.keys, self.size), bool)
+            entries, allowed = (
+                self._ranges(exact, curator, rho),
+                np.ones((self.keys, self.size), bool),
+            )
             for key, (first, last) in entries.items():
                 allowed[key, :first] = allowed[key, last + 1 : len(self.target.lows)] = False
             return self._lookup(entries), exact.outside(allowed)
+        counts, sigma = self._noisy(exact, curator, rho)
         if len(self.sources) == 1:
             found, closed = self._of_one_source(counts, sigma), False
         else:

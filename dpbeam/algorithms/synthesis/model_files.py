@@ -123,6 +123,7 @@ class _Table(_Stored):
     total: float
     tree: _Tree
     potentials: list[_Potential]
+    acceptance: dict[str, _Array] = pydantic.Field(default_factory=dict)
 
     @classmethod
     def of(cls, model: TableModel) -> "_Table":
@@ -132,6 +133,7 @@ class _Table(_Stored):
                 "descriptor": model.compression.descriptor,
                 "attributes": [_Attribute.fields_of(*own) for own in merges],
                 "measurements": model.measurements,
+                "acceptance": model.acceptance,
                 "total": graph.total,
                 "tree": graph.tree,
                 "potentials": [{"clique": c, "logs": logs} for c, logs in graph.potentials.items()],
@@ -153,7 +155,7 @@ class _Table(_Stored):
             for m in self.measurements
         )
         graph = GraphicalModel(tree, potentials, self.total)
-        return TableModel(compression, graph, tuple(measurements))
+        return TableModel(compression, graph, tuple(measurements), self.acceptance)
 
 
 class _Sizes(_Stored):

@@ -13,6 +13,7 @@ from dpbeam.algorithms.discovery.rare_values import FindRareValues, may_be_searc
 from dpbeam.algorithms.discovery.size_check import CountRows, least_rows
 from dpbeam.algorithms.relational.stages import LinkTables, PlanPeople
 from dpbeam.algorithms.relational.static_columns import FindStaticColumns
+from dpbeam.algorithms.rules.calibration import CalibrateToRules
 from dpbeam.algorithms.rules.checking import CheckRules
 from dpbeam.algorithms.rules.finding import FindRules
 from dpbeam.algorithms.rules.missing_codes import SetMissingCodesApart
@@ -155,7 +156,7 @@ class SynthesisPlan:
         else:
             passes.append(last)
         if self.models:
-            passes.append([FitModels(Grant("model", 0.0), config)])
+            passes.append([FitModels(Grant("model", 0.0), config), CalibrateToRules()])
             passes[-1] += (
                 [LinkTables(grants["correlation"], unit.person_id)] if unit.person_id else []
             )

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from dpbeam.algorithms.pgm.measurements import estimate_total
 from dpbeam.algorithms.relational.tree import Child, Node
-from dpbeam.algorithms.table.enforcement import RuleEnforcer
+from dpbeam.algorithms.table.enforcement import FEW_REDRAWN, RuleEnforcer
 from dpbeam.algorithms.table.model import TRIAL_ROWS
 from dpbeam.descriptors.columns.base import AsText
 from dpbeam.descriptors.dataset import DatasetDescriptor
@@ -20,6 +20,7 @@ from dpbeam.descriptors.rules import FixedSum, Multiple, Near, Test
 from dpbeam.privacy.randomness import Key
 
 _SHARD_ROWS, _SHARD_CELLS = 200_000, 4_000_000
+_FEW_ROWS = 20_000
 _MOST_DRAWN = 3_000_000
 """For a marginal, under a condition that few rows meet."""
 
@@ -119,9 +120,21 @@ class Sampler:
 
     def meeting(self, tests: Sequence[Test]) -> "Sampler":
         """With conditions on columns that rules set."""
-        sampler, rng = replace(self, wanted=tuple(tests)), np.random.default_rng(0)
-        share = sampler._enforcers[0].share_wanted(self.root.model.draft(TRIAL_ROWS, rng), rng)
-        return replace(sampler, share=self.share * share)
+        sampler = replace(self, wanted=tuple(tests))
+        share = sampler._share_kept(TRIAL_ROWS) / max(self._share_kept(_FEW_ROWS), 1 / _FEW_ROWS)
+        return replace(sampler, share=self.share * min(share, 1))
+
+    def _share_kept(self, rows: int) -> float:
+        """Of the root's rows, at their first draw."""
+        rng = np.random.default_rng(0)
+        return float(self._enforcers[0].kept(self.root.model.draft(rows, rng), rng).mean())
+
+    @functools.cached_property
+    def _redraws(self) -> bool:
+        """Whether so many rows are drawn again that the model's marginals are not theirs."""
+        return bool(self.descriptor.rules) and (
+            bool(self.root.children) or self._share_kept(_FEW_ROWS) < 1 - FEW_REDRAWN
+        )
 
     @functools.cached_property
     def _trial(self) -> pa.Table:
@@ -133,7 +146,7 @@ class Sampler:
         """Whether the model alone settles these columns' codes."""
         moved = (r for r in self.descriptor.rules if isinstance(r, FixedSum | Multiple | Near))
         mended = {*self.descriptor.setters, *(name for rule in moved for name in rule.columns)}
-        return not self.wanted and mended.isdisjoint(names)
+        return mended.isdisjoint(names) and not (self.wanted or self._redraws)
 
     def marginal(self, names: list[str]) -> np.ndarray:
         """In proportion to the expected rows, by these columns' codes."""

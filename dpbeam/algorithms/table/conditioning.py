@@ -91,4 +91,4 @@ def conditioned(
         merges=merges,
     )
     graph = GraphicalModel(graph.tree, potentials, graph.total * chance)
-    return TableModel(compression, graph, model.measurements), column, chance
+    return replace(model, compression=compression, graph=graph), column, chance

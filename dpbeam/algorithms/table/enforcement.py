@@ -29,8 +29,10 @@ from dpbeam.errors import UserError
 
 _NEARBY_TRIES, _INSIDE_TRIES, _FRUITLESS = 150, 40, 4
 _LEAST_TRIES, _MOST_TRIES, _PATIENCE, _HOPELESS = 2_000, 200_000, 3, 2e-5
+FEW_REDRAWN = 0.02
+"""A share of rows that is too small to move a marginal."""
 _POOL, _POOL_A_ROW = 200_000, 100
-_OVERSHOOT = 0.1
+_COUNTS = "the counts of the columns that are worked out"
 
 Faults = dict[str, np.ndarray]
 """For each demand, in words, the rows that fail it."""
@@ -38,13 +40,6 @@ Faults = dict[str, np.ndarray]
 
 def _rule(rule: Rule) -> str:
     return f"the rule {rule.text!r}"
-
-
-def _usual_range(lows: np.ndarray, highs: np.ndarray) -> tuple[float, float]:
-    """What a worked-out column stays within: a little past its learnt range, but not past 0."""
-    slack = _OVERSHOOT * (highs[-1] - lows[0])
-    low, high = lows[0] - slack * (highs[0] > lows[0]), highs[-1] + slack * (highs[-1] > lows[-1])
-    return max(low, 0) if lows[0] >= 0 else low, high
 
 
 class RuleEnforcer:
@@ -74,18 +69,20 @@ class RuleEnforcer:
         self._finer: dict[str, list[str]] = {}
         for target in (name for name in descriptor.finer if name in self._setters):
             self._finer.setdefault(self._setters[target][1].columns[1], []).append(target)
-        self._inputs = {t: descriptor.inputs_of(r.columns) for t, r in self._rules.items()}
+        self._inputs = {_rule(r): descriptor.inputs_of(r.columns) for r in self._rules.values()}
         named = [name for rule in self._rules.values() for name in rule.columns]
         named += [name for _, setter in self._setters.values() for name in setter.columns]
         self.columns = list(dict.fromkeys([*named, *(test.column for test in wanted)]))
         self._limits = {n: ends for n, ends in descriptor.limits.items() if n in self.columns}
         self._optional = {_rule(r) for r in self._rules.values() if r.text in descriptor.found}
+        self._optional.add(_COUNTS)
         self._usual = {}
         for target, (_, setter) in self._setters.items():
             column = descriptor.by_name[target].binned
             if column and column.binning and isinstance(setter, Derived):
-                self._usual[target] = _usual_range(*column.pieces[:2])
+                self._usual[target] = mending.usual_range(column)
                 self._optional.add(f"the usual range of {target!r}")
+                self._inputs[f"the usual range of {target!r}"] = descriptor.inputs_of([target])
         lacking = [r for r in self._rules.values() if isinstance(r, FixedBy)]
         if lacking := [rule for rule in lacking if rule.text not in self._lookups]:
             # The same for every shard and every later sample, so the rule holds across them all.
@@ -168,7 +165,7 @@ class RuleEnforcer:
             if isinstance(rule, FixedSum):
                 mending.share_out(rule, draft, free, self._bound_by(rule, draft, rng))
             elif rule.columns[0] in free and (lookup := self._lookups.get(rule.text)):
-                mending.draw_within(free[0], lookup, draft, self._broken(rule, draft, rng), rng)
+                mending.draw_within(free[0], lookup, draft, self._bound_by(rule, draft, rng), rng)
         if mended:
             self._work_out(draft, rng)
 
@@ -189,11 +186,9 @@ class RuleEnforcer:
         rows, part, fruitless = np.arange(draft.rows), draft, 0
         for _ in range(_INSIDE_TRIES):
             again: dict[str, np.ndarray] = {}
-            for text, rule in self._rules.items():
-                for name in (
-                    self._free(self._inputs[text], part) if faults[_rule(rule)].any() else ()
-                ):
-                    again[name] = again.get(name, False) | faults[_rule(rule)]
+            for demand, inputs in self._inputs.items():
+                for name in self._free(inputs, part) if faults[demand].any() else ():
+                    again[name] = again.get(name, False) | faults[demand]
             places = np.flatnonzero(
                 np.logical_or.reduce([np.zeros(part.rows, bool), *again.values()])
             )
@@ -226,13 +221,19 @@ class RuleEnforcer:
                 if isinstance(rule, BlankWhen) and rule.target not in self._held:
                     mending.blank(rule.target, draft, self._broken(rule, draft, rng))
             faults = self._faults(draft, rng)
+        if terms := [
+            own[apart.mapping[draft.codes[name]]]
+            for name, own in self._model.acceptance.items()
+            if name in self._setters and (apart := self._model.compression.merges[name].apart)
+        ]:
+            faults[_COUNTS] = rng.random(draft.rows) > np.exp(sum(terms))
         return faults | {f"the condition on {t.column!r}": ~passes(t, draft) for t in self._wanted}
 
-    def share_wanted(self, draft: Draft, rng: np.random.Generator) -> float:
-        """Of the rows that keep the rules, those that meet the tests."""
-        faults = list(self._finish(draft, rng).values())
-        able = ~np.logical_or.reduce([np.zeros(draft.rows, bool), *faults[: -len(self._wanted)]])
-        return float((~np.logical_or.reduce(faults)).sum() / max(able.sum(), 1))
+    def kept(self, draft: Draft, rng: np.random.Generator) -> np.ndarray:
+        """Which rows would need no second draw."""
+        return ~np.logical_or.reduce(
+            [np.zeros(draft.rows, bool), *self._finish(draft, rng).values()]
+        )
 
     def keep(
         self, draft: Draft, redraw: Callable[[np.ndarray], Draft], rng: np.random.Generator

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from dpbeam.descriptors.columns.binned import BinnedColumn
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.lookups import NOWHERE, Lookup, Partition, keys_of
 from dpbeam.descriptors.rule_checking import breaks, scale_of, unit_of, value_of
 from dpbeam.descriptors.rules import Derived, FixedBy, FixedSum, Multiple, Rule
 from dpbeam.privacy.hashing import firsts
+
+_OVERSHOOT = 0.1
 
 
 def scale_in(rule: Rule, name: str, draft: Draft) -> int:
@@ -20,6 +23,14 @@ def _set(draft: Draft, name: str, where: np.ndarray, amounts: np.ndarray) -> Non
     """A cell that holds no amount stays as it is."""
     rows = np.flatnonzero(where & np.isfinite(amounts) & ~np.isnan(draft.amounts[name]))
     draft.set_amounts(name, rows, amounts[rows])
+
+
+def usual_range(column: BinnedColumn) -> tuple[float, float]:
+    """What a worked-out column stays within: a little past its learnt range, but not past 0."""
+    lows, highs, _ = column.pieces
+    slack = _OVERSHOOT * (highs[-1] - lows[0])
+    low, high = lows[0] - slack * (highs[0] > lows[0]), highs[-1] + slack * (highs[-1] > lows[-1])
+    return max(low, 0) if lows[0] >= 0 else low, high
 
 
 def derive(
@@ -104,12 +115,18 @@ def matching(
 
 
 def draw_within(
-    name: str, lookup: Lookup, draft: Draft, where: np.ndarray, rng: np.random.Generator
+    name: str, lookup: Lookup, draft: Draft, bound: np.ndarray, rng: np.random.Generator
 ) -> None:
-    """From the column's own distribution, within each row's range."""
-    column, rows = draft.columns[name].binned, np.flatnonzero(where)
+    """From the column's own distribution, for the rows outside their range.
+
+    Those that are not `bound` are the range's tails, and may lie as far outside as it is wide.
+    """
+    column = draft.columns[name].binned
     assert column
     (lows, highs, weights), (_, least, most) = column.pieces, lookup.entries(draft)
+    tails = ~bound * (most - least)
+    least, most = (least - tails).clip(lows[0]), (most + tails).clip(max=highs[-1])
+    rows = np.flatnonzero((draft.amounts[name] < least) | (draft.amounts[name] > most))
     line = np.column_stack([lows, highs + column.step]).ravel()
     shares = np.repeat(np.append(0, weights.clip(1e-9).cumsum()), 2)[1:-1]
     ends = (np.interp(end, line, shares) for end in (least[rows], most[rows] + column.step))

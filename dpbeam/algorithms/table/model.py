@@ -1,7 +1,7 @@
 """A graphical model, with the noisy measurements that it was fitted to."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -27,6 +27,9 @@ class TableModel:
     compression: Compression
     graph: GraphicalModel
     measurements: tuple[Measurement, ...]
+    acceptance: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """For some columns that rules work out, a term for each code that they had apart. A row is
+    accepted with the exponential of its terms' sum as its chance."""
 
     @classmethod
     def of_counts(cls, descriptor: DatasetDescriptor, counts: np.ndarray) -> "TableModel":

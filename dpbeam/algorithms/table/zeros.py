@@ -12,8 +12,9 @@ from dpbeam.algorithms.table import mending
 from dpbeam.algorithms.table.compression import Compression
 from dpbeam.descriptors.derivations import Gap
 from dpbeam.descriptors.draft import Draft
-from dpbeam.descriptors.rule_checking import breaks, breaks_step, meets
-from dpbeam.descriptors.rules import Dependency, Equation, Exclusion, FixedBy, Order, Rule
+from dpbeam.descriptors.expressions import terms_of
+from dpbeam.descriptors.rule_checking import breaks, breaks_step, meets, value_of
+from dpbeam.descriptors.rules import Dependency, Derived, Equation, Exclusion, FixedBy, Order, Rule
 
 MOST_COLUMNS, _MOST_ROWS = 4, 1_000_000
 _WORTH_ZEROS = 0.2
@@ -70,7 +71,7 @@ def _checks(rule: Rule, compression: Compression) -> Iterator[tuple[list[str], C
         for tests in rule.cases:
             yield [test.column for test in tests], lambda rows, own=tests: meets(own, rows)  # type: ignore[misc]
     elif isinstance(rule, Dependency):
-        is_direct = lookup and rule.target not in descriptor.finer
+        is_direct = rule.target not in descriptor.finer
         if lookup and is_direct and not any(name in setters for name in rule.sources):
             if compression.merges[rule.columns[0]].apart is None:
                 yield list(rule.columns), lambda rows: breaks(rule, rows, lookup)
@@ -160,20 +161,40 @@ def _of_finer(target: str, compression: Compression) -> Iterator[Constraint]:
         yield _on_bands(compression.axes, sorted(axes), impossible.transpose(np.argsort(axes)))
 
 
-def zeros_of(compression: Compression) -> Iterator[Constraint]:
-    """Declared rules come first. None leaves a model with no cell."""
+def _of_range(setter: Derived, compression: Compression) -> Iterator[Constraint]:
+    """The inputs of a sum that would put it under its usual range, as a negative balance is."""
     descriptor, order = compression.descriptor, list(compression.merges)
+    column, terms = descriptor.by_name[setter.target].binned, terms_of(setter.right)
+    names = sorted(setter.columns[1:], key=order.index)
+    is_sum = {term for _, term in terms} - {1.0} == set(names) and len(names) < MOST_COLUMNS
+    if column and column.binning and is_sum and descriptor.setters.keys().isdisjoint(names):
+        least = mending.usual_range(column)[0]
+
+        def is_under(rows: Draft) -> np.ndarray:
+            unit = mending.scale_in(setter, setter.target, rows)
+            return value_of(setter.right, setter.columns, rows) * unit < least
+
+        yield from _constraint(compression, names, is_under)
+
+
+def _constraint(compression: Compression, names: list[str], check: Check) -> Iterator[Constraint]:
+    order = list(compression.merges)
+    names = sorted(names, key=order.index)
+    impossible = _impossible(compression, names, check)
+    if impossible is not None and impossible.any() and not impossible.all():
+        varying = [order.index(name) for name in names if compression.domain[name] > 1]
+        yield _on_bands(compression.axes, varying, impossible.squeeze())
+
+
+def zeros_of(compression: Compression) -> Iterator[Constraint]:
+    """The most important come first. None leaves a model with no cell."""
+    descriptor = compression.descriptor
     for target in (name for name in descriptor.finer if name in descriptor.setters):
         yield from _of_finer(target, compression)
     for gap in descriptor.gaps:
         yield from _of_gap(gap, compression)
-    for rule in descriptor.rules:
-        for names, check in (
-            () if rule.text in descriptor.exceptions else _checks(rule, compression)
-        ):
-            names, check = _through_lookups(names, check, compression)
-            names.sort(key=order.index)
-            impossible = _impossible(compression, names, check)
-            if impossible is not None and impossible.any() and not impossible.all():
-                varying = [order.index(n) for n in names if compression.domain[n] > 1]
-                yield _on_bands(compression.axes, varying, impossible.squeeze())
+    for rule in (rule for rule in descriptor.rules if rule.text not in descriptor.exceptions):
+        for names, check in _checks(rule, compression):
+            yield from _constraint(compression, *_through_lookups(names, check, compression))
+    for _, setter in descriptor.setters.values():
+        yield from _of_range(setter, compression) if isinstance(setter, Derived) else ()

@@ -165,8 +165,8 @@ class BinnedColumn(Column):
     def as_limit(self, amount: float) -> str:
         """As a comparison in a rule would have it."""
 
-    def with_special(self, amounts: Sequence[float]) -> "BinnedColumn":
-        """With these values as codes, outside its range."""
+    def with_special(self, amounts: Sequence[float], kept: np.ndarray) -> "BinnedColumn":
+        """With these values as codes, outside a range that has only the pieces `kept`."""
         return self
 
     @property

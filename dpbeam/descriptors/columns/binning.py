@@ -1,7 +1,7 @@
 """The bins of one quantity, and how values are spread inside them."""
 
 import functools
-from collections.abc import Sequence
+import itertools
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -93,9 +93,9 @@ class Binning:
         )
         return values
 
-    def without(self, values: Sequence[float]) -> "Binning":
-        """Without the pieces of these single values, which lie at its ends."""
-        pieces = tuple(piece for piece in self.pieces if piece[0] not in values)
+    def only(self, kept: np.ndarray) -> "Binning":
+        """With a run of its pieces."""
+        pieces = tuple(itertools.compress(self.pieces, kept))
         lows = np.array([low for low, _, _ in pieces])
         edges = tuple(lows[np.unique(self.bin_of(lows), return_index=True)[1]].tolist())
         return replace(

@@ -153,14 +153,12 @@ class NumberColumn(BinnedColumn):
         ends = {"minimum": min(least, binning.minimum), "maximum": max(greatest, binning.maximum)}
         return replace(self, binning=replace(binning, edges=edges, pieces=pieces, **ends))  # type: ignore[arg-type]
 
-    def with_special(self, amounts: Sequence[float]) -> "NumberColumn":
+    def with_special(self, amounts: Sequence[float], kept: np.ndarray) -> "NumberColumn":
         texts = tuple(map(self.written, amounts))
         if not self._is_plain:
             return self
         markers, special = (*self.markers, *texts), (*self.special, *texts)
-        return replace(
-            self, markers=markers, special=special, binning=self.binning.without(amounts)
-        )
+        return replace(self, markers=markers, special=special, binning=self.binning.only(kept))
 
     @property
     def period(self) -> float:

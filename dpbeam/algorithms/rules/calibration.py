@@ -1,0 +1,98 @@
+"""The stage that fits the finished rows to the 1-way marginals. This is post-processing.
+
+Drawing a broken row again would favour the values that seldom break a rule. And a column that is
+worked out has its own noisy counts, which its inputs may not add up to.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dpbeam.algorithms.pgm.model import GraphicalModel
+from dpbeam.algorithms.stage import Planning, State
+from dpbeam.algorithms.table.enforcement import FEW_REDRAWN, RuleEnforcer
+from dpbeam.algorithms.table.fitting import TableModels
+from dpbeam.algorithms.table.merging import Merge
+from dpbeam.algorithms.table.model import TableModel
+from dpbeam.descriptors.draft import Draft
+
+_ROUNDS, _FIRST_ROWS, _ROWS = 25, 10_000, 40_000
+_PRIOR_ROWS, _STEP = 10, 0.8
+_MOST_LOG = 1.5
+"""Of one column's weight on a row."""
+_FULL_WEIGHT = 0.8
+"""Rows above this quantile of the weights are all accepted."""
+_WORTH_FITTING = 0.025
+
+
+def _wanted(own: Merge, codes: np.ndarray) -> np.ndarray | None:
+    """The shares of a worked-out column's codes, moved to its noisy counts as far as the noise
+    cannot explain the gap. None if that is not far."""
+    drawn, total = np.bincount(codes, minlength=len(own.counts)) / len(codes), own.counts.sum()
+    gaps = own.counts / max(total, 1) - drawn
+    noise = np.square(own.sigmas / max(total, 1)).sum() + 1 / len(codes)
+    gaps *= max(1 - noise / max(np.square(gaps).sum(), 1e-12), 0)
+    return (drawn + gaps).clip(0) if np.abs(gaps).sum() / 2 > _WORTH_FITTING else None
+
+
+def _trial(model: TableModel, rows: int) -> tuple[list[np.ndarray], Draft, np.ndarray]:
+    """Compressed rows, the same once finished, and which of them keep the rules."""
+    descriptor, rng = model.compression.descriptor, np.random.default_rng(0)
+    columns = model.graph.sample(rows, rng)
+    draft = model.compression.uncompress(columns, rng)
+    return columns, draft, RuleEnforcer(descriptor, descriptor.rules, model).kept(draft, rng)
+
+
+def _worked_out(model: TableModel, draft: Draft, kept: np.ndarray) -> dict[str, tuple]:
+    """For each such column that is worth fitting: the kept rows' codes, and the shares wanted."""
+    found = {}
+    for name in model.compression.descriptor.setters:
+        if (own := model.compression.merges[name].apart) and name in draft.amounts and kept.any():
+            codes = own.mapping[draft.codes[name][kept]]
+            if (wanted := _wanted(own, codes)) is not None:
+                found[name] = codes, wanted
+    return found
+
+
+def _raked(targets: list[tuple[np.ndarray, np.ndarray]]) -> list[np.ndarray]:
+    """Iterative proportional fitting: for each column's codes and shares, a log-weight by code."""
+    logs, weights = [np.zeros(len(shares)) for _, shares in targets], np.ones(len(targets[0][0]))
+    for _ in range(_ROUNDS):
+        for (codes, shares), own in zip(targets, logs, strict=True):
+            held = np.bincount(codes, weights, len(shares))
+            step = _STEP * np.log((shares * weights.sum() + _PRIOR_ROWS) / (held + _PRIOR_ROWS))
+            step = (own + step).clip(-_MOST_LOG, _MOST_LOG) - own
+            own += step
+            weights *= np.exp(step)[codes]
+    return logs
+
+
+def _calibrated(model: TableModel) -> TableModel:
+    _, draft, kept = _trial(model, _FIRST_ROWS)
+    if kept.mean() > 1 - FEW_REDRAWN and not _worked_out(model, draft, kept):
+        return model
+    (columns, draft, kept), graph = _trial(model, _ROWS), model.graph
+    if kept.sum() < _ROWS / 100:
+        return model
+    worked_out = _worked_out(model, draft, kept)
+    own = [
+        (codes[kept], graph.marginal((axis,)) / graph.total) for axis, codes in enumerate(columns)
+    ]
+    logs = _raked([*own, *worked_out.values()])
+    potentials = graph.potentials | {(a,): graph.potentials[a,] + logs[a] for a in range(len(own))}
+    by_name = dict(zip(worked_out, logs[len(own) :], strict=True))
+    totals = sum((by_name[name][codes] for name, (codes, _) in worked_out.items()), np.zeros(1))
+    shift = np.quantile(totals, _FULL_WEIGHT) / max(len(by_name), 1)
+    acceptance = {name: weights - shift for name, weights in by_name.items()}
+    return replace(
+        model, graph=GraphicalModel(graph.tree, potentials, graph.total), acceptance=acceptance
+    )
+
+
+@dataclass(frozen=True)
+class CalibrateToRules(Planning):
+    def plan(self, state: State) -> State:
+        models = TableModels(state[TableModels])
+        for name, model in models.items():
+            models[name] = _calibrated(model) if model.compression.descriptor.rules else model
+        return state.plus(models)
