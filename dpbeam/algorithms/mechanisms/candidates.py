@@ -17,10 +17,16 @@ _MAX_NARROW_WIDTH = 40
 
 
 def _counted(
-    domain: Domain, max_order: int, wanted: Sequence[Clique], alone: Collection[int]
+    domain: Domain,
+    max_order: int,
+    wanted: Sequence[Clique],
+    alone: Collection[int],
+    minor: Collection[int],
 ) -> list[Clique]:
     varying = [a for a in range(domain.width) if domain.sizes[a] > 1 and a not in alone]
-    coarse = [domain.coarsest[a] for a in varying] * (domain.width <= _MAX_NARROW_WIDTH)
+    coarse = [domain.coarsest[a] for a in varying if a not in minor] * (
+        domain.width <= _MAX_NARROW_WIDTH
+    )
     chosen: list[Clique] = [(axis,) for axis in range(domain.width)]
     room = _MAX_CELLS
     kinds = [
@@ -44,7 +50,7 @@ class Candidates(MarginalTable):
     """What is counted: each attribute, then pairs of them, then triples at their coarsest.
 
     Where those are too many, it keeps `wanted` and the smallest. With triples come the pairs of
-    bands, which are sums over the pairs that were counted.
+    bands, which are sums over the pairs that were counted. A `minor` attribute is in no triple.
     """
 
     def __init__(
@@ -53,8 +59,9 @@ class Candidates(MarginalTable):
         max_order: int,
         wanted: Sequence[Clique] = (),
         alone: Collection[int] = (),
+        minor: Collection[int] = (),
     ) -> None:
-        super().__init__(domain.sizes, _counted(domain, max_order, wanted, alone))
+        super().__init__(domain.sizes, _counted(domain, max_order, wanted, alone, minor))
         self.domain, self._has_bands = domain, max_order > 2
         self.counts_bands = len(self.cliques[-1]) > 2
         """Whether `count` needs a column for each banded view too."""

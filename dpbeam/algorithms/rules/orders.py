@@ -42,7 +42,7 @@ _TIGHT_SHARE, _TIES_SHARE = 0.6, 0.04
 _SPIKY = 0.03
 _CENTRAL, _NARROW_LEEWAY = (0.15, 0.85), (0.15, 9.0)
 _STILL_NEWS, _SUM_NEWS, _RATIO = 0.04, 0.12, 30
-_LEAST_PART, _MOST_BOUNDS = 0.005, 2
+_LEAST_PART, _MOST_BOUNDS, _FEWEST_ORDERS = 0.005, 2, 8
 _ZONES = (*range(-14, -1), *range(1, 13))
 
 
@@ -208,7 +208,8 @@ def find_orders(search: Search) -> None:
     quantities = [q for q in quantities_of(search) if not search.is_fixed(q.name)]
     pairs = [pair for pair in itertools.permutations(quantities, 2) if _may_be_ordered(*pair)]
     plain = [_order(((-1, low), (1, high)), sign) for low, high in pairs for sign in ("<=", "<")]
-    picked = [*_pick_orders(search, "order", plain, _STILL_NEWS)]
+    most = max(_FEWEST_ORDERS, len(search.columns) // 2)
+    picked = [*itertools.islice(_pick_orders(search, "order", plain, _STILL_NEWS), most)]
     sums = [_order(terms, "<=") for terms in _sum_orders(quantities)]
     picked += _pick_orders(search, "order of a sum", sums, _SUM_NEWS)
     for rule in search.without_implied(picked)[::-1]:

@@ -181,7 +181,7 @@ class Search:
         """Columns that a rule reads as HHMM."""
         for name in quantities:
             rule = rule_of({"clock": name})
-            if rule not in self.descriptor.rules and not self.is_set(name):
+            if rule not in self.descriptor.rules:
                 self.adopt(rule)
 
     def derive(self, derivation: Derivation) -> None:

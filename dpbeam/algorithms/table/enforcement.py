@@ -66,6 +66,10 @@ class RuleEnforcer:
             for target, (text, setter) in descriptor.setters.items()
             if text in self._rules and target not in frozen
         }
+        self._own: dict[str, list[Rule]] = {}
+        for rule in self._rules.values():
+            if len(rule.columns) == 1 and rule.columns[0] not in self._held:
+                self._own.setdefault(rule.columns[0], []).append(rule)
         self._finer: dict[str, list[str]] = {}
         for target in (name for name in descriptor.finer if name in self._setters):
             self._finer.setdefault(self._setters[target][1].columns[1], []).append(target)
@@ -102,15 +106,17 @@ class RuleEnforcer:
     def _broken(self, rule: Rule, draft: Draft, rng: np.random.Generator) -> np.ndarray:
         return self._bound_by(rule, draft, rng) & breaks(rule, draft, self._lookups.get(rule.text))
 
-    def _keep_own_rules(self, name: str, draft: Draft, rng: np.random.Generator) -> None:
-        """Those about this column alone. A value stays in its piece, so the weights hold."""
-        own = [r for r in self._rules.values() if r.columns == (name,) and name not in self._held]
-        column = draft.columns[name]
-        for rule in own:
+    def _round(self, name: str, draft: Draft, rng: np.random.Generator) -> None:
+        for rule in self._own.get(name, ()):
             if isinstance(rule, Multiple):
                 mending.round_to_multiple(rule, draft, self._bound_by(rule, draft, rng))
-        if not (own and column.binned) or name in self._setters:
+
+    def _keep_own_rules(self, name: str, draft: Draft, rng: np.random.Generator) -> None:
+        """Those about this column alone. A value stays in its piece, so the weights hold."""
+        own, column = self._own.get(name), draft.columns[name]
+        if not (own and column.binned):
             return
+        self._round(name, draft, rng)
         bound = [self._bound_by(rule, draft, rng) for rule in own]
         rows, part = np.arange(draft.rows), draft.only([name])
         for _ in range(_NEARBY_TRIES):
@@ -151,7 +157,7 @@ class RuleEnforcer:
                 mending.look_up(setter, self._lookups[rule.text], draft, bound)
             else:
                 hidden[target] = mending.derive(setter, draft, bound, hidden)
-                self._keep_own_rules(target, draft, rng)
+                self._round(target, draft, rng)
 
     def _free(self, names: Iterable[str], draft: Draft) -> list[str]:
         return [n for n in names if n in draft.amounts and n not in (*self._frozen, *self._setters)]
@@ -209,7 +215,7 @@ class RuleEnforcer:
     def _finish(self, draft: Draft, rng: np.random.Generator) -> Faults:
         """It tells which rows still fail each demand."""
         draft.settle(self.columns, rng)
-        for name in self._free(self.columns, draft):
+        for name in self._own:
             self._keep_own_rules(name, draft, rng)
         for name in (name for name in self._finer if name not in self._held):
             self._agree_with_finer(name, draft, rng)

@@ -89,7 +89,8 @@ class FitModels(Stage):
         order, names = mechanism_named(self.settings.mechanism).max_order, list(compression.domain)
         wanted = workload.cliques(names, compression.descriptor, order)
         alone = [names.index(a.name) for a in compression.descriptor.attributes if a.alone]
-        return Candidates(compression.axes, order, wanted, alone)
+        minor = [axis for axis, merge in enumerate(compression.merges.values()) if merge.apart]
+        return Candidates(compression.axes, order, wanted, alone, minor)
 
     def statistics(self, state: State) -> Statistics:
         statistics = {}
