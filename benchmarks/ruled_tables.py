@@ -1,4 +1,4 @@
-"""Made-up tables, one for each kind of rule. Each comes with a check of its own, in plain pandas."""
+"""Made-up tables, one for each kind of rule. Each has a check of its own, in plain pandas."""
 
 from collections.abc import Callable
 

@@ -19,6 +19,10 @@ class UserError(ValueError):
         """The ε and δ that the message itself has cost, if it tells of a noisy count."""
 
 
+class RulesNotKept(UserWarning):
+    """A job is about to write rows that may break some of the schema's rules."""
+
+
 class JobFailed(RuntimeError):
     """The runner gave up, for a reason that was not the input's."""
 

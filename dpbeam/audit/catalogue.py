@@ -23,6 +23,9 @@ _TEXTS = {
     STAND_IN: "age,job,pay,since,member,latitude,seen\n",
     "visits.csv": "patient,cost,clinic,dose,day\n",
     "records.csv": "patient_id,age,job\n",
+    "bills.csv": "payer,units,packs,ward,wing,due,paid\n",
+    "types.yaml": "columns: {units: integer, packs: integer, ward: category, wing: category, "
+    "due: float, paid: float}\n",
     "wide.csv": ",".join(_WIDE) + "\n",
     "wide.yaml": "columns:\n" + "".join(f"  {x}: {{type: float, min: 0, max: 9}}\n" for x in _WIDE),
     "people.yaml": """columns:
@@ -110,6 +113,7 @@ class Case:
 
 
 _FEW = "people.csv --columns age,job,member"
+_RULED = "synthesize bills.csv --epsilon 16 --mechanism mst --schema types.yaml"
 _SAFE = "--mode safe --epsilon 1 --quasi-identifiers"
 CASES = {
     "synthesize: aim, with a target": Case(
@@ -122,6 +126,8 @@ CASES = {
     "synthesize: swift, with rules": Case(
         f"synthesize {_FEW},pay --epsilon 8 --mechanism swift --schema rules.yaml"
     ),
+    "synthesize: rules that are found": Case(f"{_RULED} --exclude payer"),
+    "synthesize: people, and rules that are found": Case(f"{_RULED} --person-id payer"),
     "synthesize: independent": Case(
         "synthesize people.csv --columns age,job --epsilon 4 --mechanism independent",
         leaks=(

@@ -16,7 +16,9 @@ from dpbeam.audit.jobs import Job
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.column_spec import ColumnSpec
 from dpbeam.descriptors.header import Field, Header
-from dpbeam.descriptors.rules import BlankWhen, FixedBy, Never, RealDate
+from dpbeam.descriptors.parsing.cells import Cells
+from dpbeam.descriptors.rule_checking import comparison_in
+from dpbeam.descriptors.rules import Exclusion, FixedBy, RealDate
 from dpbeam.descriptors.schema import Schema
 
 _CATEGORY, _INTEGER = ColumnSpec(type="category"), ColumnSpec(type="integer", min=1, max=900)
@@ -52,12 +54,13 @@ def _implied(job: Job) -> dict[str, ColumnSpec]:
     given, specs = job.settings, {}
     for rule in job.schema.rules:
         if isinstance(rule, RealDate):
-            for name, (low, high) in zip(rule.columns, _PARTS_OF_A_DATE, strict=True):
+            for name, (low, high) in zip(rule.columns[::-1], _PARTS_OF_A_DATE[::-1], strict=False):
                 specs[name] = replace(_INTEGER, min=low, max=high)
-        elif isinstance(rule, Never | BlankWhen):
-            for test in rule.tests:
+        elif isinstance(rule, Exclusion):
+            for test in (test for case in rule.cases for test in case if any(test.values)):
                 values = (*filter(None, test.values), "this", "that")
-                specs[test.column] = _INTEGER if test.sign else replace(_CATEGORY, values=values)
+                compares = any(map(comparison_in, test.values))
+                specs[test.column] = _INTEGER if compares else replace(_CATEGORY, values=values)
         elif not isinstance(rule, FixedBy):
             specs |= dict.fromkeys(rule.columns, _INTEGER)
     for name in filter(None, map(job.column, ("label", "sensitive"))):
@@ -119,6 +122,29 @@ def _with_rare_values(cells: pa.Array, rng: np.random.Generator) -> pa.Array:
     return storage.as_stored(mixed, cells.type)
 
 
+def _following(earlier: pa.Array, type: str | None, rng: np.random.Generator) -> pa.Array | None:
+    """Text cells that keep a rule with `earlier`: a table, an equation, or a close order."""
+    if type == "category":
+        return pc.binary_join_element_wise(earlier, "too", " ")
+    if type not in ("integer", "float"):
+        return None
+    more = 7 if type == "integer" else rng.integers(0, 300, len(earlier)) / 100
+    return pa.array((Cells(earlier).quantity(".") + more).round(2)).cast(pa.string())
+
+
+def _with_rules(
+    columns: dict[str, Any], specs: dict[str, ColumnSpec], rng: np.random.Generator
+) -> None:
+    """Each second column of a type follows the one before, so that a search finds rules."""
+    waiting: dict[str | None, pa.Array] = {}
+    for name, spec in specs.items():
+        if columns[name].type == pa.string() and not (spec.values or spec.min or spec.max):
+            if (earlier := waiting.pop(spec.type, None)) is None:
+                waiting[spec.type] = columns[name]
+            else:
+                columns[name] = _following(earlier, spec.type, rng) or columns[name]
+
+
 def make_up(job: Job, people: int, seed: int, ids: Collection[str] = ()) -> MadeUp:
     """People have from 1 to 25 rows, with constant and correlated columns. No cell is blank.
 
@@ -157,6 +183,8 @@ def make_up(job: Job, people: int, seed: int, ids: Collection[str] = ()) -> Made
         columns[field.name] = cells.take(picks)
         if field.name == job.column("time_column"):
             columns[field.name] = _times(job, field, rows, rng)
+    if job.name in ("synthesize", "schema"):
+        _with_rules(columns, specs, rng)
     required = {f.name for f in fields if f.required and not columns[f.name].null_count}
     layout = pa.schema(pa.field(n, cells.type, n not in required) for n, cells in columns.items())
     return MadeUp(

@@ -80,7 +80,9 @@ def demo(
         _say_running("report", model, "-o", release)
         _say_running("evaluate", real, synthetic, "--by", _GROUPS, "-o", evaluation)
     risk = write_release_report(model, release)
-    asked = EvaluationConfig(real=str(real), synthetic=str(synthetic), by=[_GROUPS], copies=True)
+    asked = EvaluationConfig(
+        real=str(real), synthetic=str(synthetic), by=[_GROUPS], copies=True, realism=True
+    )
     with display.progress_display(quiet) as progress:
         scores = compare(o.engine_of(context, progress), asked, evaluation)
     if not quiet:

@@ -6,9 +6,11 @@ import sys
 import textwrap
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
+from dpbeam.errors import RulesNotKept
 from dpbeam.reports import words
 
 if TYPE_CHECKING:
@@ -83,10 +85,29 @@ def _lines(terminal: TextIO) -> Callable[[str, float], None]:
 
 
 @contextlib.contextmanager
+def _telling_of_rules(terminal: TextIO) -> Iterator[None]:
+    """A rule that cannot be kept is told of at once, while the job can still be stopped."""
+    told, usual = set(), warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *where: Any) -> None:
+        if category is not RulesNotKept:
+            usual(message, category, *where)
+        elif (text := str(message)) not in told:
+            told.add(text)
+            print(plain(f"Warning: {text}"), file=terminal, flush=True)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", RulesNotKept)
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
+
+
+@contextlib.contextmanager
 def progress_display(quiet: bool) -> Iterator[Callable[[str, float], None]]:
     """Shows progress, and hides the tracebacks that Beam's workers print before we explain them."""
     terminal = sys.stderr
     with contextlib.ExitStack() as stack:
+        stack.enter_context(_telling_of_rules(terminal))
         if not os.environ.get("DPBEAM_DEBUG"):
             stack.enter_context(
                 contextlib.redirect_stderr(stack.enter_context(open(os.devnull, "w")))
@@ -140,6 +161,15 @@ def show_retention(ledger: "Ledger") -> None:
             say(textwrap.fill(line, 100, subsequent_indent="    ", break_long_words=False))
 
 
+def show_rules(ledger: "Ledger") -> None:
+    if ledger.rules:
+        say("Rules, with the noisy share of real rows that break each:")
+    for own in ledger.rules:
+        kept = f", left broken in {own['exceptions']:.1%} of rows" * bool(own["exceptions"])
+        source = "found" if own["found"] else "declared"
+        say(f"  {words.breaking(own):>12}  {own['rule']}  # {source}{kept}")
+
+
 def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:
     from dpbeam.formats.sink import ledger_path_of
 
@@ -156,6 +186,7 @@ def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:
     if weight := ledger.parameters.get("noisy_weight_of_a_row"):
         say(f"The rows need no weights. Each stands for a weight of about {weight:g}.")
     show_retention(ledger)
+    show_rules(ledger)
     if (dropped := ledger.parameters.get("noisy_rows_over_cap")) is not None:
         people, cap = (ledger.parameters[k] for k in ("noisy_people", "max_rows_per_person"))
         cut = f"about {dropped:,} rows" if dropped else "next to no rows"

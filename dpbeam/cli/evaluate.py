@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dpbeam.evaluation.files import EvaluationConfig
     from dpbeam.pipelines.engine import Engine
 
+_NOTABLE = 0.001
 _NIST_PARTS = {
     "k_marginal": "k-marginal",
     "pickup_dropoff": "pickup and dropoff",
@@ -30,6 +31,25 @@ def _show_nist(scores: dict[str, Any]) -> None:
         display.say(f"These are means over the runs: {each}.")
 
 
+def _show_realism(possible: dict[str, Any], auc: float | None) -> None:
+    count = len(rules := possible["breaking"])
+    if rules:
+        display.say(
+            f"Possible rows: {possible['synthetic']:.1%} keep the real table's {count} "
+            f"rule{'s' * (count != 1)}, as {possible['real']:.1%} of real rows do."
+        )
+    else:
+        display.say("Possible rows: no rule was found in the real table.")
+    for own in (own for own in rules[:3] if own["synthetic"] > own["real"] + _NOTABLE):
+        display.say(f"  {own['synthetic']:6.1%} break {own['rule']}")
+    if auc is None:
+        display.say("Install dpbeam[sklearn] to see how well a classifier tells the tables apart.")
+    else:
+        display.say(
+            f"A classifier tells the tables apart with an AUC of {auc:.3f} (0.5 is chance)."
+        )
+
+
 def _show_distances(scores: dict[str, Any]) -> None:
     if weight := scores.get("weight"):
         display.say(f"Weighted by {weight['column']!r}: {', '.join(weight['totals'])}.")
@@ -42,6 +62,8 @@ def _show_distances(scores: dict[str, Any]) -> None:
             display.say(f"  {order}{figures}  {count:9,}")
     worst = sorted(scores["columns"].items(), key=lambda item: -item[1])[:3]
     display.say("Furthest columns: " + ", ".join(f"{name!r} {tvd:.3f}" for name, tvd in worst))
+    if found := scores.get("possible_rows"):
+        _show_realism(found, scores["auc"])
     for column, groups in scores.get("groups", {}).items():
         lost = sum(not group["rows"]["synthetic"] for group in groups)
         held = sum(group["rows"]["real"] > 0 for group in groups)
@@ -153,7 +175,9 @@ def evaluate(
 
         with display.progress_display(quiet) as progress:
             engine, reading = o.engine_of(context, progress), o.reading_of(context)
-            config = o.config_of(context, EvaluationConfig, reading=reading, copies=bool(output))
+            config = o.config_of(
+                context, EvaluationConfig, reading=reading, copies=bool(output), realism=True
+            )
             scores = compare(engine, config, output, schema)
     else:
         scores = _nist_scores(context, metric, real, synthetic)

@@ -73,7 +73,7 @@ def _can_hold(inequalities: Sequence[_Inequality]) -> bool:
 
 
 def _one_sided(table: np.ndarray) -> np.ndarray:
-    return ~((table > 0).any(axis=0) & (table < 0).any(axis=0))
+    return np.asarray(~((table > 0).any(axis=0) & (table < 0).any(axis=0)))
 
 
 def follows(rule: Order, others: Iterable[Rule], not_negative: Iterable[str]) -> bool:
@@ -114,7 +114,7 @@ def _examples(tests: Sequence[Test], spec: ColumnSpec) -> list[str | float]:
         math.nextafter(limit, side) for limit in limits for side in (-math.inf, limit, math.inf)
     ]
     named = [text for text in dict.fromkeys(texts) if text and not comparison_in(text)]
-    return [*named, *blank, *(near or [_ANOTHER])]
+    return [*named, *blank, *near, *[_ANOTHER] * (not near)]
 
 
 def _meets(test: Test, cell: str | float) -> bool:

@@ -17,7 +17,7 @@ from dpbeam.descriptors.columns.base import AsText, Attribute, Column
 from dpbeam.descriptors.derivations import Derivation, Gap
 from dpbeam.descriptors.documents import normalized, read_document
 from dpbeam.descriptors.lookups import Lookup
-from dpbeam.descriptors.rules import Derived, FixedBy, Rule, in_working_order, read_rules
+from dpbeam.descriptors.rules import Derived, FixedBy, Rule, in_working_order, rule_from
 from dpbeam.descriptors.schema import Origin
 from dpbeam.descriptors.stored_formats import from_fields, save_text, to_fields, write_document
 
@@ -35,7 +35,7 @@ _StoredColumn = Annotated[
 ]
 _StoredRules = Annotated[
     tuple[Rule, ...],
-    pydantic.PlainValidator(read_rules),
+    pydantic.PlainValidator(lambda entries: tuple(map(rule_from, entries))),
     pydantic.PlainSerializer(lambda rules: [rule.entry for rule in rules]),
 ]
 

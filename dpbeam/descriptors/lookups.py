@@ -87,6 +87,8 @@ class Lookup:
     highs: tuple[float | None, ...]
     closed: bool = False
     """Whether no other combination of known values may occur."""
+    spared: tuple[int, ...] = ()
+    """Codes of the target that no entry has. Their rows are left alone, or they would vanish."""
 
     def __post_init__(self) -> None:
         if len({len(own) for own in (self.keys, self.codes, self.lows, self.highs)}) > 1:
@@ -106,7 +108,7 @@ class Lookup:
         return np.logical_and.reduce(given) & (self.entries(draft)[0] == NOWHERE)
 
     def entries(self, draft: Draft) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's code, which is NOWHERE if it has no entry, and its least and greatest amount."""
+        """Each row's code, or NOWHERE if it has no entry; and its least and greatest amount."""
         keys, codes, lows, highs = self._arrays
         cells = [source.cells(draft) for source in self.sources]
         wanted = keys_of(cells, self.sources, draft.columns)

@@ -174,7 +174,8 @@ def _breaks_lookup(rule: Dependency, lookup: Lookup, draft: Draft) -> np.ndarray
     broken = (amounts < lows) | (amounts > highs)
     if isinstance(rule, FixedBy):
         broken |= listed & np.where(np.isnan(lows), draft.codes[name] != codes, np.isnan(amounts))
-    return broken | lookup.rules_out(draft) if lookup.closed else broken
+    broken = broken | lookup.rules_out(draft) if lookup.closed else broken
+    return broken & ~np.isin(draft.codes[name], lookup.spared) if lookup.spared else broken
 
 
 def breaks(

@@ -46,6 +46,15 @@ class Rule:
         """The column that the rule sets."""
         return None
 
+    @property
+    def amounts(self) -> tuple[str, ...]:
+        """The columns that must hold numbers, dates or ranks."""
+        return (
+            ()
+            if isinstance(self, Exclusion | FixedBy)
+            else self.columns[: 1 if isinstance(self, Near) else None]
+        )
+
 
 def _flow(entry: Any) -> str:
     if isinstance(entry, dict):
@@ -303,13 +312,18 @@ def in_working_order(rules: Sequence[R]) -> list[R]:
     return ordered
 
 
+def rule_from(entry: Any) -> Rule:
+    """From any entry. It raises ValueError."""
+    return rule_of(_as_texts(entry))
+
+
 def read_rules(entries: Any) -> tuple[Rule, ...]:
     if not isinstance(entries, list | tuple):
         raise UserError(f"The schema's rules must be a list, of these forms: {_FORMS}.")
     rules = []
     for number, entry in enumerate(entries, 1):
         try:
-            rules.append(rule_of(_as_texts(entry)))
+            rules.append(rule_from(entry))
         except ValueError as problem:
             raise UserError(
                 f"In the schema, rule {number} {problem}. Put a name with spaces or signs in "

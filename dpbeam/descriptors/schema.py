@@ -1,7 +1,9 @@
 """What the user declares about columns. It is public, and costs no budget."""
 
 import math
-from collections.abc import Iterable, Mapping
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -19,9 +21,10 @@ from dpbeam.descriptors.consistency import contradiction
 from dpbeam.descriptors.documents import check_version, normalized
 from dpbeam.descriptors.header import Field, Header
 from dpbeam.descriptors.rules import BlankWhen, Derived, Rule, read_rules
-from dpbeam.errors import UserError, did_you_mean
+from dpbeam.errors import RulesNotKept, UserError, did_you_mean
 
 VERSION = 1
+_NUMERAL = re.compile(r"-?[0-9]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,12 +173,33 @@ class Schema:
             )
         return chosen
 
+    def warn_of_rules(self, job: str) -> None:
+        """For a job that keeps none."""
+        _warn(self.rules, f"`{job}` keeps no rule, and `synthesize` does")
+
+    def warn_of_rules_beyond(self, header: Header) -> None:
+        """For a job that keeps the rules about the columns that it has."""
+        kept = self.only(header).rules
+        _warn(
+            [rule for rule in self.rules if rule not in kept], "it names a column that is left out"
+        )
+        for name, spec in self.columns.items():
+            if spec.values and not spec.ordered and not any(map(_NUMERAL.match, spec.values)):
+                reason = f"{name!r} holds no amounts. Declare its values as ordered"
+                _warn([rule for rule in kept if name in rule.amounts], reason)
+
     def only(self, header: Header) -> "Schema":
         """This schema without the columns that `header` lacks."""
         names = set(header.names)
         columns = {name: spec for name, spec in self.columns.items() if name in names}
         rules = tuple(rule for rule in self.rules if names >= set(rule.columns))
         return replace(self, columns=columns, rules=rules)
+
+
+def _warn(rules: Sequence[Rule], reason: str) -> None:
+    if rules:
+        texts = ", ".join(repr(rule.text) for rule in rules)
+        warnings.warn(f"The output may break {texts}: {reason}.", RulesNotKept, stacklevel=1)
 
 
 def _check_rule(rule: Rule, schema: Schema, header: Header) -> None:

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import yaml
@@ -101,8 +101,14 @@ def template(
     )
 
 
-def _rules(rules: tuple[Rule, ...]) -> str:
-    return "rules:\n" * bool(rules) + "".join(f"  - {_flow(rule.entry)}\n" for rule in rules)
+def _rules(rules: tuple[Rule, ...], facts: Iterable[Mapping[str, Any]] = ()) -> str:
+    """A rule with exceptions is a comment, since a declared one holds in every row."""
+    lines, found = [], {own["rule"]: own for own in facts if own["found"]}
+    for rule in rules:
+        own = found.get(rule.text)
+        note = f"  # found; about {own['breaking']:.1%} of rows break it" if own else ""
+        lines.append(f"  {'# ' * bool(own and own['exceptions'])}- {_flow(rule.entry)}{note}\n")
+    return "rules:\n" * bool(rules) + "".join(lines)
 
 
 def learnt_schema(
@@ -111,9 +117,10 @@ def learnt_schema(
     origin: Origin,
     fingerprints: tuple[Fingerprint, ...] | None = None,
     constant: Iterable[str] = (),
+    facts: Iterable[Mapping[str, Any]] = (),
 ) -> str:
     entries = {column.name: column.entry() for column in descriptor.columns}
     for name in constant:
         entries[name]["constant"] = True
     entries |= {name: {"type": "drop"} for name in left_out}
-    return _document(_LEARNT_NOTES, entries, origin, fingerprints) + _rules(descriptor.rules)
+    return _document(_LEARNT_NOTES, entries, origin, fingerprints) + _rules(descriptor.rules, facts)

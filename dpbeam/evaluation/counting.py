@@ -20,7 +20,7 @@ from apache_beam.pvalue import AsIter, AsSingleton
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Header, assumed_mark
 from dpbeam.errors import UserError
-from dpbeam.evaluation import copies
+from dpbeam.evaluation import copies, row_samples
 from dpbeam.evaluation.bins import ColumnBins
 from dpbeam.evaluation.blocks import Block, read_weights
 from dpbeam.evaluation.distances import REAL, Scorer
@@ -36,7 +36,7 @@ _SAMPLE_CELLS, _LEAST_ROWS_A_SPLIT = 8_000_000, 16
 _BLOCK_CELLS, _BLOCK_ROWS = 16_000_000, 1_000_000
 _ROW_COUNT = -1
 """Among the columns' samples, the key of the count of rows."""
-_MARGINALS, _HISTOGRAMS, _SAMPLE = "marginals", "histograms", "sample"
+_MARGINALS, _HISTOGRAMS, _SAMPLE, _ROWS = "marginals", "histograms", "sample", "rows"
 _Parts = Iterable[tuple[str, Any]]
 """What the shuffle gathers for a task, each part with its table's role."""
 
@@ -93,6 +93,7 @@ class _Encode:
         self._blocks: list[Block] = []
         self._hashes: list[np.ndarray] = []
         self._priorities: list[np.ndarray] = []
+        self._rows: list[pa.Table] = []
 
     def _read(self, batch: pa.RecordBatch) -> None:
         hashed = self._plan.request.copies
@@ -107,14 +108,24 @@ class _Encode:
         if hashes := [column.hashes for column in columns if column.hashes is not None]:
             self._hashes.append(copies.row_hashes(hashes))
 
+    def _keep_rows(self, batch: pa.RecordBatch, priorities: np.ndarray) -> None:
+        request = self._plan.request
+        own = batch.select(request.names), priorities, request.sample_rows
+        self._rows.append(row_samples.with_priorities(*own))
+        if sum(map(len, self._rows)) > 3 * request.sample_rows:
+            self._rows = [row_samples.lowest(self._rows, request.sample_rows)]
+
     def add(self, split: Split) -> Iterator[Any]:
         rng, stage = _rng_of(split, self._role), f"Reading the {self._role} table"
+        shuffler = _rng_of(split, f"rows of {self._role}")
         most = min(_BLOCK_ROWS, _BLOCK_CELLS // len(self._fields))
         batcher = Batcher(self._read_fields, self._workspace, stage)
         for batch in filter(len, batcher.add(split)):
             self._read(batch)
             if self._plan.request.target is not None:
                 self._priorities.append(rng.random(len(batch)))
+            if self._plan.request.whole_rows:
+                self._keep_rows(batch, shuffler.random(len(batch)))
             if sum(block.rows for block in self._blocks) >= most:
                 yield from self._send()
 
@@ -140,6 +151,9 @@ class _Encode:
     def finish(self) -> Iterator[Any]:
         if self._blocks:
             yield from self._send()
+        if self._rows:
+            sample = row_samples.lowest(self._rows, self._plan.request.sample_rows)
+            yield (_ROWS, 0), (self._role, self._workspace.park_table(sample))
         yield (_HISTOGRAMS, 0), (self._role, self._histograms)
 
 
@@ -176,6 +190,15 @@ def _merge_rows(request: Request, workspace: Workspace, parts: _Parts) -> dict[s
     return {role: sample.block for role, (sample,) in held.items()}
 
 
+def _merge_whole_rows(request: Request, workspace: Workspace, parts: _Parts) -> dict[str, str]:
+    held: dict[str, list[pa.Table]] = defaultdict(list)
+    for role, parked in parts:
+        held[role] = [
+            row_samples.lowest([*held[role], workspace.fetch_table(parked)], request.sample_rows)
+        ]
+    return {role: row_samples.to_text(sample) for role, (sample,) in held.items()}
+
+
 def _count_copies(workspace: Workspace, kind: str, parts: _Parts) -> Counter[tuple[str, str, str]]:
     hashes = defaultdict(list)
     for role, parked in parts:
@@ -189,6 +212,8 @@ def _run_task(task: tuple[Any, _Parts], workspace: Workspace, plan: Plan) -> Ite
         yield kind, _score_marginals(plan, workspace, number, parts)
     elif kind == _HISTOGRAMS:
         yield kind, _sum_histograms(parts)
+    elif kind == _ROWS:
+        yield kind, _merge_whole_rows(plan.request, workspace, parts)
     elif kind == _SAMPLE:
         yield kind, _merge_rows(plan.request, workspace, parts)
     else:
@@ -207,7 +232,7 @@ def _conclude(plan: Plan, results: Iterable[tuple[str, Any]]) -> Iterator[Json]:
         by_kind[_HISTOGRAMS][0],
         sum(by_kind[copies.VALUES] + by_kind[copies.BINS], Counter()),
         next(iter(by_kind[_SAMPLE]), {}),
-    )
+    ) | {"whole_rows": next(iter(by_kind[_ROWS]), {})}
 
 
 class CompareTables(Composite):

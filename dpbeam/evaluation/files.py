@@ -13,7 +13,7 @@ from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.profile import profiles_of
 from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError, check_installed
-from dpbeam.evaluation import prediction
+from dpbeam.evaluation import prediction, realism, row_samples
 from dpbeam.evaluation.counting import CompareTables
 from dpbeam.evaluation.distances import HOLDOUT, REAL, SYNTHETIC
 from dpbeam.evaluation.findings import Json, samples_in
@@ -86,6 +86,7 @@ class EvaluationConfig:
     target: str | None = None
     weight: str | None = None
     copies: bool = False
+    realism: bool = False
 
 
 def _request(
@@ -118,6 +119,7 @@ def _request(
         weight=next(iter(weights), None),
         weighted=tuple(r for r, s in sources.items() if set(weights) & set(s.header.names)),
         copies=config.copies or HOLDOUT in paths,
+        whole_rows=config.realism,
     )
 
 
@@ -135,7 +137,7 @@ class Comparison:
         }
         sources = {role: table._source for role, table in self._tables.items()}
         self.files = [info.path for source in sources.values() for info in source.infos]
-        self.request = _request(config, paths, sources)
+        self.request, self._schema = _request(config, paths, sources), config.schema
 
     def run(self, engine: Engine) -> Json:
         """The findings: see `findings_of`."""
@@ -160,6 +162,12 @@ class Comparison:
                 samples_in(findings, request), request.target, findings["ordered"]
             )
             findings["scores"]["prediction"] = {"target": request.names[request.target], **found}
+        samples = {
+            role: row_samples.from_text(own) for role, own in findings.pop("whole_rows").items()
+        }
+        if samples and min(map(len, samples.values())) >= realism.LEAST_ROWS:
+            header = Header(tuple(profile.field for profile in request.profiles), request.separator)
+            findings["scores"] |= realism.realism(samples, header, self._schema)
         return findings
 
 

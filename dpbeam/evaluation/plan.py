@@ -10,7 +10,7 @@ from dpbeam.evaluation.distances import ORDERS, cliques_of, share_out
 from dpbeam.privacy.statistics.contingency import Clique
 
 _PRINTS_A_BUCKET, _BUCKETS = 2_000_000, (2, 4_096)
-_SAMPLE_ROWS, _SAMPLE_CELLS = 60_000, 3_000_000
+_SAMPLE_ROWS, _SAMPLE_CELLS = 50_000, 3_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +24,8 @@ class Request:
     by: tuple[int, ...] = ()
     target: int | None = None
     copies: bool = False
+    whole_rows: bool = False
+    """Whether a sample of each table's own cells is wanted."""
     weight: str | None = None
     weighted: tuple[str, ...] = ()
     """The tables that have the column of weights."""
@@ -37,7 +39,7 @@ class Request:
 
     @property
     def sample_rows(self) -> int:
-        """How many rows of each table the prediction test gets."""
+        """How many rows of each table a sample has."""
         return min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(self.profiles))
 
 

@@ -30,30 +30,41 @@ def _weights(block: Block) -> np.ndarray:
     return np.ones(block.rows) if block.weights is None else block.weights / block.weights.mean()
 
 
+def boosted_trees(
+    train: np.ndarray,
+    labels: np.ndarray,
+    test: np.ndarray,
+    weights: np.ndarray | None = None,
+    **settings: Any,
+) -> np.ndarray:
+    """For each test row, the probability of each label that occurs."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+    from threadpoolctl import threadpool_limits
+
+    learner = HistGradientBoostingClassifier(early_stopping=False, random_state=0, **settings)
+    # OpenMP's threads spin while they wait: beside another busy process, that is 20 times slower.
+    with threadpool_limits(1, "openmp"):
+        return learner.fit(train, labels, weights).predict_proba(test)
+
+
 def _probabilities(
     train: Block, labels: np.ndarray, test: Block, features: dict[int, bool]
 ) -> np.ndarray:
     """For each test row, each class's probability. `features` says which have no order."""
-    from sklearn.ensemble import HistGradientBoostingClassifier
-    from threadpoolctl import threadpool_limits
-
     probabilities, seen = np.zeros((test.rows, 256), np.float32), np.unique(labels)
     if len(seen) == 1:
         probabilities[:, seen] = 1
         return probabilities
-    learner = HistGradientBoostingClassifier(
+    probabilities[:, seen] = boosted_trees(
+        train.codes[[*features]].T,
+        labels,
+        test.codes[[*features]].T,
+        None if train.weights is None else _weights(train),
         max_iter=50,
         learning_rate=0.15,
         l2_regularization=1.0,
         categorical_features=list(features.values()),
-        early_stopping=False,
-        random_state=0,
     )
-    weights = None if train.weights is None else _weights(train)
-    # OpenMP's threads spin while they wait: beside another busy process, that is 20 times slower.
-    with threadpool_limits(1, "openmp"):
-        learner.fit(train.codes[[*features]].T, labels, weights)
-        probabilities[:, seen] = learner.predict_proba(test.codes[[*features]].T)
     return probabilities
 
 

@@ -85,7 +85,9 @@ def _publish(
         public=ledger.inherited.public if ledger.inherited else None,
     )
     static = state.get(StaticColumns) or ()
-    text = learnt_schema(state[DatasetDescriptor], left_out, origin, fingerprints, static)
+    text = learnt_schema(
+        state[DatasetDescriptor], left_out, origin, fingerprints, static, ledger.rules
+    )
     destination.pledge(ledger.key_tag)
     destination.publish(destination.stage([text.encode()]), ledger.to_json())
     yield destination.path

@@ -42,6 +42,9 @@ def distribution_of(
     at most MISS of those drawn miss, on average (Benjamini and Yekutieli 2005).
     """
     merge, expected = model.compression.merges[attribute.name], model.marginal([attribute.name])
+    if merge.apart:  # the model does not have its values
+        merge = merge.apart
+        expected = merge.spread(merge.counts.clip(0), 0)
     others = [code for code in range(ordered, attribute.size) if expected[code] >= _LEAST_ROWS]
     others.sort(key=lambda code: -merge.weights[code])
     cut = room if len(others) <= room else room - 1

@@ -258,6 +258,29 @@ def _copies(scores: Json) -> Content:
     )
 
 
+def _realism(scores: Json) -> Content:
+    if not (possible := scores.get("possible_rows")):
+        return None
+    lines: list[list[Content]] = [
+        [name(own["rule"]), percent(own[SYNTHETIC]), percent(own[REAL])]
+        for own in possible["breaking"]
+    ]
+    auc = [] if scores["auc"] is None else [(f"{scores['auc']:.3f}", "AUC of a classifier")]
+    return section(
+        "Whether the rows could be real",
+        tag(
+            "p.lead",
+            "A row is possible if it keeps the schema's rules, and those that a sample of the real "
+            "table keeps. The AUC is of boosted trees that try to tell real rows from synthetic "
+            "ones: 0.5 is chance, and 1 is never wrong.",
+        ),
+        tiles(
+            *((percent(possible[r]), f"of {r} rows are possible") for r in (SYNTHETIC, REAL)), *auc
+        ),
+        table(["Rule", "#Synthetic rows that break it", "#Real rows"], lines) if lines else None,
+    )
+
+
 def _not_asked(scores: Json) -> Content:
     options = {
         "groups": "--by COL adds the error within each group.",
@@ -286,6 +309,7 @@ def evaluation_page(findings: Json, paths: Mapping[str, str]) -> str:
         ),
         _weighting(scores),
         _summary(scores, findings["draws"]),
+        _realism(scores),
         _columns(findings),
         _pairs(findings),
         _worst(findings),

@@ -145,11 +145,7 @@ def _budget(ledger: Ledger, epsilon: float) -> Content:
     )
 
 
-def _public(model: Model, ledger: Ledger) -> Content:
-    rules: list[list[Content]] = []
-    for rule in model.descriptor.rules:
-        broken = ledger.parameters.get(BREAKING + rule.text)
-        rules.append([name(rule.text), "not counted" if broken is None else f"about {broken:,}"])
+def _public(ledger: Ledger) -> Content:
     return section(
         "What was assumed public",
         tag(
@@ -158,10 +154,30 @@ def _public(model: Model, ledger: Ledger) -> Content:
             "Check that none was taken from the rows. All else was paid for from the budget.",
         ),
         _bullets(map(_capitalized, ledger.assumed_public)),
-        table(["Rule that every synthetic row keeps", "#Real rows that break it"], rules)
-        if rules
-        else None,
     )
+
+
+def _rules(model: Model, ledger: Ledger) -> Content:
+    """A ledger may have only a count for each rule, under a name that has no quotes."""
+    facts = {own["rule"]: own for own in ledger.rules}
+    counts = {key.replace('"', ""): count for key, count in ledger.parameters.items()}
+    lines: list[list[Content]] = []
+    for rule in model.descriptor.rules:
+        own, count = facts.get(rule.text), counts.get(BREAKING + rule.text.replace('"', ""))
+        broken = (
+            words.breaking(own) if own else "not counted" if count is None else f"about {count:,}"
+        )
+        kept = f"all but {percent(own['exceptions'])}" if own and own["exceptions"] else "all"
+        lines.append(
+            [name(rule.text), "found" if own and own["found"] else "declared", broken, kept]
+        )
+    lead = tag(
+        "p.lead",
+        "A rule that was found holds in nearly all real rows, by a noisy count. "
+        "It need not be a law: check that each makes sense.",
+    )
+    heads = ["Rule", "Source", "#Real rows that break it", "#Synthetic rows that keep it"]
+    return section("Rules", lead, table(heads, lines)) if lines else None
 
 
 def _persons(model: Model) -> TableModel | None:
@@ -237,8 +253,8 @@ def _columns(model: Model, ledger: Ledger) -> Content:
             "dates have a bar for each bin, whose area is its count: the scale fits the narrowest.",
         ),
         capped,
-        tag("p.note", "Rules are applied as rows are drawn, and may move a ruled column's counts.")
-        if model.descriptor.rules
+        tag("p.note", "A column that a rule works out is shown by its own noisy counts.")
+        if model.descriptor.setters
         else None,
         legend(("model", "the model"), ("whisker", "where the real count lies")),
         tag("div.cards", pictures),
@@ -272,7 +288,8 @@ def release_page(model: Model, digest: str) -> str:
         _guarantee(ledger, ledger.epsilon, ledger.delta),
         _warnings(ledger),
         _budget(ledger, ledger.epsilon),
-        _public(model, ledger),
+        _public(ledger),
+        _rules(model, ledger),
         _dependencies(model),
         _retention(ledger),
         _columns(model, ledger),

@@ -20,7 +20,7 @@ _LISTED_FOR_BARS = 8
 _NARROWEST, _WIDEST_END = 1 / 70, 1 / 4
 """Of the range between the end bins. A spike would be too thin to see, and a tail too long."""
 _MOST_MARGINALS = 15
-_PARTS = {"time": "{}, time of day", "rows": "rows for each {}"}
+_PARTS = {"time": "{}, time of day", "rows": "rows for each {}", "gap": "gap of {}"}
 
 
 def title_of(attribute: str) -> str:

@@ -3,6 +3,10 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dpbeam.privacy.ledger import RuleFacts
 
 LARGEST_USEFUL_EPSILON = 10
 NO_PROTECTION = "An ε this large gives next to no formal protection."
@@ -27,7 +31,8 @@ _STAGES = {
     "compression of rows": "counting each column's values",
     "model of persons": "measuring how people's own facts go together",
     "model of rows": "measuring how the columns go together",
-    "rules": "counting the rows that break a rule",
+    "rules": "looking for rules",
+    "rule checks": "counting the rows that break each rule, and learning its table",
     "correlation": "measuring how alike one person's rows are",
     "population": "counting the population",
     "histograms": "counting the combinations",
@@ -51,6 +56,13 @@ def stage_in_words(stage: str) -> str:
     """With several releases in one run, a stage's name ends in its ε."""
     name, at, epsilon = stage.partition(" at ε")
     return _STAGES.get(name, name) + at + epsilon
+
+
+def breaking(rule: "RuleFacts") -> str:
+    """The noisy share of real rows that break it."""
+    if rule["breaking"] is None or rule["error"] is None:
+        return "not counted"
+    return f"{rule['breaking']:.1%} ± {max(rule['error'], 0.001):.1%}"
 
 
 def odds(epsilon: float) -> str:

@@ -43,7 +43,7 @@ def test_cells_that_do_not_fit_get_codes_within_the_domain(descriptor):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(version=2), "Upgrade dpbeam"),
+        (lambda d: d.update(version=3), "Upgrade dpbeam"),
         (lambda d: d.update(format="dpbeam.ledger"), "not a dpbeam descriptor"),
         (lambda d: d["columns"][0].pop("scale"), "damaged"),
         (lambda d: d["columns"][0]["scale"]["edges"].reverse(), "damaged"),
@@ -56,9 +56,13 @@ def test_a_damaged_or_newer_file(descriptor, change, message):
         DatasetDescriptor.from_json(json.dumps(document))
 
 
-def test_files_stored_in_version_1_still_open_whole():
+def test_stored_files_still_open_whole():
     for name, kind in (("descriptor", DatasetDescriptor), ("ledger", Ledger)):
         text = (STORED / f"{name}_v1.json").read_text(encoding="utf-8")
-        assert json.loads(kind.from_json(text).to_json()) == json.loads(text)
+        stored, now = json.loads(text), json.loads(kind.from_json(text).to_json())
+        assert {name: now[name] for name in stored} == stored | {"version": now["version"]}
+        assert not any(now[name] for name in now.keys() - stored.keys())
+    text = (STORED / "descriptor_v2.json").read_text(encoding="utf-8")
+    assert json.loads(DatasetDescriptor.from_json(text).to_json()) == json.loads(text)
     schema = dpbeam.load_schema(STORED / "schema_v1.yaml")
     assert (schema.origin.epsilon, schema.spec("pay").decimals) == (10, 2)

@@ -22,12 +22,17 @@ from dpbeam.descriptors.columns.number import NumberColumn
 from dpbeam.descriptors.header import Field
 from dpbeam.descriptors.parsing.numbers import NumberSpelling
 from dpbeam.descriptors.profile import ColumnProfile
+from dpbeam.descriptors.rules import Test as Condition
 from dpbeam.descriptors.rules import read_rules
 from dpbeam.descriptors.weighting import Weighting
 from dpbeam.privacy.accountant import Grant
 from dpbeam.privacy.bounding import BoundedTable
 from dpbeam.privacy.exact import Exact, Sensitivity
-from dpbeam.privacy.statistics import encoders
+from dpbeam.privacy.statistics import encoders, predicates
+from dpbeam.privacy.statistics.row_sample import ExactSample, RowSample
+from dpbeam.privacy.statistics.violations import Violations
+from dpbeam.descriptors.expressions import parse
+from dpbeam.descriptors.lookups import Partition
 from dpbeam.privacy.statistics.base import Statistic
 from dpbeam.privacy.statistics.contingency import MarginalTable
 from dpbeam.privacy.statistics.label_counts import LabelCounts
@@ -61,6 +66,20 @@ BANDED = ROWS.through([*enumerate(map(np.arange, SIZES)), (1, CANDIDATES.domain.
 RANGES = tuple(RangeAxis(column=c, low=0, high=9, readings=(".", ",")) for c in (X, Y))
 SPACE = Space(RANGES, (CategoryAxis(WORD, declared=True),), ("x", "y", "word"))
 CENTRES = SPACE.confine(np.random.default_rng(0).uniform(-1, 1, (2, SPACE.width)))
+RULES = read_rules(["x <= y", "x = y + 1", "y % 2 = 1", {"never": {"word": "b"}}])
+OF_WORD, OF_X, OF_Y = Partition("word"), *(Partition(n, (0, 2, 5), (1, 4, 9)) for n in "xy")
+CELLS = encoders.PartitionCells([WORD, X, Y], [OF_WORD, OF_X], OF_Y)
+DIFFERENCE = parse("x - y"), ("x", "y")
+PREDICATES = [
+    *map(predicates.Holds, RULES),
+    predicates.Between(*DIFFERENCE, -1, 1),
+    predicates.Close("y", ("x", "y"), 0.5, 0.1),
+    predicates.Narrow(*DIFFERENCE, 1.5),
+    predicates.Determines((OF_WORD,), OF_X),
+    predicates.Determines((OF_WORD, OF_X), OF_Y),
+    predicates.Confines(OF_WORD, OF_X, (1, 2, 1, 1)),
+]
+TESTS = [Condition("word", ("b",)), Condition("x", ("< 2",)), Condition("y", ("",))]
 GRANT = Grant("stage", 1.0, 1e-3)
 
 
@@ -68,7 +87,6 @@ def statistics(cap):
     def marginals(sizes, encoder, **more):
         return Marginals(MarginalTable.one_ways(sizes), encoder, max_rows=cap, **more)
 
-    (rule,) = read_rules(["x <= y"])
     quantities = {i: Quantity(p.field, p.readings, p.quantity) for i, p in PROFILES.items()}
     return {
         "rows": RowCount(max_rows=cap),
@@ -76,7 +94,10 @@ def statistics(cap):
         "weighted": marginals(SIZES, ROWS, weighting=Weighting(Field("x"), 5.0, ".")),
         "pairs": marginals([4, 4, 2], encoders.PairCodes(encoders.RowCodes([WORD]))),
         "sizes": marginals([9], encoders.UnitSizes(9)),
-        "violations": marginals([2], encoders.RuleViolations([X, Y], rule)),
+        "violations": Violations([WORD, X, Y], RULES, 1, max_rows=cap),
+        "violations in full": Violations([WORD, X, Y], RULES, 3, max_rows=cap),
+        "sample": RowSample([WORD, X, Y], 0.9),
+        "table": SparseMarginal(Axes({"key": 20, "target": 5}), CELLS, max_rows=cap),
         "changes": Changes(FIELDS, max_rows=cap),
         "sparse": SparseMarginal(Axes(dict(zip("wxys", SIZES, strict=True))), ROWS, max_rows=cap),
         "magnitudes": Magnitudes(quantities, max_rows=cap),
@@ -112,7 +133,16 @@ def views(result):
                 result = result.extended(CANDIDATES.offered, CANDIDATES.groupings())
             yield from (result.together(), result.errors(np.full(result.table.length, 0.7)))
             last = len(result.table.cliques) - 1
-            yield from (result[0], result[last], result.outside_majority(last))
+            yield from (result[0], result[last])
+        case ExactSample():
+            yield from (result.size(), result.scores(PREDICATES, 100), result.scores(PREDICATES, 1))
+            yield result.thinned(0.6).scores(PREDICATES, 2)
+            yield result.scores_of_pairs(TESTS, np.triu_indices(6))
+            yield result.scores_of_median(*DIFFERENCE, np.linspace(-9, 9, 7))
+            yield result.histogram(*DIFFERENCE, 1).total()
+        case ExactCells() if "key" in result.axes.sizes:
+            yield from (result.in_two_digits(3), result.outside_majority(np.arange(20) % 7 > 0))
+            yield result.outside(np.arange(100).reshape(20, 5) % 3 == 0)
         case ExactCells():
             lookups = {name: np.arange(size) // 2 - 1 for name, size in result.axes.sizes.items()}
             lookups["s"] = np.zeros(2, int)
@@ -209,6 +239,10 @@ def test_a_replaced_row_moves_no_count_of_labels_past_its_sensitivity(rows):
     )
     for one, other in zip(*(result_of(statistic, [own]) for own in neighbours), strict=True):
         check_moved(one, other)
+
+
+def test_every_kind_of_predicate_is_checked():
+    assert set(map(type, PREDICATES)) == set(predicates.Predicate.__subclasses__())
 
 
 def test_every_kind_of_statistic_is_checked():

@@ -55,6 +55,7 @@ class Roles:
             schema=load_schema(schema),
             hierarchies={name: load_hierarchy(h) for name, h in (hierarchies or {}).items()},
         )
+        roles.schema.warn_of_rules("anonymize")
         if not roles.quasi_identifiers:
             raise UserError("No quasi-identifier is named. Give the columns to generalise.")
         roles._check()

@@ -164,8 +164,6 @@ class Layout:
     schema: Schema
     """For learning the other columns. Those of `fixed` stand in it as ids, which cost nothing."""
     left_out: tuple[str, ...]
-    has_rules: bool
-    """Whether the user's schema has rules, which the histograms do not apply."""
 
     @classmethod
     def of(
@@ -215,7 +213,6 @@ class Layout:
             combinations=(*config.combinations, *(Combination(name, (name,)) for name in alone)),
             fixed=fixed,
             schema=Schema(specs, schema.origin),
-            has_rules=bool(schema.rules),
             left_out=tuple(name for name in names if name not in header.names),
         )
         layout._check_declared_sizes()

@@ -71,6 +71,7 @@ class HistogramsConfig:
 
     def __post_init__(self) -> None:
         check_rows(self.rows)
+        self.schema.warn_of_rules("histograms")
         object.__setattr__(self, "epsilon", read_epsilons(self.epsilon))
         object.__setattr__(self, "config", load_config(self.config))
 

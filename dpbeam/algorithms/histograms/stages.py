@@ -64,11 +64,6 @@ class MeasureHistograms(Stage):
                 f"Left out, being in no combination: {', '.join(map(repr, layout.left_out))}. "
                 "To keep a column, add it to combo_dict. To silence this, exclude it."
             )
-        if layout.has_rules:
-            curator.warn(
-                "The histograms do not apply the schema's rules, so some rows may break them. "
-                "`dpbeam synthesize` does apply them."
-            )
         if layout.person and not self.sample_size:
             curator.report(parameters=tuple(sizes.figures.items()))
         release = Release(

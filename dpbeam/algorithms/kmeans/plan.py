@@ -60,6 +60,7 @@ class ClusterConfig:
 
     def __post_init__(self) -> None:
         check_k(self.k)
+        self.schema.warn_of_rules("cluster")
         check_budget(self.epsilon, DEFAULT_DELTA if self.delta == 0 else self.delta)
         check_choice("method", self.method, _METHODS)
         check_choice("schedule", self.schedule, SCHEDULES)

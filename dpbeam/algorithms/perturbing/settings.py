@@ -64,3 +64,7 @@ class PerturbationConfig(Perturbing):
     columns: list[str] | None = None
     exclude: list[str] | None = None
     seed: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.schema.warn_of_rules("perturb")

@@ -25,14 +25,18 @@ _FULL_WEIGHT = 0.8
 _WORTH_FITTING = 0.025
 
 
-def _wanted(own: Merge, codes: np.ndarray) -> np.ndarray | None:
+def _wanted(own: Merge, codes: np.ndarray, is_amount: np.ndarray) -> np.ndarray | None:
     """The shares of a worked-out column's codes, moved to its noisy counts as far as the noise
     cannot explain the gap. None if that is not far."""
     drawn, total = np.bincount(codes, minlength=len(own.counts)) / len(codes), own.counts.sum()
     gaps = own.counts / max(total, 1) - drawn
     noise = np.square(own.sigmas / max(total, 1)).sum() + 1 / len(codes)
     gaps *= max(1 - noise / max(np.square(gaps).sum(), 1e-12), 0)
-    return (drawn + gaps).clip(0) if np.abs(gaps).sum() / 2 > _WORTH_FITTING else None
+    # What no inputs can give stays out of reach, and the other codes must not pay for that.
+    wanted = (drawn + gaps).clip(0, drawn * np.exp(_MOST_LOG))
+    wanted[~is_amount] = drawn[~is_amount]
+    wanted[is_amount] *= drawn[is_amount].sum() / max(wanted[is_amount].sum(), 1e-12)
+    return wanted if np.abs(wanted - drawn).sum() / 2 > _WORTH_FITTING else None
 
 
 def _trial(model: TableModel, rows: int) -> tuple[list[np.ndarray], Draft, np.ndarray]:
@@ -49,7 +53,8 @@ def _worked_out(model: TableModel, draft: Draft, kept: np.ndarray) -> dict[str, 
     for name in model.compression.descriptor.setters:
         if (own := model.compression.merges[name].apart) and name in draft.amounts and kept.any():
             codes = own.mapping[draft.codes[name][kept]]
-            if (wanted := _wanted(own, codes)) is not None:
+            is_amount = np.array([m[0] < len(draft.columns[name].binnings[0]) for m in own.members])
+            if (wanted := _wanted(own, codes, is_amount)) is not None:
                 found[name] = codes, wanted
     return found
 

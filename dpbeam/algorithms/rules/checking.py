@@ -31,6 +31,7 @@ _LEAST_SHARE, _MOST_COUNT_SHARE, _MOST_TABLE_SHARE = 0.001, 0.04, 0.025
 """Of the whole budget, for one step."""
 _NONE_SIGMAS, _SURE_SIGMAS = 2.5, 4
 _TOLERATED, _MOST_TOLERATED, _MOST_EXCEPTIONS = 0.012, 0.016, 0.12
+_NOTABLE_SHARE = 0.005
 _MOST_ERASED, _TAILS = 0.009, 0.02
 
 
@@ -39,6 +40,8 @@ class _Count(NamedTuple):
 
     share: float
     sigma: float
+    spared: float = 0.0
+    """The share whose value no entry of its table has."""
 
 
 def _rho_for(sigma: float) -> float:
@@ -113,19 +116,36 @@ class CheckRules(Stage):
             )
             if is_declared or learner.fits_counts(lookups[text]):
                 noisy = curator.gaussian(f"rows that break {text}", broken, part * each)
-                counts[text] = _Count(noisy.values[0] / units, noisy.sigma / units)
+                lost = learner.unreachable(lookups[text])
+                spared = {} if is_declared else lost
+                lookups[text] = replace(lookups[text], spared=tuple(spared))
+                counts[text] = _Count(
+                    noisy.values[0] / units, noisy.sigma / units, sum(spared.values())
+                )
+                if is_declared and sum(lost.values()) > _NOTABLE_SHARE:
+                    curator.warn(
+                        f"The rule {text!r} gives no row the values that about "
+                        f"{sum(lost.values()):.0%} of real rows have. Declare the values of the "
+                        "columns that it follows, or check the rule."
+                    )
         return replace(descriptor, lookups=lookups), counts
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
         descriptor, counts = state[DatasetDescriptor], dict[str, _Count]()
         if exact:
             descriptor, counts = self._measure(state, exact, curator)
-        chances, exceptions, dropped = state[Chances], {}, set()
+        chances, exceptions, dropped = state[Chances], dict[str, float](), set()
         for rule in descriptor.rules:
             if rule.text in descriptor.found:
                 share = _exceptions(rule, descriptor, counts.get(rule.text), chances[rule.text])
                 exceptions |= {rule.text: share} if share else {}
                 dropped |= {rule.text} if share is None else set()
+            elif idle := [n for n in rule.amounts if not descriptor.by_name[n].has_amounts]:
+                dropped.add(rule.text)
+                curator.warn(
+                    f"The output may break {rule.text!r}: {idle[0]!r} was not found to hold "
+                    "amounts. Declare its type, or its values as ordered."
+                )
         descriptor = replace(descriptor, exceptions=exceptions).without_rules(dropped)
         people = state.get(Contributions)
         _report(descriptor, counts, people.rows if people else units_of(state), curator)
@@ -136,7 +156,7 @@ def _exceptions(
     rule: Rule, descriptor: DatasetDescriptor, count: _Count | None, chance: float
 ) -> float | None:
     """The share of rows that is left to break a rule that was found. None drops the rule."""
-    if count is None:
+    if count is None or count.spared > _MOST_EXCEPTIONS:
         return None
     noise = min(_NONE_SIGMAS * count.sigma + _FINE_SIGMA, _MOST_TOLERATED)
     tolerated = max(noise, _TOLERATED * chance, _TAILS * isinstance(rule, Near))
@@ -162,9 +182,11 @@ def _report(
             {
                 "rule": rule.text,
                 "found": is_found,
-                "exceptions": descriptor.exceptions.get(rule.text, 0.0),
-                "breaking": count and round(min(max(float(count.share), 0), 1), 5),  # type: ignore[typeddict-item]
-                "error": count and math.ceil(count.sigma * 1e5) / 1e5,  # type: ignore[typeddict-item]
+                "exceptions": round(
+                    descriptor.exceptions.get(rule.text, 0) + (count.spared if count else 0), 4
+                ),
+                "breaking": count and round(min(max(float(count.share), 0), 1), 5),
+                "error": count and math.ceil(count.sigma * 1e5) / 1e5,
             }
         )
         if count and not is_found:

@@ -32,7 +32,8 @@ def by_preference(
     """The columns that may be worked out from the others, the best first.
 
     That column loses its spikes and its round values, so it should be one that has none. Nor
-    should it be a small difference of large ones, which their bins would blur. Among equals it is the one that stands alone on its side, and then the last in the table.
+    should it be a small difference of large ones, which their bins would blur. Among equals
+    it is the one that stands alone on its side, and then the last in the table.
     """
     names, rules = [quantity.name for _, quantity in terms], search.descriptor.rules
     tested = {n for rule in rules if isinstance(rule, Exclusion | Multiple) for n in rule.columns}
@@ -136,7 +137,10 @@ def _products(search: Search, form: Form) -> Variants:
                 _product(above, below + [c] * (c != 1)): p
                 for c, p in _roundings(1 / constant).items()
             },
-            **{_product([c] * (c != 1) + above, below): p for c, p in _roundings(constant).items()},
+            **{
+                _product([*[c] * (c != 1), *above], below): p
+                for c, p in _roundings(constant).items()
+            },
         }
         for formula, prior in formulas.items():
             yield target.set_to(formula), prior - _RANK_PRIOR * rank
@@ -193,9 +197,9 @@ def _solutions(search: Search, rule: Equation) -> Iterator[Derived]:
     for factor, target in by_preference(search, terms):
         is_fine = is_linear and all(abs(factor) * target.step <= abs(f) * q.step for f, q in terms)
         is_able = search.can_set(target.name, set(rule.columns) - {target.name})
-        if is_able and (is_fine or rule.target in (None, target.name)):
-            if (formula := solved(rule.terms, target.name)) is not None:
-                yield Derived.of(target.name, formula)
+        formula = solved(rule.terms, target.name)
+        if is_able and (is_fine or rule.target in (None, target.name)) and formula is not None:
+            yield Derived.of(target.name, formula)
 
 
 def solve_declared(search: Search) -> None:

@@ -75,6 +75,8 @@ def events_of(search: Search) -> Iterator[Event]:
     for name, column in search.columns.items():
         tests = [(Test(name, (value,)), kind) for value, kind in _values(search, column)]
         tests += [(test, Kind.CUT) for sign in ("<", ">=") for test in cuts_of(column, sign, _CUTS)]
+        # Values that were lost come out as others, of which a rule would then be false.
+        tests = [pair for pair in tests if pair[1] == Kind.MISSING or name not in search.made_up]
         for test, kind in tests:
             is_known = not search.is_set(name) or (search.is_fixed(name) and kind != Kind.CUT)
             if kind == Kind.MISSING or is_known:

@@ -116,7 +116,7 @@ class _Pairs:
     def widest(self, search: Search, cut: int, other: int) -> Rule:
         """The rule with the cut where it belongs, or with any value at all in its place."""
         name, (text,), _ = self.tests[cut]
-        sign, own = text.split()[0], np.flatnonzero(self._columns == name)
+        sign, own = text.split()[0], np.flatnonzero(self._columns == name).tolist()
         tests = [self.tests[cut], *cuts_of(search.columns[name], sign)]
         tests += [self.tests[i] for i in own[len(own) // 2 :] if self.kinds[i] == Kind.MISSING]
         rules = [Holds(_rule(test, self.tests[other])) for test in tests]

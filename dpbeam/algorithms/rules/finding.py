@@ -1,7 +1,7 @@
 """The stage that looks for rules in a sample of the rows, and plans how the model keeps them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from dpbeam.algorithms.rules import dependencies, equations, exclusions, lattice
 from dpbeam.algorithms.rules.search import Search
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
 from dpbeam.algorithms.table.compression import TablePlans
+from dpbeam.algorithms.table.merging import PRESENT_SIGMAS
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.rules import Order
@@ -34,6 +35,7 @@ _FINDERS = (
 _SAMPLE_ROWS, _SAMPLE_CELLS, _CHANCE_ROWS = 100_000, 2_500_000, 8_000
 _PICK_SHARE, _MOST_PICK_SHARE = 0.0008, 0.0025
 """Of the whole budget."""
+_MANY_LOST = 0.01
 _TABLE_SIGMAS, _FEWEST_TABLES = 260, 3
 """A dependency costs about as much as one count of all rows that is so many times its noise."""
 _SCALES, _FEWEST_SCALES, _MOST_SCALES = 130, 80, 2_000
@@ -57,6 +59,16 @@ def chance_rows(state: State, rows: int) -> Draft:
     draft = compression.independent_draft(rows, rng)
     draft.settle(draft.columns, rng)
     return draft
+
+
+def _made_up(state: State) -> set[str]:
+    table = state[TablePlans][-1]
+    return {
+        attribute.name
+        for attribute, noisy in zip(table.descriptor.attributes, table.counts, strict=True)
+        for code in attribute.lost & attribute.replaced.keys()
+        if noisy.values[code] > max(_MANY_LOST * noisy.values.sum(), PRESENT_SIGMAS * noisy.sigma)
+    }
 
 
 @dataclass(frozen=True)
@@ -117,11 +129,13 @@ class FindRules(Stage):
             most_rho=most,
             most_tables=max(int(most / (_TABLE_SIGMAS / units_of(state)) ** 2 * 2), _FEWEST_TABLES),
             static=state.get(StaticColumns) or (),
+            made_up=_made_up(state),
         )
-        equations.solve_declared(search)
-        for rule in search.descriptor.rules:
-            if isinstance(rule, Order):
-                orders.model_by_gaps(search, rule)
-        for find in _FINDERS if self._can_search(state) else ():
-            find(search)
-        return state.plus(replace(search.descriptor), Chances(search.chances))
+        with np.errstate(all="ignore"):  # a column may hold any float
+            equations.solve_declared(search)
+            for rule in search.descriptor.rules:
+                if isinstance(rule, Order):
+                    orders.model_by_gaps(search, rule)
+            for find in _FINDERS if self._can_search(state) else ():
+                find(search)
+        return state.plus(search.descriptor, Chances(search.chances))

@@ -128,7 +128,7 @@ def _too_uneven(factors: np.ndarray, spreads: np.ndarray) -> np.ndarray:
 
 
 def weighted(factors: np.ndarray, numbers: Sequence[Quantity]) -> Weighted:
-    return tuple((float(factors[i]), numbers[i]) for i in np.flatnonzero(factors))
+    return tuple((float(factors[i]), numbers[i]) for i in np.flatnonzero(factors).tolist())
 
 
 def _moments(numbers: Sequence[Quantity]) -> tuple[np.ndarray, np.ndarray]:

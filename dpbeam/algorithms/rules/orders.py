@@ -275,7 +275,8 @@ def find_time_zones(search: Search) -> None:
     stamps = [q for q in quantities if q.kind == "date" and q.column.seconds == 1]
     dates: list[Expression] = [q.name for q in quantities if q.column.seconds == DAY]
     dates += [
-        Call("date", own) for own in itertools.product(*map(parts.get, ("year", "month", "day")))
+        Call("date", own)
+        for own in itertools.product(*map(parts.__getitem__, ("year", "month", "day")))
     ]
     for stamp, date, hour in itertools.islice(itertools.product(stamps, dates, parts["hour"]), 40):
         difference = _Difference([(1.0, stamp.name), (-1.0, date), (-HOUR, hour)], ((1.0, stamp),))

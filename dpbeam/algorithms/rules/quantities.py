@@ -12,6 +12,7 @@ from dpbeam.descriptors.rule_checking import breaks, value_of
 from dpbeam.descriptors.rules import Clock, Derived, Multiple
 
 _LEAST_VALUES, _RICH_VALUES = 50, 20
+_LARGEST = 1e30
 _CLOCK_ENDS = (600, 2_600)
 _FEW_BAD_CLOCKS, _MANY_TIMES = 0.05, 12
 
@@ -69,6 +70,8 @@ def quantities_of(search: Search) -> list[Quantity]:
             continue
         values = value_of(name, [name], search.chance)
         if len(values := values[np.isfinite(values)]) < _LEAST_VALUES or not np.ptp(values):
+            continue
+        if np.abs(values).max() > _LARGEST:
             continue
         steps = [r.step for r in rules if isinstance(r, Multiple) and r.columns == (name,)]
         step = max([column.step / (column.seconds or 1), *steps])

@@ -58,6 +58,7 @@ class Search:
         most_rho: float,
         most_tables: int,
         static: Collection[str] = (),
+        made_up: Collection[str] = (),
     ) -> None:
         self.descriptor, self.sample, self.curator = descriptor, sample, curator
         self.rows, self.pick_rho = rows, pick_rho
@@ -73,8 +74,12 @@ class Search:
         self._static, self._floor = static, curator.remaining - most_rho
         self._most_tables = most_tables
         self._numbers: collections.Counter[str] = collections.Counter()
-        self.columns = {c.name: c for c in descriptor.columns if c.attributes and "`" not in c.name}
+        self.columns = {
+            c.name: c for c in descriptor.columns if (c.binned or c.values) and "`" not in c.name
+        }
         """Those that a rule can name."""
+        self.made_up = made_up
+        """Those in which many cells were lost, and come out as other values."""
         for rule in descriptor.rules:
             self._impose(rule)
         self._fix()

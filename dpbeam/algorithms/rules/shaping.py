@@ -70,7 +70,7 @@ def _needs_modelling(setter: Derived | FixedBy, rows: Draft, compression: Compre
         return values[0] < _ONE_TO_ONE * values[1]
     own = rows.amounts.get(target, codes)
     ranks = [np.argsort(np.argsort(values)) for values in (rows.amounts[source], own)]
-    is_in_step = abs(np.corrcoef(*ranks)[0, 1]) > _IN_STEP
+    is_in_step = abs(np.corrcoef(np.array(ranks)).min()) > _IN_STEP
     return not (is_in_step and len(np.unique(own)) > _MANY_VALUES)
 
 
@@ -99,9 +99,10 @@ def _shaped(table: TablePlan, whole: DatasetDescriptor, kept: set[str], chance: 
             merges[name] = merge_codes(attribute, places, noisy.values, noisy.sigma, table.bands)
     for target, (text, setter) in whole.setters.items():
         column, left = whole.by_name[target], whole.exceptions.get(text, 0.0)
-        if isinstance(setter, FixedBy) and not (lookup := whole.lookups.get(text)):
-            continue
-        if isinstance(setter, FixedBy) and lookup:
+        if isinstance(setter, FixedBy):
+            if text not in whole.lookups:
+                continue
+            lookup = whole.lookups[text]
             unlisted = lookup.entries(chance)[0] == NOWHERE
             left += float((unlisted & ~(lookup.rules_out(chance) & lookup.closed)).mean())
         is_gap = any(own.gap and own.formula == setter for own in whole.derivations)

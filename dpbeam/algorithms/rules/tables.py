@@ -8,6 +8,7 @@ import numpy as np
 
 from dpbeam.algorithms.rules.partitions import is_line, partitions_of, with_gaps
 from dpbeam.algorithms.table.compression import Compression
+from dpbeam.algorithms.table.merging import PRESENT_SIGMAS
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.lookups import NOWHERE, Lookup, Partition, count_keys
 from dpbeam.descriptors.rules import Dependency, FixedBy
@@ -128,25 +129,48 @@ class TableLearner:
             return noisy.values.reshape(self.keys, -1).__getitem__, noisy.sigma
         noisy = curator.gaussian(name, exact.in_two_digits(self._base), rho)
         high, low = noisy.values.reshape(2, self.keys, -1) / 2
-        return lambda key: np.add.outer(high[key], low[key]).ravel()[
-            : self.size
-        ], noisy.sigma / 2**0.5
+
+        def counts(key: int) -> np.ndarray:
+            return np.add.outer(high[key], low[key]).ravel()[: self.size]
+
+        return counts, noisy.sigma / math.sqrt(2)
 
     def _lookup(self, entries: dict[int, tuple[int, int]], closed: bool = False) -> Lookup:
-        keys, own, column = sorted(entries), self.target, self._column.binned
+        own, column = self.target, self._column.binned
+        codes, merge = own.codes(self._column), self.compression.merges[own.column]
+        can_come_out = np.isin(codes, np.concatenate(merge.members))
+        keys = [key for key in sorted(entries) if can_come_out[entries[key][0]]]
         firsts, lasts = np.array([entries[key] for key in keys], int).reshape(-1, 2).T
-        lows, highs = (
-            np.append(ends, np.full(self.size, np.nan)) for ends in (own.lows, own.highs)
-        )
+        lows, highs = np.full((2, self.size), np.nan)
+        lows[: len(own.lows)], highs[: len(own.lows)] = own.lows, own.highs
         if column and isinstance(self.rule, FixedBy):
-            middles = column.nearest_amounts(lows[: len(own.lows)] / 2 + highs[: len(own.lows)] / 2)
-            lows = highs = np.append(middles, lows[len(middles) :])
-        ends = (
-            [None if np.isnan(e) else e for e in some.tolist()]
-            for some in (lows[firsts], highs[lasts])
+            lows[: len(own.lows)] = column.nearest_amounts((lows / 2 + highs / 2)[: len(own.lows)])
+            highs = lows
+        least, most = (
+            tuple(None if math.isnan(end) else end for end in ends.tolist())
+            for ends in (lows[firsts], highs[lasts])
         )
-        codes = tuple(own.codes(self._column)[firsts].tolist())
-        return Lookup(self.sources, tuple(keys), codes, *map(tuple, ends), closed=closed)  # type: ignore[arg-type]
+        return Lookup(self.sources, tuple(keys), tuple(codes[firsts].tolist()), least, most, closed)
+
+    def unreachable(self, lookup: Lookup) -> dict[int, float]:
+        """The target's codes that clearly have rows but that none would get, with their shares."""
+        if not isinstance(self.rule, FixedBy):
+            return {}
+        merge = self.compression.merges[self.rule.target]
+        unlisted = (lookup.entries(self.chance)[0] == NOWHERE) & ~(
+            lookup.rules_out(self.chance) & lookup.closed
+        )
+        shares = merge.counts / max(merge.counts.sum(), 1)
+        return {
+            int(codes[0]): float(share)
+            for codes, share, clear in zip(
+                merge.members, shares, merge.counts > PRESENT_SIGMAS * merge.sigmas, strict=True
+            )
+            if clear
+            and len(codes) == 1
+            and codes[0] not in lookup.codes
+            and share > unlisted.mean()
+        }
 
     def _of_one_source(self, counts: Callable[[int], np.ndarray], sigma: float) -> dict[int, int]:
         """The likeliest entry of each key. The surest go first, and use up their target's rows."""

@@ -96,7 +96,7 @@ class _Attribute(_Stored):
             self.counts.reshape(codes),
             self.sigmas.reshape(codes),
             self.bands,
-            self.apart and self.apart.merge(size),
+            self.apart.merge(size) if self.apart else None,
         )
 
 

@@ -80,6 +80,7 @@ class SynthesisPlan:
         if not modelled and (self.models or unit.person):
             raise UserError("Every column is an id, so there is nothing to model. Keep another.")
         config.workload(modelled)
+        self.schema.warn_of_rules_beyond(header)
         return header
 
     @functools.cached_property
@@ -147,10 +148,10 @@ class SynthesisPlan:
         if "compression" in grants:
             person, compression = unit.person_id, grants["compression"]
             passes[-1] += [SetMissingCodesApart(self.schema)] * self._finds_rules
-            is_tree = person and self.models
-            passes[-1].append(
-                PlanPeople(person, compression.rho) if is_tree else PlanTable(unit.weighting)
-            )
+            if person and self.models:
+                passes[-1].append(PlanPeople(person, compression.rho))
+            else:
+                passes[-1].append(PlanTable(unit.weighting))
             counting = [*last, CompressDomains(compression, self.models, reports=self.models)]
             passes += self._with_rules(counting, grants, accountant.terms, is_counted=not last)
         else:

@@ -74,7 +74,9 @@ def share_out(
 
 def look_up(rule: FixedBy, lookup: Lookup, draft: Draft, where: np.ndarray) -> None:
     codes, amounts, _ = lookup.entries(draft)
-    rows = np.flatnonzero(where & (codes != NOWHERE))
+    rows = np.flatnonzero(
+        where & (codes != NOWHERE) & ~np.isin(draft.codes[rule.target], lookup.spared)
+    )
     draft.codes[rule.target][rows] = codes[rows]
     if rule.target in draft.amounts:
         draft.amounts[rule.target][rows] = amounts[rows]
@@ -154,4 +156,5 @@ def commonest(rule: FixedBy, sample: Draft) -> Lookup:
     rows = rows[firsts(keys[rows])]
     amounts = sample.amounts.get(rule.target, np.full(sample.rows, np.nan))[rows].tolist()
     own = tuple(None if np.isnan(amount) else amount for amount in amounts)
-    return Lookup(tuple(sources), *map(tuple, pairs[rows].T.tolist()), own, own, True)  # type: ignore[call-arg]
+    seen, codes = pairs[rows].T.tolist()
+    return Lookup(tuple(sources), tuple(seen), tuple(codes), own, own, closed=True)

@@ -169,6 +169,11 @@ class Column(abc.ABC):
         """For each attribute, where each code lies on a line, or NaN."""
         return [np.full(attribute.size, np.nan) for attribute in self.attributes]
 
+    @property
+    def has_amounts(self) -> bool:
+        """Whether a rule's arithmetic can read any of its cells."""
+        return self.binned is not None
+
     def amounts_of(self, codes: np.ndarray) -> np.ndarray:
         """What a rule's arithmetic makes of these codes, if the column is not binned."""
         raise NotImplementedError

@@ -161,6 +161,10 @@ class CategoryColumn(Column):
             amounts[ranks] = ranks
         return amounts
 
+    @property
+    def has_amounts(self) -> bool:
+        return not np.isnan(self._amounts).all()
+
     def amounts_of(self, codes: np.ndarray) -> np.ndarray:
         return self._amounts[codes]
 

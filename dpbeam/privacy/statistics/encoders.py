@@ -63,7 +63,7 @@ def _given_codes(batch: pa.RecordBatch, columns: Sequence[Column]) -> list[np.nd
 
 @dataclass(frozen=True)
 class RowCodes:
-    """A record for each row: the codes of its attributes, its unit's class of size, and its gaps."""
+    """A record for each row: its attributes' codes, its unit's class of size, and its gaps."""
 
     columns: Sequence[Column]
     classes: Sequence[int] = ()

@@ -51,9 +51,6 @@ class ExactSample:
     def size(self) -> Exact:
         return Exact.histogram(np.array([self._rows.rows]), 1)
 
-    def breaking(self, predicate: Predicate) -> Exact:
-        return Exact.histogram(np.array([predicate.breaking(self._rows)]), 1)
-
     def scores(self, predicates: Sequence[Predicate], most: int) -> Exact:
         """Breaking rows are counted up to `most`.
 
@@ -113,7 +110,6 @@ class RowSample(Statistic):
         return []
 
     def _add(self, accumulator: list[tuple[np.ndarray, Draft]], table: BoundedTable) -> None:
-        table = table.capped(1)
         hashes = np.zeros(table.rows.num_rows, np.uint64)
         for place, field in enumerate(self.fields, 1):
             cells, places, _ = table.distinct(field)

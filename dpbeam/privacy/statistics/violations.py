@@ -37,7 +37,8 @@ class Violations(DenseStatistic):
 
     def _add(self, accumulator: np.ndarray, table: BoundedTable) -> None:
         rows = draft_of(self.columns, table).fixed()
-        broken = np.array([breaks(rule, rows, as_recorded=True) for rule in self.rules])
+        with np.errstate(all="ignore"):  # a warning would tell of a cell
+            broken = np.array([breaks(rule, rows, as_recorded=True) for rule in self.rules])
         broken = broken[:, broken.any(axis=0)]
         shares = np.sqrt(self.most_rules / broken.sum(axis=0)).clip(max=1)
         accumulator += broken @ (WEIGHT * shares).astype(np.int64)

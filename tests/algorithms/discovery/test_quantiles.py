@@ -19,7 +19,7 @@ WHOLE = Lattice(Fraction(1))
 
 def histogram(values):
     return magnitudes.ExactHistogram(
-        magnitudes._on_grid(np.asarray(values, float), np.ones(len(values), int)), 1
+        magnitudes.on_grid(np.asarray(values, float), np.ones(len(values), int)), 1
     )
 
 
