@@ -259,7 +259,10 @@ def _lattices(n: int, rng: np.random.Generator) -> Made:
         "signed": rng.choice(pd.bdate_range("2015-01-01", "2023-12-31"), n),
         "born": rng.choice(pd.date_range("1950-01-01", "2000-12-01", freq="MS"), n),
     }
-    return columns, lambda d: (d.loan % 250 == 0) & (d.signed.dt.weekday < 5) & (d.born.dt.day == 1)
+    return (
+        columns,
+        lambda d: (d.loan % 250 == 0) & (d.signed.dt.day_of_week < 5) & (d.born.dt.day == 1),
+    )
 
 
 @_table

@@ -42,7 +42,8 @@ _Parts = Iterable[tuple[str, Any]]
 
 
 def _rng_of(split: Split, purpose: str) -> np.random.Generator:
-    place = purpose, posixpath.basename(split.reader.file.path), split.part, split.share
+    name = posixpath.basename(split.reader.file.path) if split.share < 1 else ""
+    place = purpose, name, split.part, split.share
     return np.random.default_rng(list(hashlib.sha256(ascii(place).encode()).digest()))
 
 

@@ -113,7 +113,9 @@ def _learn(
     parts: dict[Name, list[Part]] = {}
     for (token, place, name, number, _), value in finished:
         check_one_key([state.token, token])
-        parts.setdefault((place, name), []).append((number, value))
+        parts.setdefault((place, name), []).append(
+            (number, _Parts(workspace, state)._received(value))
+        )
     state = replace(state, progress=lambda done: workspace.advance("Fitting the model", done))
     yield step.advance(state, step.statistics(state), parts, key).sealed(key)
 

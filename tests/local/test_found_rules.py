@@ -62,7 +62,7 @@ def test_a_relation_that_some_rows_break_is_not_forced_on_all(kind, column):
     real, is_possible = ruled_tables.make(kind, ROWS)
     others = real[column].sample(frac=1, random_state=0).to_numpy()
     if column == "signed":
-        others = real[column] + pd.to_timedelta(5 - real[column].dt.weekday, "D")
+        others = real[column] + pd.to_timedelta(5 - real[column].dt.day_of_week, "D")
     share = 0.04 / (1 - is_possible(real.assign(**{column: others})).mean())
     real[column] = real[column].mask(np.random.default_rng(0).random(ROWS) < share, others)
     assert 1 - is_possible(real).mean() == pytest.approx(0.04, abs=0.006)
@@ -81,9 +81,11 @@ def test_a_value_that_only_lost_codes_give_still_comes_out():
     rng = np.random.default_rng(0)
     rare = rng.random(ROWS) < 0.06
     job = np.where(rare, rng.integers(9_000, 9_900, ROWS), rng.choice([1_171, 2_342, 4_563], ROWS))
-    data, ledger, _ = synthesize(pd.DataFrame({"job": job, "sector": list(map("s{}".format, job // 1_000))}))
+    data, ledger, _ = synthesize(
+        pd.DataFrame({"job": job, "sector": list(map("s{}".format, job // 1_000))})
+    )
     assert (data["sector"] == "s9").mean() == pytest.approx(0.06, abs=0.015)
-    assert all(own["exceptions"] > 0.04 for own in ledger.rules if "fixed_by" in own["rule"])
+    assert all(own["exceptions"] > 0.04 for own in ledger.rules if "column: sector" in own["rule"])
 
 
 def test_thousands_of_codes_keep_their_names():
@@ -106,7 +108,9 @@ def test_a_column_that_is_worked_out_keeps_its_spread():
     real, _ = ruled_tables.make("sums", ROWS)
     data, shares = synthesize(real).data, [0.1, 0.5, 0.9]
     for name in ("gross", "net", "tax"):
-        assert data[name].quantile(shares).to_list() == pytest.approx(real[name].quantile(shares), rel=0.08)
+        assert data[name].quantile(shares).to_list() == pytest.approx(
+            real[name].quantile(shares), rel=0.08
+        )
 
 
 def test_rules_are_found_for_people_and_their_facts_stay_fixed():

@@ -44,8 +44,12 @@ def test_a_saved_model_draws_the_same_rows_and_holds_no_key(kind, request, tmp_p
 def test_stored_models_still_open(name):
     model = dpbeam.Model.load(STORED / name)
     frame = model.sample(2_000, seed=0).to_pandas()
-    assert model.ledger.epsilon == 5
-    if "people" in name:
+    assert model.ledger.epsilon == (4 if "rules" in name else 5)
+    if "rules" in name:
+        assert (frame["ordered"] <= frame["sent"]).all()
+        assert (frame["sent"] - frame["ordered"]).dt.days.median() == 2
+        assert (frame["day"].dt.day_name() == frame["weekday"]).all()
+    elif "people" in name:
         assert frame.groupby("patient")["sex"].nunique().max() == 1
         assert (frame["sex"][frame["seen_by"] == "midwife"] == "F").all()
     else:

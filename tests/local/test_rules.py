@@ -209,7 +209,7 @@ def test_tests_take_dates_lists_of_comparisons_and_negations():
     assert set(data["city"][data["sex"] == "F"]) == {"a", "b"}
     assert (data["spouse_age"].isna() == data["other"].isna()).all()
     assert set(data["seconds"] % 60) == {30}
-    assert pd.to_datetime(data["start"]).dt.weekday.max() == 4
+    assert pd.to_datetime(data["start"]).dt.day_of_week.max() == 4
 
 
 def test_a_value_that_looks_like_a_comparison_is_a_value():
@@ -224,9 +224,17 @@ def test_a_value_that_looks_like_a_comparison_is_a_value():
         (["fare < total", "age > 0", "total <= fare"], None, (0, 2)),
         (["total = fare + 5", "total < fare"], None, (0, 1)),
         (["fare >= 10", {"never": {"fare": "> 5"}}], None, (0, 1)),
-        (["fare + total = 100"], dict.fromkeys(["fare", "total"], {"type": "float", "max": 9}), (0,)),
+        (
+            ["fare + total = 100"],
+            {n: {"type": "float", "max": 9} for n in ("fare", "total")},
+            (0,),
+        ),
         ([{"never": {"sex": "M"}}, {"never": {"sex": {"not": "M"}}}], None, (0, 1)),
-        ([{"never": {"sex": ["F", "M"]}}], {"sex": {"type": "category", "values": list("FM")}}, (0,)),
+        (
+            [{"never": {"sex": ["F", "M"]}}],
+            {"sex": {"type": "category", "values": list("FM")}},
+            (0,),
+        ),
     ],
 )
 def test_rules_that_contradict_are_named_before_any_count(rules, columns, named, monkeypatch):

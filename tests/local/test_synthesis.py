@@ -72,7 +72,13 @@ def test_a_full_schema_is_free_and_its_values_are_the_only_ones():
     }
     table = pa.table({"sex": ["F", "M", "?", "M"] * 500, "n": [1, 2, 9, 2] * 500})
     data, ledger, _ = dpbeam.synthesize(table, epsilon=5, schema=schema, seed=0)
-    assert {step.stage for step in ledger.steps} == {"population", "compression", "rules", "rule checks", "model"}
+    assert {step.stage for step in ledger.steps} == {
+        "population",
+        "compression",
+        "rules",
+        "rule checks",
+        "model",
+    }
     assert ledger.threshold_delta == 0
     assert {"F", "M"} <= set(data["sex"].to_pylist()) <= {"F", "M", "X"}
     assert share(data["n"].to_pylist(), 5) == pytest.approx(0.25, abs=0.02)

@@ -19,7 +19,9 @@ from dpbeam.descriptors.column_spec import ColumnSpec
 from dpbeam.descriptors.columns.binning import Binning
 from dpbeam.descriptors.columns.category import CategoryColumn
 from dpbeam.descriptors.columns.number import NumberColumn
+from dpbeam.descriptors.expressions import parse
 from dpbeam.descriptors.header import Field
+from dpbeam.descriptors.lookups import Partition
 from dpbeam.descriptors.parsing.numbers import NumberSpelling
 from dpbeam.descriptors.profile import ColumnProfile
 from dpbeam.descriptors.rules import Test as Condition
@@ -29,15 +31,12 @@ from dpbeam.privacy.accountant import Grant
 from dpbeam.privacy.bounding import BoundedTable
 from dpbeam.privacy.exact import Exact, Sensitivity
 from dpbeam.privacy.statistics import encoders, predicates
-from dpbeam.privacy.statistics.row_sample import ExactSample, RowSample
-from dpbeam.privacy.statistics.violations import Violations
-from dpbeam.descriptors.expressions import parse
-from dpbeam.descriptors.lookups import Partition
 from dpbeam.privacy.statistics.base import Statistic
 from dpbeam.privacy.statistics.contingency import MarginalTable
 from dpbeam.privacy.statistics.label_counts import LabelCounts
 from dpbeam.privacy.statistics.magnitudes import ExactMagnitudes, Magnitudes, Quantity
 from dpbeam.privacy.statistics.marginals import Changes, ExactMarginals, Marginals, RowCount
+from dpbeam.privacy.statistics.row_sample import ExactSample, RowSample
 from dpbeam.privacy.statistics.sparse_marginals import Axes, ExactCells, SparseMarginal
 from dpbeam.privacy.statistics.sums import UNIT, ExactSums, Sums, Votes
 from dpbeam.privacy.statistics.value_counts import (
@@ -47,6 +46,7 @@ from dpbeam.privacy.statistics.value_counts import (
     SetUnion,
     ValueCounts,
 )
+from dpbeam.privacy.statistics.violations import Violations
 from dpbeam.privacy.unit import PrivacyUnit
 from tests.counting import by_unit, merged_parts, result_of
 

@@ -39,8 +39,9 @@ def test_the_release_report_tells_what_the_ledger_does(pages):
     assert hashlib.sha256(path.read_bytes()).hexdigest() in text
     for share in model.ledger.shares().values():
         assert percent(share) in text
-    # MST measures a tree over the seven columns.
-    assert read(pages, "release").count('class="edge"') == 6
+    # MST measures a tree over those of the seven columns that no rule sets.
+    assert read(pages, "release").count('class="edge"') == 6 - len(model.descriptor.setters)
+    assert all(visible(own["rule"]) in text for own in model.ledger.rules)
 
 
 def test_only_the_evaluation_report_holds_a_rare_value_and_it_says_so(pages):
@@ -191,7 +192,6 @@ def test_the_release_report_gives_each_verdict_and_each_rule():
     assert any(row.startswith("pay coarsened") for row in rows)
     assert f"job kept {percent(fates['job']['share'])}" in rows
 
-    (rule,) = rows_under(page, "What was assumed public")[1:]
-    text, broken = rule.split(" about ")
-    assert text == "age <= left"
-    assert int(broken.replace(",", "")) == pytest.approx(1_000, abs=100)
+    declared, *found = rows_under(page, "Real rows that break it")
+    assert re.fullmatch(r"age <= left declared 2[45]\.\d% ± 0\.\d% all", declared)
+    assert len(found) == len(model.ledger.rules) - 1

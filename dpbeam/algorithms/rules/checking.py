@@ -31,7 +31,6 @@ _LEAST_SHARE, _MOST_COUNT_SHARE, _MOST_TABLE_SHARE = 0.001, 0.04, 0.025
 """Of the whole budget, for one step."""
 _NONE_SIGMAS, _SURE_SIGMAS = 2.5, 4
 _TOLERATED, _MOST_TOLERATED, _MOST_EXCEPTIONS = 0.012, 0.016, 0.12
-_NOTABLE_SHARE = 0.005
 _MOST_ERASED, _TAILS = 0.009, 0.02
 
 
@@ -122,7 +121,7 @@ class CheckRules(Stage):
                 counts[text] = _Count(
                     noisy.values[0] / units, noisy.sigma / units, sum(spared.values())
                 )
-                if is_declared and sum(lost.values()) > _NOTABLE_SHARE:
+                if is_declared and lost:
                     curator.warn(
                         f"The rule {text!r} gives no row the values that about "
                         f"{sum(lost.values()):.0%} of real rows have. Declare the values of the "

@@ -158,5 +158,4 @@ def find_exclusions(search: Search) -> None:
             else:
                 rule = _rule(pairs.tests[one], pairs.tests[other])
                 pairs.exclude(one, other)
-            if rule not in search.descriptor.rules:
-                search.adopt(rule, search.share_breaking(rule))
+            search.adopt(rule)

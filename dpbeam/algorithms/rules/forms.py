@@ -187,6 +187,7 @@ def _arrangements(count: int, size: int, most: int) -> np.ndarray:
 
 def _products(numbers: Sequence[Quantity]) -> Iterator[Form]:
     numbers = [q for q in numbers if len(np.unique(np.abs(q.values[q.values != 0]))) > 1]
+    is_varied = {quantity.name: len(np.unique(quantity.values)) > 3 for quantity in numbers}
     sizes = [np.abs(q.values[q.values != 0]) for q in numbers]
     logs, spreads = (np.array([how(np.log(own)) for own in sizes]) for how in (np.mean, np.std))
     errors = [
@@ -209,7 +210,9 @@ def _products(numbers: Sequence[Quantity]) -> Iterator[Form]:
         terms, width = weighted(factors[place], numbers), 2 * np.abs(factors[place]) @ errors
         facts, width = (log_of(terms), names_of(terms)), 1e-4 + float(width)
         # Where one equation follows from two others, those are the plainer ones.
-        if any(quantity.is_rich for _, quantity in terms) or len(terms) == 2:
+        if any(quantity.is_rich for _, quantity in terms) or (
+            len(terms) == 2 and all(is_varied[name] for name in facts[1])
+        ):
             yield Form("product", Narrow(*facts, width), 2.0 - 4 * (len(terms) > 2), terms)
             if abs(factors[place] @ logs) < _LOG_DOUBT * np.abs(factors[place]) @ spreads:
                 yield Form("product", Between(*facts, -width / 2, width / 2), 3.0, terms)

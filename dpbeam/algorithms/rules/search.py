@@ -155,6 +155,8 @@ class Search:
 
     def adopt(self, rule: Rule, chance: float | None = None) -> None:
         descriptor = self.descriptor
+        if any(rule.text == known.text for known in descriptor.rules):
+            return
         if isinstance(rule, Derived):  # its formula settles which values the column takes
             own = (
                 r for r in descriptor.rules if isinstance(r, Multiple) and rule.target in r.columns
@@ -185,9 +187,7 @@ class Search:
     def adopt_clocks(self, quantities: Iterable[str]) -> None:
         """Columns that a rule reads as HHMM."""
         for name in quantities:
-            rule = rule_of({"clock": name})
-            if rule not in self.descriptor.rules:
-                self.adopt(rule)
+            self.adopt(rule_of({"clock": name}))
 
     def derive(self, derivation: Derivation) -> None:
         derivations = (*self.descriptor.derivations, derivation)

@@ -14,7 +14,7 @@ from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.derivations import Gap
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.lookups import NOWHERE, Lookup
-from dpbeam.descriptors.rules import Derived, FixedBy
+from dpbeam.descriptors.rules import Derived, Exclusion, FixedBy
 from dpbeam.privacy.curator import Noisy
 from dpbeam.privacy.hashing import firsts
 
@@ -105,6 +105,15 @@ def _shaped(table: TablePlan, whole: DatasetDescriptor, kept: set[str], chance: 
             lookup = whole.lookups[text]
             unlisted = lookup.entries(chance)[0] == NOWHERE
             left += float((unlisted & ~(lookup.rules_out(chance) & lookup.closed)).mean())
+        elif not any(isinstance(r, Exclusion) and target in r.columns for r in whole.rules):
+            amounts = {
+                name: np.isnan(chance.amount(name))
+                for name in setter.columns
+                if name in whole.by_name
+            }
+            left += (
+                float((~amounts.pop(target) & np.logical_or.reduce([*amounts.values()])).mean()) / 2
+            )
         is_gap = any(own.gap and own.formula == setter for own in whole.derivations)
         if target in names and (is_gap or (left <= _FEW and target not in kept)):
             for part, attribute in enumerate(column.attributes):

@@ -8,7 +8,6 @@ import numpy as np
 
 from dpbeam.algorithms.rules.partitions import is_line, partitions_of, with_gaps
 from dpbeam.algorithms.table.compression import Compression
-from dpbeam.algorithms.table.merging import PRESENT_SIGMAS
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.lookups import NOWHERE, Lookup, Partition, count_keys
 from dpbeam.descriptors.rules import Dependency, FixedBy
@@ -21,7 +20,7 @@ _DENSE_CELLS, MOST_CELLS = 400_000, 8_000_000
 _A_DIGIT = 1.2
 _SWITCH = 6.0
 """The log-odds against a band's ending between two neighbouring cells."""
-_MAJORITY, _MISFIT = 0.7, 0.03
+_MAJORITY, _MISFIT, _NOTABLE = 0.7, 0.03, 0.005
 _NEARLY_ALL = 0.95
 _CLOSE, _PADDING, _OF_PEAK, _WIDE = 12, 0.3, 0.25, 15
 _FAINT = 0.6
@@ -153,24 +152,15 @@ class TableLearner:
         return Lookup(self.sources, tuple(keys), tuple(codes[firsts].tolist()), least, most, closed)
 
     def unreachable(self, lookup: Lookup) -> dict[int, float]:
-        """The target's codes that clearly have rows but that none would get, with their shares."""
+        """The target's codes that have rows but that none would get, with their shares."""
         if not isinstance(self.rule, FixedBy):
             return {}
-        merge = self.compression.merges[self.rule.target]
-        unlisted = (lookup.entries(self.chance)[0] == NOWHERE) & ~(
-            lookup.rules_out(self.chance) & lookup.closed
-        )
-        shares = merge.counts / max(merge.counts.sum(), 1)
-        return {
-            int(codes[0]): float(share)
-            for codes, share, clear in zip(
-                merge.members, shares, merge.counts > PRESENT_SIGMAS * merge.sigmas, strict=True
-            )
-            if clear
-            and len(codes) == 1
-            and codes[0] not in lookup.codes
-            and share > unlisted.mean()
-        }
+        shares = np.bincount(self.chance.codes[self.rule.target]) / self.chance.rows
+        codes = np.setdiff1d(np.flatnonzero(shares), lookup.codes)
+        unlisted = lookup.entries(self.chance)[0] == NOWHERE
+        left = (unlisted & ~(lookup.rules_out(self.chance) & lookup.closed)).mean()
+        is_notable = shares[codes].sum() > left + _NOTABLE
+        return dict(zip(codes.tolist(), shares[codes].tolist(), strict=True)) if is_notable else {}
 
     def _of_one_source(self, counts: Callable[[int], np.ndarray], sigma: float) -> dict[int, int]:
         """The likeliest entry of each key. The surest go first, and use up their target's rows."""

@@ -22,6 +22,7 @@ from dpbeam.descriptors.rules import (
     FixedSum,
     Multiple,
     Near,
+    Order,
     Rule,
     Test,
 )
@@ -156,7 +157,10 @@ class RuleEnforcer:
             if isinstance(setter, FixedBy):
                 mending.look_up(setter, self._lookups[rule.text], draft, bound)
             else:
-                hidden[target] = mending.derive(setter, draft, bound, hidden)
+                amounts = mending.derive(
+                    setter, draft, bound, hidden if isinstance(rule, Order) else None
+                )
+                hidden |= {target: amounts} if isinstance(rule, Order) else {}
                 self._round(target, draft, rng)
 
     def _free(self, names: Iterable[str], draft: Draft) -> list[str]:

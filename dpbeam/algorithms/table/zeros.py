@@ -156,6 +156,8 @@ def _of_finer(target: str, compression: Compression) -> Iterator[Constraint]:
     impossible[groups, merge.mapping[rows.codes[target]]] = False
     impossible[groups[rows.codes[target] < 0]] = False
     impossible[:, [not column.has_value(own).all() for own in merge.members]] = False
+    if lookup := descriptor.lookups.get(text):
+        impossible[:, merge.mapping[list(lookup.spared)]] = False
     axes = [order.index(source), order.index(target)]
     if impossible.mean() > _WORTH_ZEROS:
         yield _on_bands(compression.axes, sorted(axes), impossible.transpose(np.argsort(axes)))

@@ -5,9 +5,10 @@ amplification is claimed, and so the hash need not be secret.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from dpbeam.descriptors.columns.base import Column
 from dpbeam.descriptors.draft import Draft
@@ -23,8 +24,6 @@ from dpbeam.privacy.statistics.encoders import draft_of, fields_of
 from dpbeam.privacy.statistics.magnitudes import ExactHistogram, on_grid
 from dpbeam.privacy.statistics.predicates import Predicate, rows_meeting_both
 
-_Arrays = tuple[dict[str, np.ndarray], dict[str, np.ndarray]]
-"""A draft's codes and amounts."""
 _FIRST_LOOKS = (1.5, 6)
 """In rows, as multiples of the most breaking rows that are counted."""
 
@@ -101,41 +100,40 @@ class RowSample(Statistic):
 
     columns: Sequence[Column]
     rate: float
+    max_rows: int = field(default=1, init=False)
 
     @property
     def fields(self) -> Sequence[Field]:
         return fields_of(self.columns)
 
-    def zero(self) -> list[tuple[np.ndarray, Draft]]:
+    def zero(self) -> list[pa.RecordBatch]:
         return []
 
-    def _add(self, accumulator: list[tuple[np.ndarray, Draft]], table: BoundedTable) -> None:
+    def _add(self, accumulator: list[pa.RecordBatch], table: BoundedTable) -> None:
         hashes = np.zeros(table.rows.num_rows, np.uint64)
-        for place, field in enumerate(self.fields, 1):
-            cells, places, _ = table.distinct(field)
+        for place, own in enumerate(self.fields, 1):
+            cells, places, _ = table.distinct(own)
             hashes += hash_texts(cells.texts.fill_null(""), salt=place).take(places)
         hashes = scramble(hashes)
         rows = np.flatnonzero(hashes >> np.uint64(32) < np.uint64(self.rate * 2**32))
-        accumulator.append((hashes[rows], draft_of(self.columns, table, rows)))
+        draft = draft_of(self.columns, table, rows)
+        codes = [own.astype(np.int32) for own in draft.codes.values()]
+        arrays = [hashes[rows].astype(np.uint32), *codes, *draft.amounts.values()]
+        accumulator.append(pa.record_batch(arrays, [*map(str, range(len(arrays)))]))
 
-    def parts(self, accumulator: list[tuple[np.ndarray, Draft]], buckets: int) -> Iterator[Part]:
+    def parts(self, accumulator: list[pa.RecordBatch], buckets: int) -> Iterator[Part]:
         if accumulator:
-            hashes = np.concatenate([own for own, _ in accumulator])
-            codes, amounts = self.merge((own.codes, own.amounts) for _, own in accumulator)
-            yield 0, ({**codes, "": hashes}, amounts)
+            yield 0, pa.Table.from_batches(accumulator)
 
-    def merge(self, values: Iterable[_Arrays]) -> _Arrays:
-        codes, amounts = (
-            {name: np.concatenate([own[name] for own in held]) for name in held[0]}
-            for held in zip(*values, strict=True)
-        )
-        return codes, amounts
+    def merge(self, values: Iterable[pa.Table]) -> pa.Table:
+        return pa.concat_tables(values).combine_chunks()
 
     def result(self, parts: Iterable[Part]) -> ExactSample:
-        columns = {column.name: column for column in self.columns}
-        for _, (codes, amounts) in parts:
+        draft, tickets = Draft.empty(self.columns), np.zeros(0)
+        for _, table in parts:
             # Mixed by their hashes, the first rows of a sorted table show a false rule soon.
-            order = np.argsort(tickets := codes[""].astype(np.uint32) / 2**32)
-            rows = Draft(columns, codes, amounts, len(order)).take(order)
-            return ExactSample(rows, tickets[order])
-        return ExactSample(Draft.empty(self.columns), np.zeros(0))
+            arrays = (column.to_numpy() for column in table.sort_by("0").columns)
+            tickets, draft.rows = next(arrays) / 2**32, len(table)
+            for held in draft.codes, draft.amounts:
+                held.update({name: next(arrays) for name in held})
+        return ExactSample(draft, tickets)
