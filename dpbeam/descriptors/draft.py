@@ -67,7 +67,9 @@ class Draft:
         return Draft(self.columns, codes, amounts, self.rows)
 
     def take(self, rows: np.ndarray) -> "Draft":
-        codes, amounts = ({k: v[rows] for k, v in d.items()} for d in (self.codes, self.amounts))
+        codes, amounts = (
+            {k: v.take(rows) for k, v in d.items()} for d in (self.codes, self.amounts)
+        )
         return Draft(self.columns, codes, amounts, len(rows))
 
     def fixed(self) -> "Draft":

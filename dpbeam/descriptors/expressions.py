@@ -110,28 +110,34 @@ def solved(terms: Terms, term: Expression) -> Expression | None:
     return total if abs(own[0]) == 1 else Operation("/", total, float(abs(own[0])))
 
 
+Known: TypeAlias = dict[tuple[Call, int], np.ndarray]
+
+
+def _value(
+    own: Expression, column: Callable[[str], np.ndarray], unit: int, known: Known
+) -> np.ndarray:
+    if isinstance(own, str):
+        return column(own)
+    if isinstance(own, Operation):
+        left, right = _value(own[1], column, unit, known), _value(own[2], column, unit, known)
+        return _ARITHMETIC[own.sign](left, right)
+    if not isinstance(own, Call):
+        return np.array(own)
+    if (own, unit) not in known:
+        arguments = [_value(argument, column, unit, known) for argument in own.arguments]
+        known[own, unit] = functions.call(own.function, arguments, unit)
+    return known[own, unit]
+
+
 def compute(
     expression: Expression,
     column: Callable[[str], np.ndarray],
     unit: int = 1,
-    known: dict[tuple[Call, int], np.ndarray] | None = None,
+    known: Known | None = None,
 ) -> np.ndarray:
     """Dates and times count in `unit` seconds. `known` keeps what functions gave, for next time."""
-    calls = {} if known is None else known
-
-    def value(own: Expression) -> np.ndarray:
-        if isinstance(own, str):
-            return column(own)
-        if isinstance(own, Operation):
-            return _ARITHMETIC[own.sign](value(own.left), value(own.right))
-        if not isinstance(own, Call):
-            return np.array(own)
-        if (own, unit) not in calls:
-            calls[own, unit] = functions.call(own.function, [*map(value, own.arguments)], unit)
-        return calls[own, unit]
-
     with np.errstate(all="ignore"):
-        return value(expression)
+        return _value(expression, column, unit, {} if known is None else known)
 
 
 def spelled(expression: Expression, binding: int = 0) -> str:

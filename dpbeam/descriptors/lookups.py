@@ -53,6 +53,8 @@ class Partition:
         column, codes = draft.columns[self.column].binned, draft.codes[self.column]
         if not column:
             return codes
+        if not self.part and self.lows == self.highs == column.binning.edges and column.listed:
+            return codes.clip(max=self.size(column) - 1)
         amounts = draft.amounts[self.column]
         amounts = CALENDAR[self.part](amounts) if self.part else amounts
         others = (codes + len(self.lows) - len(column.binning)).clip(max=self.size(column) - 1)
@@ -64,8 +66,8 @@ def keys_of(
     cells: Sequence[np.ndarray], sources: Sequence[Partition], columns: Mapping[str, Column]
 ) -> np.ndarray:
     """One number for each combination of the sources' cells."""
-    keys = np.zeros(len(cells[0]), np.int64)
-    for own, source in zip(cells, sources, strict=True):
+    keys = cells[0].astype(np.int64)
+    for own, source in zip(cells[1:], sources[1:], strict=True):
         keys = keys * source.size(columns[source.column]) + own
     return keys
 
@@ -100,6 +102,16 @@ class Lookup:
         keys, codes = np.array([*self.keys, NOWHERE]), np.array([*self.codes, NOWHERE])
         return keys, codes, *(np.array([*own, None], float) for own in (self.lows, self.highs))
 
+    def _places(self, draft: Draft) -> np.ndarray:
+        keys, count = self._arrays[0], count_keys(self.sources, draft.columns)
+        wanted = keys_of([own.cells(draft) for own in self.sources], self.sources, draft.columns)
+        if count <= draft.rows:
+            places = np.full(count, len(self.keys))
+            places[keys[:-1]] = np.arange(len(self.keys))
+            return places.take(wanted)
+        places = np.searchsorted(keys[:-1], wanted)
+        return np.where(keys[places] == wanted, places, len(self.keys))
+
     def rules_out(self, draft: Draft) -> np.ndarray:
         """The rows whose sources all have values, in a combination that has no entry."""
         given = [
@@ -109,9 +121,6 @@ class Lookup:
 
     def entries(self, draft: Draft) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's code, or NOWHERE if it has no entry; and its least and greatest amount."""
-        keys, codes, lows, highs = self._arrays
-        cells = [source.cells(draft) for source in self.sources]
-        wanted = keys_of(cells, self.sources, draft.columns)
-        places = np.searchsorted(keys[:-1], wanted)
-        places[keys[places] != wanted] = len(self.keys)
-        return codes[places], lows[places], highs[places]
+        places = self._places(draft)
+        codes, lows, highs = (own.take(places) for own in self._arrays[1:])
+        return codes, lows, highs

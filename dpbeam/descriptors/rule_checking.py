@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pyarrow as pa
 
-from dpbeam.descriptors.columns.base import Column
+from dpbeam.descriptors.columns.base import Column, is_in
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.expressions import COMPARISONS, Expression, Operation, compute
 from dpbeam.descriptors.functions import DAY
@@ -58,14 +58,14 @@ def value_of(
 
     def column(name: str) -> np.ndarray:
         own = amounts[name] if amounts and name in amounts else draft.amount(name)
-        return own if scale_of(draft.columns[name], unit) == 1 else own / unit
+        return own if unit == 1 or not draft.columns[name].seconds else own / unit
 
     values = compute(expression, column, unit, None if amounts else draft.known)
     return values if values.ndim else np.broadcast_to(values, draft.rows)
 
 
 def is_blank(draft: Draft, name: str) -> np.ndarray:
-    return np.isin(draft.codes[name], draft.columns[name].blank_codes)
+    return is_in(draft.codes[name], draft.columns[name].blank_codes)
 
 
 def comparison_in(text: str) -> tuple[str, float, bool] | None:

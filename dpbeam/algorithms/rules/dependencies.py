@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpbeam.algorithms.rules.partitions import evenly, partition, target_ranges
+from dpbeam.algorithms.rules.partitions import evenly, target_ranges
 from dpbeam.algorithms.rules.search import Search, shortlist
 from dpbeam.descriptors.lookups import Partition
 from dpbeam.descriptors.rules import Near, rule_of
@@ -53,7 +53,7 @@ def _columns(search: Search) -> Iterator[_Cells]:
         if column.seconds and column.binned and not column.binned.period:
             parts += ["year", "month", "weekday", *["hour"] * (column.seconds == 1)]
         for part in parts if not column.attributes[0].alone else ():
-            if (own := _cells(search, partition(column, part))).used > 1:
+            if (own := _cells(search, search.partition(column.name, part))).used > 1:
                 yield own
 
 

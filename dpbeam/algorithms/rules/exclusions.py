@@ -15,7 +15,7 @@ _TIERS = (0.12, 0.05)
 """Rules that so many rows would break by chance are picked early. They imply many others."""
 _PLAIN_CHANCE, _PLAIN_SCALES = 0.06, 30
 """Two ordinary values must be this clearly apart. Else a small, real group might be erased."""
-_CUT_PICKS = 3
+_CUTS, _CUT_PICKS = 64, 3
 
 
 def _groups(events: list[Event], doubt: float) -> Iterator[tuple[Event, ...]]:
@@ -117,7 +117,14 @@ class _Pairs:
         """The rule with the cut where it belongs, or with any value at all in its place."""
         name, (text,), _ = self.tests[cut]
         sign, own = text.split()[0], np.flatnonzero(self._columns == name).tolist()
-        tests = [self.tests[cut], *cuts_of(search.columns[name], sign)]
+        wider = [*cuts_of(search.columns[name], sign)][:: 1 if sign == "<" else -1]
+        first = wider.index(self.tests[cut]) if self.tests[cut] in wider else None
+        wider = (
+            wider[max(first - _CUTS // 4, 0) :][:_CUTS]
+            if first is not None
+            else wider[:: 1 + len(wider) // _CUTS]
+        )
+        tests = [self.tests[cut], *wider]
         tests += [self.tests[i] for i in own[len(own) // 2 :] if self.kinds[i] == Kind.MISSING]
         rules = [Holds(_rule(test, self.tests[other])) for test in tests]
         chances = np.array([rule.breaking(search.chance) for rule in rules]) / search.chance.rows

@@ -30,7 +30,7 @@ from dpbeam.privacy.statistics.predicates import Between, Close, Holds, Narrow, 
 Weighted = tuple[tuple[float, Quantity], ...]
 
 _SUBSETS, _LONGEST_RUN = 5_000, 24
-_A_COLUMN = {"sum": 250, "constant": 50, "product": 100, "template": 100}
+_A_COLUMN = {"sum": 150, "constant": 35, "product": 50, "template": 60}
 """So many candidates of each kind are tried."""
 _NARROW_TABLE = 20
 _LOG_DOUBT = 0.3
@@ -142,7 +142,7 @@ def _sums(numbers: Sequence[Quantity]) -> Iterator[Form]:
     rights, short = sides[sizes > 1], sides[(sizes > 1) & (sizes < 4)]
     lefts = [(left, rights) for left in sides[sizes == 1]]
     lefts += [(left, short) for left in sides[sizes == 2]] * (count <= _NARROW_TABLE)
-    kept, most = [], _A_COLUMN["sum"] * count
+    kept, most = [], _A_COLUMN["sum"] * count * (1 + (count > _NARROW_TABLE))
     for left, others in lefts:
         others = others[~others[:, left > 0].any(axis=1)]
         misfits = np.abs(left @ means - others @ means) / (left @ doubt + others @ doubt)

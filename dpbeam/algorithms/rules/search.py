@@ -5,12 +5,14 @@ and loses by those that do. The exponential mechanism picks one, or picks stoppi
 """
 
 import collections
+import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from dpbeam.algorithms.rules.partitions import partition
 from dpbeam.algorithms.table import mending
 from dpbeam.descriptors.consistency import follows
 from dpbeam.descriptors.dataset import DatasetDescriptor
@@ -42,7 +44,7 @@ _FALSE_PICKS = 0.3
 """The odds, against stopping, of all candidates together if the columns are nearly independent."""
 _MANY, _ENOUGH_SCALES, _ENOUGH_ROWS = 300, 200, 10_000
 """Many candidates are scored on a part of the sample, for speed."""
-_FEW_ROWS = 1_500
+_FEW_ROWS = 1_000
 
 
 class Search:
@@ -73,6 +75,8 @@ class Search:
         self.rng = curator.key.generator("rules")
         self._static, self._floor = static, curator.remaining - most_rho
         self._most_tables = most_tables
+        self.partition = functools.cache(lambda name, *how: partition(self.columns[name], *how))
+        """As the function of that name, for a column's name."""
         self._numbers: collections.Counter[str] = collections.Counter()
         self.columns = {
             c.name: c for c in descriptor.columns if (c.binned or c.values) and "`" not in c.name

@@ -156,8 +156,8 @@ class TableLearner:
         if not isinstance(self.rule, FixedBy):
             return {}
         shares = np.bincount(self.chance.codes[self.rule.target]) / self.chance.rows
-        codes = np.setdiff1d(np.flatnonzero(shares), lookup.codes)
-        unlisted = lookup.entries(self.chance)[0] == NOWHERE
+        given = lookup.entries(self.chance)[0]
+        codes, unlisted = np.setdiff1d(np.flatnonzero(shares), given), given == NOWHERE
         left = (unlisted & ~(lookup.rules_out(self.chance) & lookup.closed)).mean()
         is_notable = shares[codes].sum() > left + _NOTABLE
         return dict(zip(codes.tolist(), shares[codes].tolist(), strict=True)) if is_notable else {}

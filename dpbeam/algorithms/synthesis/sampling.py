@@ -20,7 +20,7 @@ from dpbeam.descriptors.rules import FixedSum, Multiple, Near, Test
 from dpbeam.privacy.randomness import Key
 
 _SHARD_ROWS, _SHARD_CELLS = 200_000, 4_000_000
-_FEW_ROWS = 20_000
+_FEW_ROWS, _FEW_OF_MANY = 20_000, 0.03
 _MOST_DRAWN = 3_000_000
 """For a marginal, under a condition that few rows meet."""
 
@@ -171,11 +171,16 @@ class Sampler:
         if shard.start == shard.stop:
             return pa.RecordBatch.from_pylist([], schema)
         spans = [range(*span) for span in (*shard.parents, (shard.start, shard.stop))]
-        draft = self._enforcers[0].keep(
-            root.model.draft(len(spans[0]), rng),
-            lambda places: root.model.draft(len(places), rng),
-            rng,
-        )
+        drawn = root.model.graph.sample(len(spans[0]), rng)
+
+        def redraw(places: np.ndarray) -> Draft:
+            """A few rows are as well taken from a large draw, and much sooner."""
+            if len(places) > _FEW_OF_MANY * len(spans[0]):
+                return root.model.draft(len(places), rng)
+            rows = rng.integers(len(spans[0]), size=len(places))
+            return root.model.compression.uncompress([own[rows] for own in drawn], rng)
+
+        draft = self._enforcers[0].keep(root.model.compression.uncompress(drawn, rng), redraw, rng)
         cells: dict[str, pa.Array] = {}
         for level, node in enumerate(root.nodes):
             parents, owners = draft, None

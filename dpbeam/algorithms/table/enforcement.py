@@ -225,12 +225,20 @@ class RuleEnforcer:
             self._agree_with_finer(name, draft, rng)
         self._mend(draft, rng)
         faults = self._faults(draft, rng)
-        if any(own.any() for own in faults.values()):
-            self._draw_inside_bins(draft, faults, rng)
+        if len(
+            rows := np.flatnonzero(
+                np.logical_or.reduce([np.zeros(draft.rows, bool), *faults.values()])
+            )
+        ):
+            part = draft.take(rows)
+            self._draw_inside_bins(part, {name: own[rows] for name, own in faults.items()}, rng)
             for rule in self._rules.values():
                 if isinstance(rule, BlankWhen) and rule.target not in self._held:
-                    mending.blank(rule.target, draft, self._broken(rule, draft, rng))
-            faults = self._faults(draft, rng)
+                    mending.blank(rule.target, part, self._broken(rule, part, rng))
+            draft.put(rows, part)
+            for name, own in self._faults(part, rng).items():
+                faults[name] = np.zeros(draft.rows, bool)
+                faults[name][rows] = own
         if terms := [
             own[apart.mapping[draft.codes[name]]]
             for name, own in self._model.acceptance.items()

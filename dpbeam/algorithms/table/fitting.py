@@ -24,7 +24,7 @@ from dpbeam.privacy.ledger import check_one_key
 from dpbeam.privacy.statistics.marginals import ExactMarginals
 
 _BASE_CELLS, _CELLS_AN_ATTRIBUTE = 150_000, 2_500
-_ENOUGH_SIGMAS, _MOST_GROWTH = 6_000, 5
+_ENOUGH_SIGMAS, _MOST_GROWTH, _MOST_WORK = 6_000, 5, 5_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,9 +54,13 @@ class TableModels(dict[str, TableModel]):
 
 
 def _room(compression: Compression, mass: int, rho: float) -> int:
-    """The most cells in a model. A table that stands far above the noise can fill more."""
-    sigmas = estimate_total(compression.measurements) * math.sqrt(2 * rho) / mass
-    growth = min(max(sigmas / _ENOUGH_SIGMAS, 1), _MOST_GROWTH)
+    """The most cells in a model. A table that stands far above the noise can fill more.
+
+    Each shard pays for every cell as it is drawn, so a very long table gets no more.
+    """
+    records = estimate_total(compression.measurements) / mass
+    growth = records * math.sqrt(2 * rho) / _ENOUGH_SIGMAS
+    growth = max(min(growth, _MOST_GROWTH, _MOST_WORK / max(records, 1)), 1)
     return round(growth * _BASE_CELLS) + _CELLS_AN_ATTRIBUTE * len(compression.merges)
 
 

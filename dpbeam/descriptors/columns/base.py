@@ -44,6 +44,11 @@ def vote(ballots: Iterable[tuple[T, int]], default: T) -> T:
     return totals.most_common(1)[0][0] if totals else default
 
 
+def is_in(values: np.ndarray, few: np.ndarray) -> np.ndarray:
+    """As `np.isin`, which is slow to see that one comparison would do."""
+    return values == few[0] if len(few) == 1 else np.isin(values, few)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Attribute:
     """One integer column of the encoded table."""
@@ -187,8 +192,8 @@ class Column(abc.ABC):
     ) -> np.ndarray:
         """Which of these cells have one of the values `texts`."""
         own_codes, own_amounts = _meanings(self, texts)
-        found = np.isin(codes, own_codes)
-        return found if amounts is None else found | np.isin(amounts, own_amounts)
+        found = is_in(codes, own_codes)
+        return found if amounts is None else found | is_in(amounts, own_amounts)
 
     @cached_apart
     def blank_codes(self) -> np.ndarray:

@@ -169,7 +169,7 @@ class BinnedColumn(Column):
         """With these values as codes, outside a range that has only the pieces `kept`."""
         return self
 
-    @property
+    @cached_apart
     def may_be_rounded(self) -> bool:
         """Whether a cell may stand for a nearby amount, as a whole count or a day does not."""
         return not self.is_integer and self.step != 1
@@ -209,10 +209,8 @@ class BinnedColumn(Column):
 
     def read_amounts(self, cells: pa.Array) -> np.ndarray:
         texts, places = self._distinct(cells)
-        return self.amounts_in(Cells(texts)).take(places)
-
-    def amounts_in(self, cells: Cells) -> np.ndarray:
-        return np.where(self._marker_of(cells) < 0, self._amounts(self._read_parts(cells)), np.nan)
+        amounts = self._amounts(self._read_parts(distinct := Cells(texts)))
+        return np.where(self._marker_of(distinct) < 0, amounts, np.nan).take(places)
 
     def _marker_of(self, cells: Cells) -> np.ndarray:
         return place_in(cells.texts, self.markers)

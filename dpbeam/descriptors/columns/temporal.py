@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpbeam.descriptors import storage
+from dpbeam.descriptors.caching import cached_apart
 from dpbeam.descriptors.columns.base import Attribute, Column
 from dpbeam.descriptors.columns.binned import RANGE_KEYS, BinnedColumn, CheckedBinning, Extent
 from dpbeam.descriptors.columns.binning import Binning
@@ -261,7 +262,7 @@ class DatetimeColumn(BinnedColumn):
     def as_limit(self, amount: float) -> str:
         return self.spell(amount / (_DAY if self.has_date else _HOUR))
 
-    @property
+    @cached_apart
     def may_be_rounded(self) -> bool:
         return self.step != self.seconds
 

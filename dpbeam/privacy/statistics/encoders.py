@@ -31,12 +31,15 @@ def draft_of(
     """These columns of the table's `rows`, as rules read them."""
     draft = Draft({column.name: column for column in columns}, {}, {}, len(table.rows))
     for name, column in draft.columns.items():
-        codes = (own[rows] for own in _codes_of(column, table))
-        draft.codes.update(zip((a.name for a in column.attributes), codes, strict=True))
-        if column.binned:
-            cells, places, _ = table.distinct(Field(name, column.stored))
-            draft.amounts[name] = column.binned.amounts_in(cells).take(places[rows])
-        draft.rows = len(draft.codes[name])
+        cells, places, _ = table.distinct(Field(name, column.stored))
+        own = Draft.read([column], pa.record_batch([cells.texts], [name])).take(
+            places[rows].astype(np.intp)
+        )
+        draft.codes, draft.amounts, draft.rows = (
+            draft.codes | own.codes,
+            draft.amounts | own.amounts,
+            own.rows,
+        )
     return draft
 
 
@@ -142,6 +145,12 @@ class PartitionCells:
         return fields_of(self.columns)
 
     def __call__(self, table: BoundedTable) -> list[np.ndarray]:
-        rows = draft_of(self.columns, table)
-        cells = [source.cells(rows) for source in self.sources]
-        return [keys_of(cells, self.sources, rows.columns), self.target.cells(rows)]
+        columns = {column.name: column for column in self.columns}
+
+        def cells(own: Partition) -> np.ndarray:
+            column = columns[own.column]
+            distinct, places, _ = table.distinct(Field(column.name, column.stored))
+            texts = Draft.read([column], pa.record_batch([distinct.texts], [column.name]))
+            return own.cells(texts).take(places)
+
+        return [keys_of([*map(cells, self.sources)], self.sources, columns), cells(self.target)]

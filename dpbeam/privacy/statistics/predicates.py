@@ -26,6 +26,9 @@ class Predicate(abc.ABC):
     def breaking(self, rows: Draft) -> int:
         """The fewest rows that break it, however that is filled in."""
 
+    def breaking_up_to(self, rows: Draft, most: int) -> int:
+        return min(self.breaking(rows), most)
+
 
 @dataclass(frozen=True)
 class Holds(Predicate):
@@ -76,14 +79,16 @@ class Narrow(Predicate):
     width: float
 
     def breaking(self, rows: Draft) -> int:
+        return self.breaking_up_to(rows, rows.rows)
+
+    def breaking_up_to(self, rows: Draft, most: int) -> int:
         values = value_of(self.expression, self.names, rows)
         values = np.sort(values[np.isfinite(values)])
-        least, most = 0, len(values)
-        while least < most:  # the most values that one range holds, by bisection
-            held = (least + most + 1) // 2
-            fits = (values[held - 1 :] <= values[: len(values) - held + 1] + self.width).any()
-            least, most = (held, most) if fits else (least, held - 1)
-        return len(values) - least
+        ends, held = values + self.width, len(values) - most
+        if held > 0 and not (values[held:] <= ends[:most]).any():
+            return most
+        inside = np.searchsorted(values, ends, side="right") - np.arange(len(values))
+        return min(len(values) - int(inside.max(initial=0)), most)
 
 
 def _cells(partition: Partition, rows: Draft) -> tuple[np.ndarray, np.ndarray]:

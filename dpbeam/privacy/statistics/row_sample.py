@@ -18,7 +18,7 @@ from dpbeam.descriptors.rule_checking import value_of
 from dpbeam.descriptors.rules import Test
 from dpbeam.privacy.bounding import BoundedTable
 from dpbeam.privacy.exact import Exact, Sensitivity
-from dpbeam.privacy.hashing import hash_texts, scramble
+from dpbeam.privacy.hashing import hash_texts
 from dpbeam.privacy.statistics.base import Part, Statistic
 from dpbeam.privacy.statistics.encoders import draft_of, fields_of
 from dpbeam.privacy.statistics.magnitudes import ExactHistogram, on_grid
@@ -61,7 +61,7 @@ class ExactSample:
 
         def breaking(predicate: Predicate) -> int:
             for rows in looks:
-                if (count := predicate.breaking(rows)) >= most:
+                if (count := predicate.breaking_up_to(rows, most)) == most:
                     return most
             return count
 
@@ -114,7 +114,6 @@ class RowSample(Statistic):
         for place, own in enumerate(self.fields, 1):
             cells, places, _ = table.distinct(own)
             hashes += hash_texts(cells.texts.fill_null(""), salt=place).take(places)
-        hashes = scramble(hashes)
         rows = np.flatnonzero(hashes >> np.uint64(32) < np.uint64(self.rate * 2**32))
         draft = draft_of(self.columns, table, rows)
         codes = [own.astype(np.int32) for own in draft.codes.values()]

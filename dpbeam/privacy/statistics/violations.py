@@ -39,7 +39,7 @@ class Violations(DenseStatistic):
         rows = draft_of(self.columns, table).fixed()
         with np.errstate(all="ignore"):  # a warning would tell of a cell
             broken = np.array([breaks(rule, rows, as_recorded=True) for rule in self.rules])
-        broken = broken[:, broken.any(axis=0)]
+        broken = broken.take(np.flatnonzero(broken.any(axis=0)), axis=1)
         shares = np.sqrt(self.most_rules / broken.sum(axis=0)).clip(max=1)
         accumulator += broken @ (WEIGHT * shares).astype(np.int64)
 
