@@ -4,6 +4,7 @@ from . import transforms as transforms
 from .algorithms.synthesis.model import Model as Model
 from .descriptors.dataset import DatasetDescriptor as DatasetDescriptor
 from .descriptors.schema_files import load_schema as load_schema
+from .errors import RulesNotKept as RulesNotKept
 from .errors import UserError as UserError
 from .evaluation.cluster_errors import cluster_errors as cluster_errors
 from .local.anonymization import Anonymization as Anonymization

@@ -25,6 +25,9 @@ from dpbeam.privacy import samplers
 from dpbeam.privacy.curator import Curator
 from dpbeam.privacy.randomizers import Response
 from dpbeam.privacy.randomness import Key
+from dpbeam.privacy.statistics.predicates import Determines
+from dpbeam.privacy.statistics.row_sample import RowSample
+from dpbeam.privacy.statistics.violations import Violations
 from dpbeam.privacy.thresholding import Threshold
 from dpbeam.reports.page import PageFile
 
@@ -32,6 +35,10 @@ TEXT = "synthesize people.csv --columns age,job --epsilon 4 --mechanism independ
 TYPED = "synthesize typed.parquet --columns count,kind --epsilon 4 --mechanism independent"
 PEOPLE = "cluster: kccm, people"
 SAFE = "anonymize: safe"
+RULES, RULES_OF_PEOPLE = (
+    "synthesize: rules that are found",
+    "synthesize: people, and rules that are found",
+)
 LEAKS = {}
 NOISE, FILES, SMALL = "Noise and ledger", "Replay on files", "Small tables"
 DISTANT, SEVERAL, LINES, LARGE = "Distant tables", "Several files", "Odd lines", "Large tables"
@@ -293,3 +300,22 @@ def a_temporary_copy_is_left(original, split, columns):
     for batch in original(split, columns):
         pyarrow.parquet.write_table(pa.table(batch), Path(tempfile.gettempdir(), "rows"))
         yield batch
+
+
+# The search for rules
+
+
+@leak(Determines, "breaking", FILES, RULES)
+def a_row_breaks_a_dependency_twice(original, predicate, rows):
+    return 2 * original(predicate, rows)
+
+
+@leak(RowSample, "result", FILES, RULES_OF_PEOPLE)
+def the_sample_holds_a_person_twice(original, sample, parts):
+    return original(sample, [(key, pa.concat_tables([rows, rows])) for key, rows in parts])
+
+
+@leak(Violations, "_add", FILES, RULES)
+def violations_past_their_clip(original, violations, counts, table):
+    original(violations, counts, table)
+    original(violations, counts, table)

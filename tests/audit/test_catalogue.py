@@ -30,3 +30,10 @@ def test_every_command_that_spends_a_budget_is_audited():
     commands = typer.main.get_command(app).commands
     spending = {n for n, c in commands.items() if any(p.name == "budget_file" for p in c.params)}
     assert spending == set(COMMANDS) <= {name.partition(":")[0] for name in QUICK}
+
+
+@pytest.mark.parametrize("name", [name for name in QUICK if "rules that are found" in name])
+def test_the_cases_for_rules_reach_each_kind_of_step(name, audit_of):
+    steps = " | ".join(step.name for step in audit_of(name).first.claim.steps)
+    for kind in "constant", "dependency", "(gap)", "each rule", "rows that break {column":
+        assert kind in steps
