@@ -159,6 +159,11 @@ def _breaks_equation(rule: Equation, draft: Draft, as_recorded: bool) -> np.ndar
     return broken
 
 
+def has_result(rule: Derived, draft: Draft) -> np.ndarray:
+    """The rows in which the formula has a value."""
+    return np.isfinite(value_of(rule.right, rule.columns, draft))
+
+
 def breaks_step(step: Step, rule: Rule, draft: Draft) -> np.ndarray:
     low, high = (value_of(side, rule.columns, draft) for side in (step.low, step.high))
     is_plain = not (isinstance(step.low, tuple) or isinstance(step.high, tuple))

@@ -88,6 +88,17 @@ def test_a_value_that_only_lost_codes_give_still_comes_out():
     assert all(own["exceptions"] > 0.04 for own in ledger.rules if "column: sector" in own["rule"])
 
 
+def test_rows_whose_formula_has_no_value_are_not_erased():
+    rng = np.random.default_rng(0)
+    hours = rng.integers(5, 60, ROWS) * (rng.random(ROWS) > 0.15)
+    pay = rng.integers(100, 900, ROWS)
+    rate = np.where(hours > 0, pay / hours.clip(1), 0).round(2)
+    data, ledger, _ = synthesize(pd.DataFrame({"pay": pay, "hours": hours, "rate": rate}))
+    assert any("rate" in text and " = " in text for text in texts(ledger))
+    assert (data.hours == 0).mean() == pytest.approx(0.15, abs=0.02)
+    assert (data.rate[data.hours == 0] == 0).mean() > 0.9
+
+
 def test_thousands_of_codes_keep_their_names():
     codes = np.random.default_rng(0).integers(1_500, size=90_000)
     real = pd.DataFrame({"code": map("C{}".format, codes), "name": map("N{}".format, codes)})

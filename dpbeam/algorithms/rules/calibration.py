@@ -22,7 +22,7 @@ _MOST_LOG = 1.5
 """Of one column's weight on a row."""
 _FULL_WEIGHT = 0.8
 """Rows above this quantile of the weights are all accepted."""
-_WORTH_FITTING = 0.025
+_WORTH_FITTING, _LEAST_KEPT = 0.025, 0.2
 
 
 def _wanted(own: Merge, codes: np.ndarray, is_amount: np.ndarray) -> np.ndarray | None:
@@ -59,9 +59,9 @@ def _worked_out(model: TableModel, draft: Draft, kept: np.ndarray) -> dict[str, 
     return found
 
 
-def _raked(targets: list[tuple[np.ndarray, np.ndarray]]) -> list[np.ndarray]:
+def _raked(targets: list[tuple[np.ndarray, np.ndarray]], weights: np.ndarray) -> list[np.ndarray]:
     """Iterative proportional fitting: for each column's codes and shares, a log-weight by code."""
-    logs, weights = [np.zeros(len(shares)) for _, shares in targets], np.ones(len(targets[0][0]))
+    logs, weights = [np.zeros(len(shares)) for _, shares in targets], weights / weights.mean()
     for _ in range(_ROUNDS):
         for (codes, shares), own in zip(targets, logs, strict=True):
             held = np.bincount(codes, weights, len(shares))
@@ -83,15 +83,19 @@ def _calibrated(model: TableModel) -> TableModel:
     own = [
         (codes[kept], graph.marginal((axis,)) / graph.total) for axis, codes in enumerate(columns)
     ]
-    logs = _raked([*own, *worked_out.values()])
+    weights, acceptance = np.ones(kept.sum()), {}
+    if worked_out:
+        logs = _raked([*own, *worked_out.values()], weights)[len(own) :]
+        totals = sum(own[codes] for own, (codes, _) in zip(logs, worked_out.values(), strict=True))
+        shift = np.quantile(totals, _FULL_WEIGHT)
+        acceptance = {n: own - shift / len(logs) for n, own in zip(worked_out, logs, strict=True)}
+        weights = np.exp(totals - shift).clip(max=1)  # no row is accepted more than once
+    logs = _raked(own, weights)
     potentials = graph.potentials | {(a,): graph.potentials[a,] + logs[a] for a in range(len(own))}
-    by_name = dict(zip(worked_out, logs[len(own) :], strict=True))
-    totals = sum((by_name[name][codes] for name, (codes, _) in worked_out.items()), np.zeros(1))
-    shift = np.quantile(totals, _FULL_WEIGHT) / max(len(by_name), 1)
-    acceptance = {name: weights - shift for name, weights in by_name.items()}
-    return replace(
-        model, graph=GraphicalModel(graph.tree, potentials, graph.total), acceptance=acceptance
-    )
+    graph = GraphicalModel(graph.tree, potentials, graph.total)
+    fitted = replace(model, graph=graph, acceptance=acceptance)
+    # Weights that chase counts which no good row can give end up on the rows that break a rule.
+    return fitted if _trial(fitted, _FIRST_ROWS)[2].mean() > _LEAST_KEPT * kept.mean() else model
 
 
 @dataclass(frozen=True)

@@ -264,8 +264,10 @@ def _functions(search: Search, quantities: Sequence[Quantity]) -> Iterator[Form]
                 continue
             alike = np.abs(means - values.mean()) < 0.4 * spreads
             for place in np.flatnonzero(alike & (np.abs(spreads - values.std()) < 0.4 * spreads)):
-                if (target := numbers[place]).name != source.name:
-                    rule, terms = Derived.of(target.name, formula), ((1.0, target), (1.0, source))
+                target = numbers[place]
+                rule, terms = Derived.of(target.name, formula), ((1.0, target), (1.0, source))
+                # A logarithm, once rounded, gives a few small codes by luck.
+                if target.name != source.name and (target.is_rich or "log(" not in rule.text):
                     yield Form("formula", Holds(rule), 0, terms, formula)
     for day, time in itertools.permutations([q for q in plain if q.kind == "date"], 2):
         formula = substituted(parse(f"a // {DAY} * {DAY}"), {"a": time.name})

@@ -14,6 +14,7 @@ from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.derivations import Gap
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.lookups import NOWHERE, Lookup
+from dpbeam.descriptors.rule_checking import has_result
 from dpbeam.descriptors.rules import Derived, Exclusion, FixedBy
 from dpbeam.privacy.curator import Noisy
 from dpbeam.privacy.hashing import firsts
@@ -114,6 +115,9 @@ def _shaped(table: TablePlan, whole: DatasetDescriptor, kept: set[str], chance: 
             left += (
                 float((~amounts.pop(target) & np.logical_or.reduce([*amounts.values()])).mean()) / 2
             )
+        if isinstance(setter, Derived) and set(setter.columns) <= set(chance.amounts):
+            given = np.isfinite(sum(chance.amounts[name] for name in setter.columns))
+            left += (given & ~has_result(setter, chance)).mean()
         is_gap = any(own.gap and own.formula == setter for own in whole.derivations)
         if target in names and (is_gap or (left <= _FEW and target not in kept)):
             for part, attribute in enumerate(column.attributes):

@@ -14,7 +14,7 @@ from dpbeam.algorithms.table.compression import group_name
 from dpbeam.algorithms.table.model import TRIAL_ROWS, TableModel
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.draft import Draft
-from dpbeam.descriptors.rule_checking import breaks, passes
+from dpbeam.descriptors.rule_checking import breaks, has_result, passes
 from dpbeam.descriptors.rules import (
     BlankWhen,
     Derived,
@@ -30,6 +30,8 @@ from dpbeam.errors import UserError
 
 _NEARBY_TRIES, _INSIDE_TRIES, _FRUITLESS = 150, 40, 4
 _LEAST_TRIES, _MOST_TRIES, _PATIENCE, _HOPELESS = 2_000, 200_000, 3, 2e-5
+_NOT_WORTH_IT = 0.005
+"""A share of good draws under which a rule that was found gives way."""
 FEW_REDRAWN = 0.02
 """A share of rows that is too small to move a marginal."""
 _POOL, _POOL_A_ROW = 200_000, 100
@@ -66,6 +68,11 @@ class RuleEnforcer:
             target: (self._rules[text], setter)
             for target, (text, setter) in descriptor.setters.items()
             if text in self._rules and target not in frozen
+        }
+        self._found_formulas = {
+            rule.text: setter
+            for rule, setter in self._setters.values()
+            if rule.text in descriptor.found and isinstance(setter, Derived)
         }
         self._own: dict[str, list[Rule]] = {}
         for rule in self._rules.values():
@@ -105,7 +112,12 @@ class RuleEnforcer:
         return draft.codes[name]
 
     def _broken(self, rule: Rule, draft: Draft, rng: np.random.Generator) -> np.ndarray:
-        return self._bound_by(rule, draft, rng) & breaks(rule, draft, self._lookups.get(rule.text))
+        """A formula that was found says nothing where it has no value, as in the real rows."""
+        lookup = self._lookups.get(rule.text)
+        broken = self._bound_by(rule, draft, rng) & breaks(rule, draft, lookup)
+        if (formula := self._found_formulas.get(rule.text)) and broken.any():
+            broken &= has_result(formula, draft)
+        return broken
 
     def _round(self, name: str, draft: Draft, rng: np.random.Generator) -> None:
         for rule in self._own.get(name, ()):
@@ -273,19 +285,20 @@ class RuleEnforcer:
             done, chosen = np.unique(tries[good], return_index=True)
             draft.put(done, more.take(good[chosen]))
             pending[done] = False
-            size = min(4 * size, _MOST_TRIES) if len(done) < len(places) / 2 else size
-            stalled = (
-                stalled + 1 if size == _MOST_TRIES and len(done) <= _HOPELESS * len(tries) else 0
-            )
-            if stalled < _PATIENCE or not pending.any():
-                continue
+            is_slow = len(done) < len(places) / 2
+            size = min(4 * size, _MOST_TRIES) if is_slow else size
             failing = sorted(
                 (d for d in demands if faults[d].any()), key=lambda d: -faults[d].sum()
             )
-            if not (optional := [demand for demand in failing if demand in self._optional]) or any(
-                faults[demand].all() for demand in failing if demand not in self._optional
-            ):
-                raise _hopeless([d for d in failing if d not in self._optional][:3])
+            optional = [demand for demand in failing if demand in self._optional]
+            firm = [demand for demand in failing if demand not in self._optional]
+            could = len(tries) - np.logical_or.reduce([faults[d] for d in firm]).sum()
+            least = max(_HOPELESS * len(tries), _NOT_WORTH_IT * could if optional else 0)
+            stalled = stalled + 1 if is_slow and size == _MOST_TRIES and len(done) <= least else 0
+            if stalled < _PATIENCE:
+                continue
+            if not (optional and could):
+                raise _hopeless(firm[:3])
             demands.remove(optional[0])
             stalled = 0
             if not demands:

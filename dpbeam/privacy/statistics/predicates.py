@@ -12,8 +12,8 @@ import numpy as np
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.expressions import Expression
 from dpbeam.descriptors.lookups import Partition, count_keys, keys_of
-from dpbeam.descriptors.rule_checking import breaks, passes, value_of
-from dpbeam.descriptors.rules import Rule, Test
+from dpbeam.descriptors.rule_checking import breaks, has_result, passes, value_of
+from dpbeam.descriptors.rules import Derived, Rule, Test
 
 _DENSE_CELLS_A_ROW = 8
 _CHUNK_ROWS = 8_192
@@ -36,7 +36,10 @@ class Holds(Predicate):
     as_recorded: bool = True
 
     def breaking(self, rows: Draft) -> int:
-        return int(np.count_nonzero(breaks(self.rule, rows, as_recorded=self.as_recorded)))
+        broken = breaks(self.rule, rows, as_recorded=self.as_recorded)
+        if isinstance(self.rule, Derived) and not self.as_recorded:
+            broken = broken & has_result(self.rule, rows)
+        return int(np.count_nonzero(broken))
 
 
 @dataclass(frozen=True)
