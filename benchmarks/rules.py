@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -23,8 +24,8 @@ _CLOCKS = ["dep_time", "arr_time", "sched_dep_time", "sched_arr_time"]
 _AUC_ROWS = 50_000
 
 
-def flights() -> pd.DataFrame:
-    table = pd.read_parquet(data_folder() / "nycflights13/flights.parquet")
+def flights(folder: Path) -> pd.DataFrame:
+    table = pd.read_parquet(folder / "nycflights13/flights.parquet")
     return table.drop(columns=["tailnum", "flight", "time_hour"])
 
 
@@ -64,8 +65,8 @@ def auc(real: pd.DataFrame, rows: pd.DataFrame) -> float:
     return float(roc_auc_score(labels[tested], trees.predict_proba(both[tested])[:, 1]))
 
 
-def on_flights(runs: int) -> None:
-    real = flights()
+def on_flights(folder: Path, runs: int) -> None:
+    real = flights(folder)
     for find in True, False:
         drawn = (dpbeam.synthesize(real, epsilon=1, find_rules=find).data for _ in range(runs))
         scores = [
@@ -75,10 +76,10 @@ def on_flights(runs: int) -> None:
         print(f"find_rules={find}", summary.agg(["mean", "min", "max"]).round(4), sep="\n")
 
 
-def on_tables(runs: int) -> None:
+def on_tables(folder: Path, runs: int) -> None:
     print("| Table | Rules | Their budget | TVD | With no search |")
     for name, (path, separator, ids) in TABLES.items():
-        real = pd.read_csv(data_folder() / path, sep=separator).drop(columns=ids)
+        real = pd.read_csv(folder / path, sep=separator).drop(columns=ids)
         on, off = (
             [dpbeam.synthesize(real, epsilon=1, find_rules=find) for _ in range(runs)]
             for find in (True, False)
@@ -100,12 +101,14 @@ def on_kinds(runs: int) -> None:
 
 
 def main() -> None:
-    parts = {"flights": on_flights, "tables": on_tables, "kinds": on_kinds}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=parts)
+    parser.add_argument("part", choices=["flights", "tables", "kinds"])
     parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_args()
-    parts[options.part](options.runs)
+    if options.part == "kinds":
+        on_kinds(options.runs)
+    else:
+        (on_flights if options.part == "flights" else on_tables)(data_folder(parser), options.runs)
 
 
 if __name__ == "__main__":

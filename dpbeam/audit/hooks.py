@@ -218,7 +218,7 @@ class _Hooks:
     def count(self, original: Original, counter: stage.Counter, table: BoundedTable) -> None:
         """Noisy bins can hide a cell that was misread. So the cells themselves are noted."""
         for field in counter.fields:
-            cells, _, counts = table.distinct(field)
+            cells, counts = table.distinct(field).cells, table.distinct(field).counts
             hashes = scramble(hash_texts(cells.texts.fill_null("")))
             self._tape.note_cells(field.name, int((hashes * counts.astype(np.uint64)).sum()))
         original(counter, table)

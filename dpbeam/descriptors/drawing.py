@@ -13,7 +13,7 @@ def _row_bits(rows: int) -> int:
 
 def _sorted_rows(keys: np.ndarray, row_bits: int) -> np.ndarray:
     """Sorts `keys`, whose lowest bits must be free, and says which row each was. Beats argsort."""
-    keys |= np.arange(len(keys), dtype=np.uint64)
+    keys |= np.arange(len(keys), dtype=np.uint32)
     keys.sort()
     return (keys & np.uint64((1 << row_bits) - 1)).view(np.int64)
 
@@ -83,8 +83,10 @@ class Chooser:
         rows = len(groups)
         row_bits, group_bits = _row_bits(rows), np.uint64(len(self._last).bit_length())
         tickets = rng.bit_generator.random_raw(rows) if tickets is None else tickets
-        keys = tickets >> (group_bits + np.uint64(row_bits)) << np.uint64(row_bits)
-        keys |= groups.astype(np.uint64) << (np.uint64(64) - group_bits)
+        keys, high = tickets >> (group_bits + np.uint64(row_bits)), groups.astype(np.uint64)
+        keys <<= np.uint64(row_bits)
+        high <<= np.uint64(64) - group_bits
+        keys |= high
         order = _sorted_rows(keys, row_bits)
         floors = np.arange(len(self._last), dtype=np.uint64) << (np.uint64(64) - group_bits)
         starts = np.searchsorted(keys, floors)
@@ -95,6 +97,7 @@ class Chooser:
         # Row i of a group's n stands at (i + shift) / n. Count those up to each option's end.
         own = self._groups
         ends = starts[own] + np.floor(self._ends * sizes[own] + 1 - shifts[own]).astype(np.int64)
-        chosen = np.empty(rows, np.int64)
-        chosen[order] = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
-        return chosen
+        options = np.arange(len(ends), dtype=np.min_scalar_type(len(ends)))
+        chosen = np.empty(rows, options.dtype)  # narrow, to stay in the cache
+        chosen[order] = np.repeat(options, np.diff(ends, prepend=0))
+        return chosen.astype(np.int64)

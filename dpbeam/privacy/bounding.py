@@ -6,7 +6,8 @@ A cap keeps the first rows of that order. So the choice is uniform, and depends 
 import functools
 import hashlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -27,12 +28,16 @@ TELLING_ROWS = 64
 """Facts about a person, which cost the same however many rows show them, are read from so many."""
 
 
-class DistinctCells(NamedTuple):
+@dataclass(frozen=True)
+class DistinctCells:
     """A column as its distinct cells, each row's place among them, and each one's rows."""
 
     cells: Cells
     places: np.ndarray
-    counts: np.ndarray
+
+    @functools.cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.places, minlength=len(self.cells.texts))
 
 
 class BoundedTable:
@@ -76,7 +81,7 @@ class BoundedTable:
         def read() -> DistinctCells:
             column = storage.column_of(self.rows, field.name)
             texts, places = storage.distinct_cells(column, trim=field.stored is None)
-            return DistinctCells(Cells(texts), places, np.bincount(places, minlength=len(texts)))
+            return DistinctCells(Cells(texts), places)
 
         return self.once(field, read)
 

@@ -335,7 +335,9 @@ class BinnedColumn(Column):
 
     def is_special(self, codes: np.ndarray) -> np.ndarray:
         """Which cells hold no amount."""
-        return (codes >= len(self.binning)) & (codes <= self._unreadable) | (not self.binning)
+        if not self.binning:
+            return np.ones(np.shape(codes), bool)
+        return (codes >= len(self.binning)) & (codes <= self._unreadable)
 
     def _draw(self, codes: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
         if not (bins := len(self.binning)):

@@ -25,21 +25,15 @@ def _codes_of(column: Column, table: BoundedTable) -> list[np.ndarray]:
     return table.once(("codes", id(column)), lambda: column.encode(cells))
 
 
-def draft_of(
-    columns: Iterable[Column], table: BoundedTable, rows: np.ndarray | slice = slice(None)
-) -> Draft:
-    """These columns of the table's `rows`, as rules read them."""
+def draft_of(columns: Iterable[Column], table: BoundedTable) -> Draft:
+    """These columns of the table, as rules read them."""
     draft = Draft({column.name: column for column in columns}, {}, {}, len(table.rows))
     for name, column in draft.columns.items():
-        cells, places, _ = table.distinct(Field(name, column.stored))
-        own = Draft.read([column], pa.record_batch([cells.texts], [name])).take(
-            places[rows].astype(np.intp)
-        )
-        draft.codes, draft.amounts, draft.rows = (
-            draft.codes | own.codes,
-            draft.amounts | own.amounts,
-            own.rows,
-        )
+        distinct = table.distinct(Field(name, column.stored))
+        own = Draft.read([column], pa.record_batch([distinct.cells.texts], [name]))
+        own = own.take(distinct.places.astype(np.intp))
+        draft.codes.update(own.codes)
+        draft.amounts.update(own.amounts)
     return draft
 
 
@@ -149,7 +143,8 @@ class PartitionCells:
 
         def cells(own: Partition) -> np.ndarray:
             column = columns[own.column]
-            distinct, places, _ = table.distinct(Field(column.name, column.stored))
+            read = table.distinct(Field(column.name, column.stored))
+            distinct, places = read.cells, read.places
             texts = Draft.read([column], pa.record_batch([distinct.texts], [column.name]))
             return own.cells(texts).take(places)
 

@@ -158,7 +158,8 @@ class Magnitudes(Statistic):
 
     def _add(self, accumulator: dict[int, list[_Grids]], table: BoundedTable) -> None:
         for column, quantity in self.quantities.items():
-            cells, _, counts = table.distinct(quantity.field)
+            distinct = table.distinct(quantity.field)
+            cells, counts = distinct.cells, distinct.counts
             read = {reading: quantity.read(cells, reading) for reading in quantity.readings}
             for pair in (pair for pair in _RIVALS if set(pair) <= set(read)):
                 agreed = read[pair[0]] == read[pair[1]]

@@ -6,6 +6,7 @@ amplification is claimed, and so the hash need not be secret.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,14 +19,15 @@ from dpbeam.descriptors.rule_checking import value_of
 from dpbeam.descriptors.rules import Test
 from dpbeam.privacy.bounding import BoundedTable
 from dpbeam.privacy.exact import Exact, Sensitivity
-from dpbeam.privacy.hashing import hash_texts
+from dpbeam.privacy.hashing import hash_texts, scramble
 from dpbeam.privacy.statistics.base import Part, Statistic
-from dpbeam.privacy.statistics.encoders import draft_of, fields_of
+from dpbeam.privacy.statistics.encoders import fields_of
 from dpbeam.privacy.statistics.magnitudes import ExactHistogram, on_grid
 from dpbeam.privacy.statistics.predicates import Predicate, rows_meeting_both
 
 _FIRST_LOOKS = (1.5, 6)
 """In rows, as multiples of the most breaking rows that are counted."""
+_TEXT_BYTES = 4 << 20
 
 
 class ExactSample:
@@ -94,6 +96,14 @@ class ExactSample:
         return ExactHistogram(on_grid(values, np.ones(len(values), np.int64)), 1)
 
 
+class _Sampled(NamedTuple):
+    """A batch gives few rows, so those of many are read together."""
+
+    texts: list[tuple[np.ndarray, pa.RecordBatch]]
+    """With each row's ticket."""
+    read: list[pa.RecordBatch]
+
+
 @dataclass(frozen=True)
 class RowSample(Statistic):
     """About `rate` of the units, each by its first row."""
@@ -106,23 +116,35 @@ class RowSample(Statistic):
     def fields(self) -> Sequence[Field]:
         return fields_of(self.columns)
 
-    def zero(self) -> list[pa.RecordBatch]:
-        return []
+    def zero(self) -> _Sampled:
+        return _Sampled([], [])
 
-    def _add(self, accumulator: list[pa.RecordBatch], table: BoundedTable) -> None:
-        hashes = np.zeros(table.rows.num_rows, np.uint64)
-        for place, own in enumerate(self.fields, 1):
-            cells, places, _ = table.distinct(own)
-            hashes += hash_texts(cells.texts.fill_null(""), salt=place).take(places)
-        rows = np.flatnonzero(hashes >> np.uint64(32) < np.uint64(self.rate * 2**32))
-        draft = draft_of(self.columns, table, rows)
+    def _add(self, accumulator: _Sampled, table: BoundedTable) -> None:
+        columns, hashes = [*map(table.distinct, self.fields)], np.zeros(len(table.rows), np.uint32)
+        for place, own in enumerate(columns, 1):
+            of_text = hash_texts(own.cells.texts.fill_null(""), salt=place) >> np.uint64(32)
+            hashes += of_text.astype(np.uint32).take(own.places)
+        rows = np.flatnonzero(hashes < self.rate * 2**32)
+        texts = [own.cells.texts.take(own.places[rows]) for own in columns]
+        tickets = scramble(hashes[rows].astype(np.uint64)).astype(np.uint32)
+        names = [own.name for own in self.fields]
+        accumulator.texts.append((tickets, pa.record_batch(texts, names)))
+        if sum(batch.nbytes for _, batch in accumulator.texts) > _TEXT_BYTES:
+            self._read(accumulator)
+
+    def _read(self, accumulator: _Sampled) -> None:
+        tickets, batches = zip(*accumulator.texts, strict=True)
+        draft = Draft.read(self.columns, pa.concat_batches(batches))
         codes = [own.astype(np.int32) for own in draft.codes.values()]
-        arrays = [hashes[rows].astype(np.uint32), *codes, *draft.amounts.values()]
-        accumulator.append(pa.record_batch(arrays, [*map(str, range(len(arrays)))]))
+        arrays = [np.concatenate(tickets), *codes, *draft.amounts.values()]
+        accumulator.read.append(pa.record_batch(arrays, [*map(str, range(len(arrays)))]))
+        accumulator.texts.clear()
 
-    def parts(self, accumulator: list[pa.RecordBatch], buckets: int) -> Iterator[Part]:
-        if accumulator:
-            yield 0, pa.Table.from_batches(accumulator)
+    def parts(self, accumulator: _Sampled, buckets: int) -> Iterator[Part]:
+        if accumulator.texts:
+            self._read(accumulator)
+        if accumulator.read:
+            yield 0, pa.Table.from_batches(accumulator.read)
 
     def merge(self, values: Iterable[pa.Table]) -> pa.Table:
         return pa.concat_tables(values).combine_chunks()

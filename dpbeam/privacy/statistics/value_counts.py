@@ -89,7 +89,8 @@ class _TextCounts(Statistic):
     def _groups(self, table: BoundedTable) -> Groups:
         """A row adds 1 to at most one text of each group."""
         for group, labels in self.labels.items():
-            cells, _, counts = table.distinct(labels.field)
+            distinct = table.distinct(labels.field)
+            cells, counts = distinct.cells, distinct.counts
             texts, places = labels.of(cells)
             yield group, texts, np.bincount(places + 1, counts, len(texts) + 1)[1:]
 
@@ -271,7 +272,8 @@ class SetUnion(_Thresholded):
         self, table: BoundedTable, labels: Labels
     ) -> tuple[pa.Array, np.ndarray, np.ndarray]:
         """Some texts and, for each that a unit backs, its place among them and that unit."""
-        cells, cell_of, _ = table.distinct(labels.field)
+        distinct = table.distinct(labels.field)
+        cells, cell_of = distinct.cells, distinct.places
         texts, places = labels.of(cells)
         rows = np.flatnonzero((places >= 0).take(cell_of))
         if table.max_rows == 1:
