@@ -104,11 +104,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["flights", "tables", "kinds"])
     parser.add_argument("--runs", type=int, default=5)
+    data_folder(parser)
     options = parser.parse_args()
     if options.part == "kinds":
         on_kinds(options.runs)
     else:
-        (on_flights if options.part == "flights" else on_tables)(data_folder(parser), options.runs)
+        (on_flights if options.part == "flights" else on_tables)(options.data, options.runs)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,12 @@ def test_each_kind_is_found_and_kept(kind):
         assert set(data[name].dropna()) == set(real[name].dropna())
 
 
+@pytest.mark.parametrize("seed", [101, 147])
+def test_a_sum_is_found_though_noise_gives_one_part_a_far_tail(seed):
+    frame, check = ruled_tables.make("sums", 10_000, seed)
+    assert check(dpbeam.synthesize(frame, epsilon=1, mechanism="mst", seed=seed).data).mean() > 0.95
+
+
 def test_the_search_can_be_turned_off():
     real, is_possible = ruled_tables.make("sums", ROWS)
     data, ledger, _ = synthesize(real, find_rules=False)

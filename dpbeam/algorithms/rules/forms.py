@@ -33,7 +33,7 @@ _SUBSETS, _LONGEST_RUN = 5_000, 24
 _A_COLUMN = {"sum": 150, "constant": 35, "product": 50, "template": 60}
 """So many candidates of each kind are tried."""
 _NARROW_TABLE = 20
-_LOG_DOUBT = 0.3
+_LOG_DOUBT, _TAILS = 0.3, (0.02, 0.98)
 _TRIANGLE = 1.6
 """One term's spread cannot pass the others' together. This leaves room for the noise."""
 _DURATIONS = (1, 60, HOUR, DAY, 7 * DAY, 30.4375 * DAY, 365 * DAY, 365.25 * DAY)
@@ -142,6 +142,8 @@ def _sums(numbers: Sequence[Quantity]) -> Iterator[Form]:
     rights, short = sides[sizes > 1], sides[(sizes > 1) & (sizes < 4)]
     lefts = [(left, rights) for left in sides[sizes == 1]]
     lefts += [(left, short) for left in sides[sizes == 2]] * (count <= _NARROW_TABLE)
+    # A few noisy rows far out can give a column any spread, so it is also taken without its tails.
+    inner = np.array([q.values.clip(*np.quantile(q.values, _TAILS)).std() for q in numbers])
     kept, most = [], _A_COLUMN["sum"] * count * (1 + (count > _NARROW_TABLE))
     for left, others in lefts:
         others = others[~others[:, left > 0].any(axis=1)]
@@ -149,7 +151,8 @@ def _sums(numbers: Sequence[Quantity]) -> Iterator[Form]:
         near = shortlist(np.where(misfits < 5, misfits, np.inf), most)
         factors = left - others[near]
         costs = misfits[near] + awkwardness(factors) + 2 * (left.sum() - 1)
-        kept.append((factors, np.where(_too_uneven(factors, spreads), np.inf, costs)))
+        uneven = _too_uneven(factors, spreads) & _too_uneven(factors, inner)
+        kept.append((factors, np.where(uneven, np.inf, costs)))
     factors, costs = map(np.concatenate, zip(*kept, strict=True))
     for place in shortlist(costs, most):
         terms = weighted(factors[place], numbers)
