@@ -76,10 +76,9 @@ def on_flights(folder: Path, runs: int) -> None:
         print(f"find_rules={find}", summary.agg(["mean", "min", "max"]).round(4), sep="\n")
 
 
-def on_tables(folder: Path, runs: int) -> None:
+def on_tables(tables: dict[str, pd.DataFrame], runs: int) -> None:
     print("| Table | Rules | Their budget | TVD | With no search |")
-    for name, (path, separator, ids) in TABLES.items():
-        real = pd.read_csv(folder / path, sep=separator).drop(columns=ids)
+    for name, real in tables.items():
         on, off = (
             [dpbeam.synthesize(real, epsilon=1, find_rules=find) for _ in range(runs)]
             for find in (True, False)
@@ -92,6 +91,15 @@ def on_tables(folder: Path, runs: int) -> None:
         print(f"| {name} | {rules:.1f} | {shares.sum(axis=1).mean():.1%}", *errors, "", sep=" | ")
 
 
+def without_rules(rows: int) -> pd.DataFrame:
+    """Six numbers and four categories, all loosely tied to one hidden level."""
+    rng = np.random.default_rng(0)
+    loose = rng.normal(size=rows) + rng.normal(size=(10, rows))
+    numbers = {f"x{i}": (100 + 10 * (i + 1) * own).round() for i, own in enumerate(loose[:6])}
+    kinds = {f"c{i}": np.digitize(own, [-1, 0, 1]) for i, own in enumerate(loose[6:])}
+    return pd.DataFrame(numbers | kinds)
+
+
 def on_kinds(runs: int) -> None:
     print("| Kind | Possible rows | At worst |")
     for kind in ruled_tables.TABLES:
@@ -102,14 +110,22 @@ def on_kinds(runs: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["flights", "tables", "kinds"])
+    parser.add_argument("part", choices=["flights", "tables", "none", "kinds"])
     parser.add_argument("--runs", type=int, default=5)
     data_folder(parser)
     options = parser.parse_args()
     if options.part == "kinds":
         on_kinds(options.runs)
+    elif options.part == "flights":
+        on_flights(options.data, options.runs)
+    elif options.part == "none":
+        on_tables({"No rules": without_rules(10_000)}, options.runs)
     else:
-        (on_flights if options.part == "flights" else on_tables)(options.data, options.runs)
+        tables = {
+            name: pd.read_csv(options.data / path, sep=separator).drop(columns=ids)
+            for name, (path, separator, ids) in TABLES.items()
+        }
+        on_tables(tables, options.runs)
 
 
 if __name__ == "__main__":
