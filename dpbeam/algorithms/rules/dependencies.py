@@ -36,14 +36,15 @@ class _Cells(NamedTuple):
 
 def _cells(search: Search, own: Partition) -> _Cells:
     column, draft = search.columns[own.column], search.chance
-    shares = np.bincount(own.cells(draft), minlength=own.size(column)) / draft.rows
+    cells = own.cells(draft)
+    shares = np.bincount(cells, minlength=own.size(column)) / draft.rows
     is_discrete = not column.binned or own.part is not None
     if column.binned and not is_discrete:
         lows, highs, weights = column.binned.pieces
         is_discrete = weights[lows == highs].sum() >= _DISCRETE_SHARE * weights.sum()
     has_value = column.has_value(draft.codes[own.column])
     given, used = float(has_value.mean()), shares[shares > 0]
-    varied = given - np.bincount(own.cells(draft)[has_value], minlength=1).max() / draft.rows
+    varied = given - np.bincount(cells[has_value], minlength=1).max() / draft.rows
     return _Cells(own, shares, given, is_discrete, float(-used @ np.log(used)), len(used), varied)
 
 

@@ -45,6 +45,10 @@ def _rule(rule: Rule) -> str:
     return f"the rule {rule.text!r}"
 
 
+def _any_of(masks: Iterable[np.ndarray], rows: int) -> np.ndarray:
+    return np.logical_or.reduce([np.zeros(rows, bool), *masks])
+
+
 class RuleEnforcer:
     """Holds drafts to `rules` and to the tests `wanted`.
 
@@ -211,9 +215,7 @@ class RuleEnforcer:
             for demand, inputs in self._inputs.items():
                 for name in self._free(inputs, part) if faults[demand].any() else ():
                     again[name] = again.get(name, False) | faults[demand]
-            places = np.flatnonzero(
-                np.logical_or.reduce([np.zeros(part.rows, bool), *again.values()])
-            )
+            places = np.flatnonzero(_any_of(again.values(), part.rows))
             fruitless = fruitless + 1 if len(places) > 0.97 * part.rows else 0
             if not len(places) or fruitless > _FRUITLESS:
                 return
@@ -237,11 +239,7 @@ class RuleEnforcer:
             self._agree_with_finer(name, draft, rng)
         self._mend(draft, rng)
         faults = self._faults(draft, rng)
-        if len(
-            rows := np.flatnonzero(
-                np.logical_or.reduce([np.zeros(draft.rows, bool), *faults.values()])
-            )
-        ):
+        if len(rows := np.flatnonzero(_any_of(faults.values(), draft.rows))):
             part = draft.take(rows)
             self._draw_inside_bins(part, {name: own[rows] for name, own in faults.items()}, rng)
             for rule in self._rules.values():
@@ -261,9 +259,7 @@ class RuleEnforcer:
 
     def kept(self, draft: Draft, rng: np.random.Generator) -> np.ndarray:
         """Which rows would need no second draw."""
-        return ~np.logical_or.reduce(
-            [np.zeros(draft.rows, bool), *self._finish(draft, rng).values()]
-        )
+        return ~_any_of(self._finish(draft, rng).values(), draft.rows)
 
     def keep(
         self, draft: Draft, redraw: Callable[[np.ndarray], Draft], rng: np.random.Generator
@@ -276,12 +272,12 @@ class RuleEnforcer:
             return draft
         faults = self._finish(draft, rng)
         demands = list(faults)
-        pending = np.logical_or.reduce(list(faults.values()))
+        pending = _any_of(faults.values(), draft.rows)
         size, stalled = _LEAST_TRIES, 0
         while len(places := np.flatnonzero(pending)):
             tries = rng.permutation(np.repeat(places, max(size // len(places), 2)))
             faults = self._finish(more := redraw(tries), rng)
-            good = np.flatnonzero(~np.logical_or.reduce([faults[demand] for demand in demands]))
+            good = np.flatnonzero(~_any_of((faults[demand] for demand in demands), len(tries)))
             done, chosen = np.unique(tries[good], return_index=True)
             draft.put(done, more.take(good[chosen]))
             pending[done] = False
@@ -292,7 +288,7 @@ class RuleEnforcer:
             )
             optional = [demand for demand in failing if demand in self._optional]
             firm = [demand for demand in failing if demand not in self._optional]
-            could = len(tries) - np.logical_or.reduce([faults[d] for d in firm]).sum()
+            could = len(tries) - _any_of((faults[d] for d in firm), len(tries)).sum()
             least = max(_HOPELESS * len(tries), _NOT_WORTH_IT * could if optional else 0)
             stalled = stalled + 1 if is_slow and size == _MOST_TRIES and len(done) <= least else 0
             if stalled < _PATIENCE:

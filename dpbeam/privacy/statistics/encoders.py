@@ -25,13 +25,19 @@ def _codes_of(column: Column, table: BoundedTable) -> list[np.ndarray]:
     return table.once(("codes", id(column)), lambda: column.encode(cells))
 
 
+def _distinct_draft(column: Column, table: BoundedTable) -> tuple[Draft, np.ndarray]:
+    """The column's distinct cells as rules read them, and each row's place among them."""
+    distinct = table.distinct(Field(column.name, column.stored))
+    texts = pa.record_batch([distinct.cells.texts], [column.name])
+    return Draft.read([column], texts), distinct.places
+
+
 def draft_of(columns: Iterable[Column], table: BoundedTable) -> Draft:
     """These columns of the table, as rules read them."""
     draft = Draft({column.name: column for column in columns}, {}, {}, len(table.rows))
-    for name, column in draft.columns.items():
-        distinct = table.distinct(Field(name, column.stored))
-        own = Draft.read([column], pa.record_batch([distinct.cells.texts], [name]))
-        own = own.take(distinct.places.astype(np.intp))
+    for column in draft.columns.values():
+        distinct, places = _distinct_draft(column, table)
+        own = distinct.take(places.astype(np.intp))
         draft.codes.update(own.codes)
         draft.amounts.update(own.amounts)
     return draft
@@ -142,10 +148,7 @@ class PartitionCells:
         columns = {column.name: column for column in self.columns}
 
         def cells(own: Partition) -> np.ndarray:
-            column = columns[own.column]
-            read = table.distinct(Field(column.name, column.stored))
-            distinct, places = read.cells, read.places
-            texts = Draft.read([column], pa.record_batch([distinct.texts], [column.name]))
-            return own.cells(texts).take(places)
+            distinct, places = _distinct_draft(columns[own.column], table)
+            return own.cells(distinct).take(places)
 
         return [keys_of([*map(cells, self.sources)], self.sources, columns), cells(self.target)]
