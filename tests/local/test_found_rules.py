@@ -75,6 +75,16 @@ def test_a_relation_that_some_rows_break_is_not_forced_on_all(kind, column):
     assert 1 - is_possible(synthesize(real).data).mean() > 0.015
 
 
+@pytest.mark.parametrize("skipped", [-1, 0])
+def test_columns_that_most_rows_skip_do_not_pass_for_equal(skipped):
+    rng = np.random.default_rng(0)
+    asked, first = rng.random(ROWS) < 0.06, rng.integers(1, 3, ROWS)
+    second = np.where(rng.random(ROWS) < 0.2, 3 - first, first)
+    real = pd.DataFrame({"a": first, "b": second}).where(pd.Series(asked), skipped)
+    data = synthesize(real.assign(age=rng.integers(18, 90, ROWS))).data
+    assert (data.a != data.b)[data.a > 0].mean() == pytest.approx(0.2, abs=0.07)
+
+
 def test_a_small_group_is_not_erased():
     rng = np.random.default_rng(0)
     trade = rng.choice(["building", "care", "office", "retail"], 30_000, p=[0.12, 0.28, 0.3, 0.3])

@@ -11,12 +11,12 @@ import numpy as np
 
 from dpbeam.algorithms.discovery.contributions import Contributions
 from dpbeam.algorithms.discovery.diagnostics import about
-from dpbeam.algorithms.rules.finding import Chances, chance_rows, units_of
+from dpbeam.algorithms.rules.finding import Chances, chance_rows, units_of, varied_share
 from dpbeam.algorithms.rules.tables import MOST_CELLS, TableLearner
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
 from dpbeam.algorithms.table.compression import TablePlans
 from dpbeam.descriptors.dataset import DatasetDescriptor
-from dpbeam.descriptors.rules import Dependency, Exclusion, FixedBy, Near, Order, Rule
+from dpbeam.descriptors.rules import Dependency, Derived, Exclusion, FixedBy, Near, Order, Rule
 from dpbeam.privacy.curator import SHAVE, Curator
 from dpbeam.privacy.ledger import RuleFacts
 from dpbeam.privacy.statistics.base import Statistic
@@ -24,7 +24,7 @@ from dpbeam.privacy.statistics.violations import WEIGHT, Violations
 
 BREAKING = "noisy_rows_breaking "
 """With a rule's text, the name of its figure in the ledger."""
-_CHANCE_ROWS = 100_000
+_CHANCE_ROWS, _FEW_ROWS = 100_000, 5_000
 _SIGMA, _DEPENDENCY_SIGMA, _FINE_SIGMA = 0.0045, 0.006, 0.0006
 """The noise that a count should have, as a share of the rows."""
 _LEAST_SHARE, _MOST_COUNT_SHARE, _MOST_TABLE_SHARE = 0.001, 0.04, 0.025
@@ -32,6 +32,8 @@ _LEAST_SHARE, _MOST_COUNT_SHARE, _MOST_TABLE_SHARE = 0.001, 0.04, 0.025
 _NONE_SIGMAS, _SURE_SIGMAS = 2.5, 4
 _TOLERATED, _MOST_TOLERATED, _MOST_EXCEPTIONS = 0.012, 0.016, 0.12
 _MOST_ERASED, _TAILS = 0.009, 0.02
+_MOST_OF_VARIED, _TOLERATED_OF_VARIED = 0.14, 0.05
+"""Of the rows in which a rule's target does not have its commonest value."""
 
 
 class _Count(NamedTuple):
@@ -134,9 +136,12 @@ class CheckRules(Stage):
         if exact:
             descriptor, counts = self._measure(state, exact, curator)
         chances, exceptions, dropped = state[Chances], dict[str, float](), set()
+        drawn = chance_rows(state, _FEW_ROWS)
         for rule in descriptor.rules:
             if rule.text in descriptor.found:
-                share = _exceptions(rule, descriptor, counts.get(rule.text), chances[rule.text])
+                sets = isinstance(rule, Derived | FixedBy)
+                facts = chances[rule.text], varied_share(drawn, rule.columns[0]) if sets else 1
+                share = _exceptions(rule, descriptor, counts.get(rule.text), *facts)
                 exceptions |= {rule.text: share} if share else {}
                 dropped |= {rule.text} if share is None else set()
             elif idle := [n for n in rule.amounts if not descriptor.by_name[n].has_amounts]:
@@ -152,12 +157,18 @@ class CheckRules(Stage):
 
 
 def _exceptions(
-    rule: Rule, descriptor: DatasetDescriptor, count: _Count | None, chance: float
+    rule: Rule, descriptor: DatasetDescriptor, count: _Count | None, chance: float, varied: float
 ) -> float | None:
-    """The share of rows that is left to break a rule that was found. None drops the rule."""
+    """The share of rows that is left to break a rule that was found. None drops the rule.
+
+    Where a zero or a skip code fills most of a column, only its `varied` rows put a rule to test.
+    """
     if count is None or count.spared > _MOST_EXCEPTIONS:
         return None
-    noise = min(_NONE_SIGMAS * count.sigma + _FINE_SIGMA, _MOST_TOLERATED)
+    if max(count.share, 0) + count.sigma > _MOST_OF_VARIED * varied:
+        return None
+    most = min(_MOST_TOLERATED, max(_TOLERATED_OF_VARIED * varied, 2 * count.sigma))
+    noise = min(_NONE_SIGMAS * count.sigma + _FINE_SIGMA, most)
     tolerated = max(noise, _TOLERATED * chance, _TAILS * isinstance(rule, Near))
     has_gap = any(own.rule == rule.text for own in descriptor.derivations)
     # The model learns by itself how rare a combination is, so such a rule must be clear.

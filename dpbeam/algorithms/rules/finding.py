@@ -61,6 +61,12 @@ def chance_rows(state: State, rows: int) -> Draft:
     return draft
 
 
+def varied_share(chance: Draft, name: str) -> float:
+    """The share of the rows that do not have this column's commonest value."""
+    values = chance.amounts.get(name, chance.codes[name])
+    return float(1 - np.unique(values, return_counts=True)[1].max() / chance.rows)
+
+
 def _made_up(state: State) -> set[str]:
     table = state[TablePlans][-1]
     return {

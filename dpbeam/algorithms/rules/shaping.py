@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dpbeam.algorithms.rules.finding import chance_rows
+from dpbeam.algorithms.rules.finding import chance_rows, varied_share
 from dpbeam.algorithms.stage import Planning, State
 from dpbeam.algorithms.table import mending
 from dpbeam.algorithms.table.compression import Compression, TablePlan, TablePlans, group_name
@@ -21,7 +21,8 @@ from dpbeam.privacy.hashing import firsts
 
 _CHANCE_ROWS = 20_000
 _FEW = 0.03
-"""A column stays in the model if its rule leaves it more of the rows than this."""
+"""A column stays in the model if its rule leaves it more of the rows than this, or of twice those
+that do not have its commonest value."""
 _NEARLY_ALL, _ONE_TO_ONE, _IN_STEP, _MANY_VALUES = 0.97, 0.7, 0.9, 32
 _MOST_FAMILIES = 12
 _ROUGH = 5
@@ -119,7 +120,8 @@ def _shaped(table: TablePlan, whole: DatasetDescriptor, kept: set[str], chance: 
             given = np.isfinite(sum(chance.amounts[name] for name in setter.columns))
             left += (given & ~has_result(setter, chance)).mean()
         is_gap = any(own.gap and own.formula == setter for own in whole.derivations)
-        if target in names and (is_gap or (left <= _FEW and target not in kept)):
+        is_set = left <= _FEW * min(2 * varied_share(chance, target), 1) and target not in kept
+        if target in names and (is_gap or is_set):
             for part, attribute in enumerate(column.attributes):
                 is_amount = column.binned and not isinstance(setter, FixedBy)
                 codes = len(column.binnings[part]) if is_amount else attribute.size
