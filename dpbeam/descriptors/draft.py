@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.columns.base import AsText, Column
+from dpbeam.descriptors.parsing.cells import Cells
 
 
 class Draft:
@@ -32,11 +33,17 @@ class Draft:
         draft = cls({column.name: column for column in columns}, {}, {}, batch.num_rows)
         for name, column in draft.columns.items():
             cells = storage.column_of(batch, name)
-            names = [attribute.name for attribute in column.attributes]
-            draft.codes.update(zip(names, column.encode(cells), strict=True))
-            if column.binned:
-                draft.amounts[name] = column.binned.read_amounts(cells)
+            texts, places = storage.distinct_cells(cells, trim=column.stored is None)
+            draft.update(cls.of_cells(column, Cells(texts)).take(places))
         return draft
+
+    @classmethod
+    def of_cells(cls, column: Column, cells: Cells) -> "Draft":
+        binned, names = column.binned, [attribute.name for attribute in column.attributes]
+        codes = binned.codes_in(cells) if binned else column.encode(cells.texts)
+        amounts = {column.name: binned.amounts_in(cells)} if binned else {}
+        by_name = dict(zip(names, codes, strict=True))
+        return cls({column.name: column}, by_name, amounts, len(cells.texts))
 
     @classmethod
     def empty(cls, columns: Iterable[Column]) -> "Draft":
@@ -45,6 +52,11 @@ class Draft:
             a.name: np.zeros(0, np.int32) for column in own.values() for a in column.attributes
         }
         return cls(own, codes, {name: np.zeros(0) for name in own if own[name].binned}, 0)
+
+    def update(self, other: "Draft") -> None:
+        """Take on the columns of a draft of the same rows."""
+        self.codes.update(other.codes)
+        self.amounts.update(other.amounts)
 
     def codes_of(self, name: str) -> list[np.ndarray]:
         return [self.codes[attribute.name] for attribute in self.columns[name].attributes]

@@ -110,9 +110,7 @@ class Sampler:
         def draft(owners: np.ndarray, sizes: np.ndarray | None = None) -> Draft:
             own = child.draft(parents, owners, rng, sizes)
             if shared:
-                facts = parents.only(shared).take(owners)
-                own.codes.update(facts.codes)
-                own.amounts.update(facts.amounts)
+                own.update(parents.only(shared).take(owners))
             return own
 
         owners = np.repeat(np.arange(len(sizes)), sizes)

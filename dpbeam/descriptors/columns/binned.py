@@ -209,8 +209,10 @@ class BinnedColumn(Column):
 
     def read_amounts(self, cells: pa.Array) -> np.ndarray:
         texts, places = self._distinct(cells)
-        amounts = self._amounts(self._read_parts(distinct := Cells(texts)))
-        return np.where(self._marker_of(distinct) < 0, amounts, np.nan).take(places)
+        return self.amounts_in(Cells(texts)).take(places)
+
+    def amounts_in(self, cells: Cells) -> np.ndarray:
+        return np.where(self._marker_of(cells) < 0, self._amounts(self._read_parts(cells)), np.nan)
 
     def _marker_of(self, cells: Cells) -> np.ndarray:
         return place_in(cells.texts, self.markers)
@@ -316,9 +318,9 @@ class BinnedColumn(Column):
 
     def encode(self, cells: pa.Array) -> list[np.ndarray]:
         texts, places = self._distinct(cells)
-        return [codes.take(places) for codes in self._encode_distinct(Cells(texts))]
+        return [codes.take(places) for codes in self.codes_in(Cells(texts))]
 
-    def _encode_distinct(self, cells: Cells) -> list[np.ndarray]:
+    def codes_in(self, cells: Cells) -> list[np.ndarray]:
         values = self._read(cells)
         codes = self.binning.bin_of(values).astype(np.int32)
         codes[values < self.binning.minimum] = self._unreadable + 1

@@ -242,8 +242,8 @@ class DatetimeColumn(BinnedColumn):
         micros = min(round(value * MICROS_AN_HOUR), storage.MICROS_A_DAY - 1)
         return (datetime.datetime.min + datetime.timedelta(microseconds=micros)).time()
 
-    def _encode_distinct(self, cells: Cells) -> list[np.ndarray]:
-        codes = super()._encode_distinct(cells)
+    def codes_in(self, cells: Cells) -> list[np.ndarray]:
+        codes = super().codes_in(cells)
         if self.clock:
             hours = self.read(cells, "clock")
             bins = np.where(np.isnan(hours), len(self.clock), self.clock.bin_of(hours))

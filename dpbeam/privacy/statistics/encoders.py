@@ -28,8 +28,8 @@ def _codes_of(column: Column, table: BoundedTable) -> list[np.ndarray]:
 def _distinct_draft(column: Column, table: BoundedTable) -> tuple[Draft, np.ndarray]:
     """The column's distinct cells as rules read them, and each row's place among them."""
     distinct = table.distinct(Field(column.name, column.stored))
-    texts = pa.record_batch([distinct.cells.texts], [column.name])
-    return Draft.read([column], texts), distinct.places
+    draft = table.once(("draft", id(column)), lambda: Draft.of_cells(column, distinct.cells))
+    return draft, distinct.places
 
 
 def draft_of(columns: Iterable[Column], table: BoundedTable) -> Draft:
@@ -37,9 +37,7 @@ def draft_of(columns: Iterable[Column], table: BoundedTable) -> Draft:
     draft = Draft({column.name: column for column in columns}, {}, {}, len(table.rows))
     for column in draft.columns.values():
         distinct, places = _distinct_draft(column, table)
-        own = distinct.take(places.astype(np.intp))
-        draft.codes.update(own.codes)
-        draft.amounts.update(own.amounts)
+        draft.update(distinct.take(places.astype(np.intp)))
     return draft
 
 
