@@ -4,9 +4,11 @@ from . import transforms as transforms
 from .algorithms.synthesis.model import Model as Model
 from .descriptors.dataset import DatasetDescriptor as DatasetDescriptor
 from .descriptors.schema_files import load_schema as load_schema
+from .errors import NeverMeasured as NeverMeasured
 from .errors import RulesNotKept as RulesNotKept
 from .errors import UserError as UserError
 from .evaluation.cluster_errors import cluster_errors as cluster_errors
+from .local.analysis import analyze as analyze
 from .local.anonymization import Anonymization as Anonymization
 from .local.anonymization import anonymize as anonymize
 from .local.clustering import Clustering as Clustering

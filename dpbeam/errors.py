@@ -23,6 +23,10 @@ class RulesNotKept(UserWarning):
     """A job is about to write rows that may break some of the schema's rules."""
 
 
+class NeverMeasured(UserWarning):
+    """A statistic rests on a relation between columns that the release did not measure."""
+
+
 class JobFailed(RuntimeError):
     """The runner gave up, for a reason that was not the input's."""
 

@@ -15,6 +15,7 @@ import typer
 
 import dpbeam
 from dpbeam.cli import (
+    analyze,
     anonymize,
     audit,
     cluster,
@@ -49,6 +50,7 @@ _COMMANDS = (
     synthesize.synthesize,
     sample.sample,
     report.report,
+    analyze.analyze,
     evaluate.evaluate,
     histograms.histograms,
     anonymize.anonymize,

@@ -8,12 +8,13 @@ import typer
 from dpbeam.cli import display
 from dpbeam.cli import options as o
 from dpbeam.errors import UserError, check_choice
+from dpbeam.reports.figures import side_by_side
 
 if TYPE_CHECKING:
     from dpbeam.evaluation.files import EvaluationConfig
     from dpbeam.pipelines.engine import Engine
 
-_NOTABLE = 0.001
+_NOTABLE, _MOST_LINES = 0.001, 20
 _NIST_PARTS = {
     "k_marginal": "k-marginal",
     "pickup_dropoff": "pickup and dropoff",
@@ -50,6 +51,20 @@ def _show_realism(possible: dict[str, Any], auc: float | None) -> None:
         )
 
 
+def _show_table(title: str, heads: list[str], lines: list[list[str]]) -> None:
+    widths = [max(map(len, cells)) for cells in zip(heads, *lines, strict=True)]
+    display.say(title)
+    for name, *figures in heads, *lines:
+        cells = (cell.rjust(width) for cell, width in zip(figures, widths[1:], strict=True))
+        display.say("  ".join(["", name.ljust(widths[0]), *cells]))
+
+
+def _show_quantities(scores: dict[str, Any]) -> None:
+    for title, heads, lines in side_by_side(scores):
+        more = f" (the first {_MOST_LINES}; --json has all)" * (len(lines) > _MOST_LINES)
+        _show_table(f"{title}{more}:", heads, lines[:_MOST_LINES])
+
+
 def _show_distances(scores: dict[str, Any]) -> None:
     if weight := scores.get("weight"):
         display.say(f"Weighted by {weight['column']!r}: {', '.join(weight['totals'])}.")
@@ -64,6 +79,7 @@ def _show_distances(scores: dict[str, Any]) -> None:
     display.say("Furthest columns: " + ", ".join(f"{name!r} {tvd:.3f}" for name, tvd in worst))
     if found := scores.get("possible_rows"):
         _show_realism(found, scores["auc"])
+    _show_quantities(scores)
     for column, groups in scores.get("groups", {}).items():
         lost = sum(not group["rows"]["synthetic"] for group in groups)
         held = sum(group["rows"]["real"] > 0 for group in groups)
@@ -92,13 +108,27 @@ def _show_distances(scores: dict[str, Any]) -> None:
 
 
 def show_scores(scores: dict[str, Any]) -> None:
+    if worst := scores.get("worst"):
+        display.say("The worst that a researcher would meet:")
+        for number, text in enumerate(worst, 1):
+            display.say(f"  {number}. {text}")
     display.say("Rows: {real:,} real, {synthetic:,} synthetic.".format_map(scores["rows"]))
     show = _show_nist if "metric" in scores else _show_distances
     show(scores)
     display.say(display.NOT_PRIVATE)
 
 
-_TVD_ONLY = ("schema", "output", "holdout", "by", "target", "weight", "columns", "exclude")
+_TVD_ONLY = (
+    "schema",
+    "output",
+    "holdout",
+    "by",
+    "target",
+    "formula",
+    "weight",
+    "columns",
+    "exclude",
+)
 
 
 def _nist_scores(context: typer.Context, metric: str, real: str, synthetic: str) -> dict[str, Any]:
@@ -152,6 +182,9 @@ def evaluate(
     ] = None,
     target: Annotated[
         str | None, o.option("COL", "Train on synthetic rows to predict this in real ones.")
+    ] = None,
+    formula: Annotated[
+        list[str] | None, o.option('"Y ~ A + B"', "Fit this to both tables. Repeatable.")
     ] = None,
     holdout: Annotated[
         str | None, o.option("FILE", "Real rows that the synthesizer never saw.")

@@ -42,6 +42,9 @@ def synthesize(
         list[str] | None,
         o.option("A,B[=W]", "Spend most on this marginal, with a weight. Repeatable."),
     ] = None,
+    formula: Annotated[
+        list[str] | None, o.option('"Y ~ A + B"', "Spend more on this regression. Repeatable.")
+    ] = None,
     estimator: Annotated[str, o.choice("auto, mbi or numpy.")] = "auto",
     max_model_cells: Annotated[
         int | None, o.option("N", "A larger model keeps more, and is slower.")

@@ -29,12 +29,13 @@ class Gap:
     column: NumberColumn
     formula: _Formula
 
+    def amounts(self, draft: Draft) -> np.ndarray:
+        gaps = value_of(self.formula.right, self.formula.columns[1:], draft)
+        return self.column.binning.lattice.nearest(gaps)
+
     def encode(self, draft: Draft) -> np.ndarray:
         """A gap outside the bins counts in the nearest. A row that has none is unreadable."""
-        binning = self.column.binning
-        gaps = binning.lattice.nearest(
-            value_of(self.formula.right, self.formula.columns[1:], draft)
-        )
+        binning, gaps = self.column.binning, self.amounts(draft)
         return np.where(np.isnan(gaps), self.column.blank, binning.bin_of(gaps)).astype(np.int32)
 
 

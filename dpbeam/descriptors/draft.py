@@ -84,6 +84,9 @@ class Draft:
         )
         return Draft(self.columns, codes, amounts, len(rows))
 
+    def copy(self) -> "Draft":
+        return self.take(np.arange(self.rows))
+
     def fixed(self) -> "Draft":
         """The same rows, for as long as they do not change."""
         draft = Draft(self.columns, self.codes, self.amounts, self.rows)

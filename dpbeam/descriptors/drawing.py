@@ -18,6 +18,13 @@ def _sorted_rows(keys: np.ndarray, row_bits: int) -> np.ndarray:
     return (keys & np.uint64((1 << row_bits) - 1)).view(np.int64)
 
 
+def order_of(scores: np.ndarray) -> np.ndarray:
+    """As `np.argsort`, for scores within 64 of zero, to seven decimals."""
+    keys = ((scores.clip(-64, 64) + 64) * 2.0**24).astype(np.uint64)
+    keys <<= np.uint64(bits := _row_bits(len(scores)))
+    return _sorted_rows(keys, bits)
+
+
 def balanced_tickets(columns: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
     """64 random bits a row, spread evenly among the rows that agree on the first `columns`.
 

@@ -111,7 +111,10 @@ class _Encode:
 
     def _keep_rows(self, batch: pa.RecordBatch, priorities: np.ndarray) -> None:
         request = self._plan.request
-        own = batch.select(request.names), priorities, request.sample_rows
+        cells, weights = batch.select(request.names), self._blocks[-1].weights
+        if weights is not None:
+            cells = cells.append_column(row_samples.WEIGHT, pa.array(weights))
+        own = cells, priorities, request.sample_rows
         self._rows.append(row_samples.with_priorities(*own))
         if sum(map(len, self._rows)) > 3 * request.sample_rows:
             self._rows = [row_samples.lowest(self._rows, request.sample_rows)]

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import apache_beam as beam
+import pyarrow as pa
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 
+from dpbeam.algorithms.formulas import FormulasLike, parse_formulas
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.profile import profiles_of
 from dpbeam.descriptors.schema import Schema
@@ -18,6 +20,7 @@ from dpbeam.evaluation.counting import CompareTables
 from dpbeam.evaluation.distances import HOLDOUT, REAL, SYNTHETIC
 from dpbeam.evaluation.findings import Json, samples_in
 from dpbeam.evaluation.plan import Request
+from dpbeam.evaluation.worst import worst_three
 from dpbeam.formats.options import ReadOptions
 from dpbeam.formats.sink import Destination
 from dpbeam.formats.source import Source
@@ -84,6 +87,7 @@ class EvaluationConfig:
     exclude: list[str] | None = None
     by: Sequence[str] | None = None
     target: str | None = None
+    formula: FormulasLike = None
     weight: str | None = None
     copies: bool = False
     realism: bool = False
@@ -119,7 +123,7 @@ def _request(
         weight=next(iter(weights), None),
         weighted=tuple(r for r, s in sources.items() if set(weights) & set(s.header.names)),
         copies=config.copies or HOLDOUT in paths,
-        whole_rows=config.realism,
+        whole_rows=config.realism or bool(config.formula),
     )
 
 
@@ -138,6 +142,7 @@ class Comparison:
         sources = {role: table._source for role, table in self._tables.items()}
         self.files = [info.path for source in sources.values() for info in source.infos]
         self.request, self._schema = _request(config, paths, sources), config.schema
+        self._formulas = parse_formulas(config.formula, self.request.names)
 
     def run(self, engine: Engine) -> Json:
         """The findings: see `findings_of`."""
@@ -166,9 +171,30 @@ class Comparison:
             role: row_samples.from_text(own) for role, own in findings.pop("whole_rows").items()
         }
         if samples and min(map(len, samples.values())) >= realism.LEAST_ROWS:
-            header = Header(tuple(profile.field for profile in request.profiles), request.separator)
-            findings["scores"] |= realism.realism(samples, header, self._schema)
+            findings["scores"] |= self._of_whole_rows(samples)
+        elif self._formulas:
+            raise UserError(
+                f"--formula needs {realism.LEAST_ROWS} rows in each table. Leave it out."
+            )
+        if samples:
+            scores = findings["scores"]
+            findings["scores"] = {"worst": worst_three(scores, findings["worst"])} | scores
         return findings
+
+    def _of_whole_rows(self, samples: dict[str, pa.Table]) -> Json:
+        from dpbeam.evaluation import quantities
+
+        request = self.request
+        header = Header(tuple(profile.field for profile in request.profiles), request.separator)
+        descriptor, drafts = realism.read_samples(samples, header, self._schema)
+        rows = drafts, {role: row_samples.weights_of(samples[role]) for role in drafts}
+        scores = realism.realism(descriptor, drafts)
+        scores |= {
+            "quantities": quantities.summaries(*rows),
+            "correlations": quantities.correlations(*rows),
+        }
+        formulas = [quantities.coefficients(formula, *rows) for formula in self._formulas]
+        return scores | ({"formulas": formulas} if formulas else {})
 
 
 def _check_holdout(holdout: Source, real: Source, path: str, names: list[str]) -> None:

@@ -99,8 +99,14 @@ def _auc(drafts: Mapping[str, Draft]) -> float | None:
     return float(roc_auc_score(labels[:cut], chances[:, 1]))
 
 
-def realism(samples: Mapping[str, pa.Table], header: Header, schema: Schema) -> dict[str, Any]:
-    """The rules are the schema's, and those that the real sample keeps. Samples are shuffled."""
-    descriptor = _learn(samples[REAL], header, schema)
-    drafts = {role: _read(descriptor, samples[role]).fixed() for role in (REAL, SYNTHETIC)}
+def read_samples(
+    samples: Mapping[str, pa.Table], header: Header, schema: Schema
+) -> tuple[DatasetDescriptor, dict[str, Draft]]:
+    """By the real sample's types. Its rules are the schema's, and those that it keeps."""
+    descriptor = _learn(samples[REAL].select(header.names), header, schema)
+    return descriptor, {r: _read(descriptor, samples[r]).fixed() for r in (REAL, SYNTHETIC)}
+
+
+def realism(descriptor: DatasetDescriptor, drafts: Mapping[str, Draft]) -> dict[str, Any]:
+    """The rows are in random order."""
     return {"possible_rows": _possible(descriptor, drafts), "auc": _auc(drafts)}

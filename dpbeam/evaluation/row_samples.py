@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from dpbeam.descriptors import storage
 
-_PRIORITY = "\x1fpriority"
+_PRIORITY, WEIGHT = "\x1fpriority", "\x1fweight"
 
 
 def with_priorities(batch: pa.RecordBatch, priorities: np.ndarray, rows: int) -> pa.Table:
@@ -24,6 +24,10 @@ def lowest(samples: Iterable[pa.Table], rows: int) -> pa.Table:
     """It is the same however the samples were grouped, and in random order."""
     table = pa.concat_tables(samples, promote_options="permissive")
     return table.take(pc.sort_indices(table[_PRIORITY])[:rows])
+
+
+def weights_of(sample: pa.Table) -> np.ndarray:
+    return sample[WEIGHT].to_numpy() if WEIGHT in sample.column_names else np.ones(len(sample))
 
 
 def to_text(sample: pa.Table) -> str:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from dpbeam.algorithms.config import from_arguments
+from dpbeam.algorithms.formulas import FormulasLike
 from dpbeam.algorithms.limits import MAX_ROWS_IN_MEMORY, check_rows
 from dpbeam.algorithms.mechanisms.workload import MarginalsLike
 from dpbeam.algorithms.synthesis.config import SynthesisConfig
@@ -37,6 +38,7 @@ def synthesize(
     rows: int | None = None,
     target: str | None = None,
     marginals: MarginalsLike = None,
+    formula: FormulasLike = None,
     person_id: str | None = None,
     max_rows_per_person: int | None = None,
     weight: str | None = None,
@@ -58,6 +60,7 @@ def synthesize(
         rows: How many to draw. The default is a noisy count of the input's.
         target: A column whose marginals matter most.
         marginals: Lists of columns that matter most, or a dict from such tuples to weights.
+        formula: A regression such as "y ~ a + b", or several, whose slopes matter most.
         person_id: The column that tells whose row it is. Without it, each row is a person.
         max_rows_per_person: The cap on rows used. The default is chosen privately.
         weight, max_weight: A column of survey weights, and their public cap.

@@ -3,6 +3,7 @@
 Each operation derives its result's sensitivity, so no caller states one.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,11 @@ class Sensitivity(NamedTuple):
     def of_histogram(cls, mass: int) -> "Sensitivity":
         """A unit adds at most `mass`, perhaps all to one cell."""
         return cls(mass, mass**2, mass)
+
+    @classmethod
+    def of_norm(cls, norm: int, size: int) -> "Sensitivity":
+        """A unit adds a vector of `size` values, whose L2 norm is at most `norm`."""
+        return cls(math.ceil(norm * math.sqrt(size)), norm**2, norm)
 
 
 class Exact:

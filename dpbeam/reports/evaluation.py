@@ -9,6 +9,7 @@ from dpbeam.evaluation.prediction import MAX_CLASSES
 from dpbeam.reports import pairs
 from dpbeam.reports.bars import MAX_LISTED, Bar, card
 from dpbeam.reports.drawing import legend, meter
+from dpbeam.reports.figures import side_by_side
 from dpbeam.reports.markup import Content, joined, name, percent, section, table, tag, tiles
 from dpbeam.reports.page import page
 
@@ -281,9 +282,31 @@ def _realism(scores: Json) -> Content:
     )
 
 
+def _opening(scores: Json) -> Content:
+    if not scores.get("worst"):
+        return None
+    items = (tag("li", tag("bdi", text)) for text in scores["worst"])
+    return section("The worst that a researcher would meet", tag("ol", items))
+
+
+def _quantities(scores: Json) -> Content:
+    parts = [
+        [
+            tag("h3", name(title)),
+            table(
+                [heads[0].capitalize(), *(f"#{head.capitalize()}" for head in heads[1:])],
+                ([name(first), *figures] for first, *figures in lines),
+            ),
+        ]
+        for title, heads, lines in side_by_side(scores)
+    ]
+    return section("Means, tails and slopes", parts) if parts else None
+
+
 def _not_asked(scores: Json) -> Content:
     options = {
         "groups": "--by COL adds the error within each group.",
+        "formulas": "--formula adds a regression, fitted to both tables.",
         "prediction": "--target COL adds a test of training on synthetic rows.",
     }
     hints = [text for key, text in options.items() if key not in scores]
@@ -307,9 +330,11 @@ def evaluation_page(findings: Json, paths: Mapping[str, str]) -> str:
             (f"{len(scores['columns']):,}", "columns scored"),
             (_figure(scores["tvd"][order]), f"mean {order} error"),
         ),
+        _opening(scores),
         _weighting(scores),
         _summary(scores, findings["draws"]),
         _realism(scores),
+        _quantities(scores),
         _columns(findings),
         _pairs(findings),
         _worst(findings),

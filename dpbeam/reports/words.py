@@ -14,6 +14,7 @@ RETENTION = {
     "kept": "kept",
     "coarsened": "coarsened (in bins, or pooled as rare)",
     "lost": "lost (too rare, unreadable or replaced)",
+    "distorted": "distorted (the rows stray from the noisy counts by this much)",
 }
 _ALIKE_SHOWN = 3
 _NAME_OR_FIGURE = re.compile(r"""'[^']*'|"[^"]*"|[0-9][0-9,.]*""")
@@ -24,6 +25,8 @@ _STAGES = {
     "identifiers": "looking for people with several rows",
     "initialization": "learning the columns' types, ranges and values",
     "search": "looking again, for rarer values",
+    "tails": "measuring the columns' tails",
+    "moments": "measuring slopes",
     "compression": "counting each column's values",
     "model": "measuring how the columns go together",
     "static columns": "finding the columns that never change",

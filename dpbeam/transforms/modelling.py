@@ -11,6 +11,7 @@ from dpbeam.algorithms.config import from_arguments
 from dpbeam.algorithms.mechanisms.workload import MarginalsLike
 from dpbeam.algorithms.stage import Job, Stage, State
 from dpbeam.algorithms.synthesis.model import Model, model_of
+from dpbeam.algorithms.synthesis.verification import CheckRows
 from dpbeam.algorithms.table.compression import CompressDomains, PlanTable
 from dpbeam.algorithms.table.fitting import FitModels, MechanismSettings
 from dpbeam.descriptors.dataset import DatasetDescriptor
@@ -53,13 +54,13 @@ class EncodeColumns(Composite):
 
 
 def _run(
-    codes: beam.PCollection, allotment: Allotment, stage: Stage, known: beam.PCollection
+    codes: beam.PCollection, allotment: Allotment, known: beam.PCollection, *stages: Stage
 ) -> beam.PCollection:
     """Splits, and the people behind a bounded table, are encoded as they are counted."""
     facts = known_facts(codes) or TableFacts(Header.of([""]))
     plan = PlanTable(encoded=not (facts.is_splits or facts.people))
     job = Job(
-        allotment.accountant, PrivacyUnit(), facts.header, [[plan], [stage]], shares_budget=True
+        allotment.accountant, PrivacyUnit(), facts.header, [[plan], stages], shares_budget=True
     )
     return codes | RunStages(job, facts, [known])
 
@@ -84,7 +85,7 @@ class CompressDomain(Composite):
     def expand(self, codes: beam.PCollection) -> CompressedDomain:
         stage = CompressDomains(self._allotment.claim().check(needs_rho=True), feeds_model=False)
         descriptor = singleton(codes.pipeline, "Descriptor", self._descriptor)
-        state = _run(codes, self._allotment, stage, descriptor)
+        state = _run(codes, self._allotment, descriptor, stage)
         return CompressedDomain(state, receipts_of(state))
 
 
@@ -120,5 +121,5 @@ class FitModel(Composite):
 
     def expand(self, codes: beam.PCollection) -> FittedModel:
         stage = FitModels(self._allotment.claim().check(needs_rho=True), self._settings)
-        state = _run(codes, self._allotment, stage, self._compression)
+        state = _run(codes, self._allotment, self._compression, stage, CheckRows())
         return FittedModel(state | "Model" >> apply(_model), receipts_of(state))

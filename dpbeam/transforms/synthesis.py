@@ -7,6 +7,7 @@ import apache_beam as beam
 from apache_beam.pvalue import AsSingleton
 
 from dpbeam.algorithms.config import from_arguments
+from dpbeam.algorithms.formulas import FormulasLike
 from dpbeam.algorithms.mechanisms.workload import MarginalsLike
 from dpbeam.algorithms.stage import State
 from dpbeam.algorithms.synthesis.config import SynthesisConfig
@@ -57,6 +58,7 @@ class Synthesize(Composite):
         rows: int | None = None,
         target: str | None = None,
         marginals: MarginalsLike = None,
+        formula: FormulasLike = None,
         person_id: str | None = None,
         max_rows_per_person: int | None = None,
         weight: str | None = None,

@@ -2,6 +2,7 @@
 
 import inspect
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +20,15 @@ from dpbeam.descriptors.column_spec import ColumnSpec
 from dpbeam.descriptors.columns.binning import Binning
 from dpbeam.descriptors.columns.category import CategoryColumn
 from dpbeam.descriptors.columns.number import NumberColumn
+from dpbeam.descriptors.derivations import Gap
 from dpbeam.descriptors.expressions import parse
+from dpbeam.descriptors.features import Feature, FeatureMap
 from dpbeam.descriptors.header import Field
 from dpbeam.descriptors.lookups import Partition
 from dpbeam.descriptors.parsing.numbers import NumberSpelling
 from dpbeam.descriptors.profile import ColumnProfile
 from dpbeam.descriptors.rules import Test as Condition
-from dpbeam.descriptors.rules import read_rules
+from dpbeam.descriptors.rules import read_rules, rule_of
 from dpbeam.descriptors.weighting import Weighting
 from dpbeam.privacy.accountant import Grant
 from dpbeam.privacy.bounding import BoundedTable
@@ -36,11 +39,14 @@ from dpbeam.privacy.statistics.contingency import MarginalTable
 from dpbeam.privacy.statistics.label_counts import LabelCounts
 from dpbeam.privacy.statistics.magnitudes import ExactMagnitudes, Magnitudes, Quantity
 from dpbeam.privacy.statistics.marginals import Changes, ExactMarginals, Marginals, RowCount
+from dpbeam.privacy.statistics.moments import SecondMoments
 from dpbeam.privacy.statistics.row_sample import ExactSample, RowSample
 from dpbeam.privacy.statistics.sparse_marginals import Axes, ExactCells, SparseMarginal
 from dpbeam.privacy.statistics.sums import UNIT, ExactSums, Sums, Votes
+from dpbeam.privacy.statistics.tails import ExactTails, TailCells, TailSums
 from dpbeam.privacy.statistics.value_counts import (
     ExactValues,
+    LabelledUnits,
     Labels,
     Repeats,
     SetUnion,
@@ -80,6 +86,11 @@ PREDICATES = [
     predicates.Confines(OF_WORD, OF_X, (1, 2, 1, 1)),
 ]
 TESTS = [Condition("word", ("b",)), Condition("x", ("< 2",)), Condition("y", ("",))]
+FEATURES = Feature("log(x)"), Feature("x * y"), Feature("y", (("word", 1),)), Feature("`y\x1fgap`")
+WHITENED = FeatureMap(FEATURES, np.ones(4), np.full(4, 0.7), np.eye(4) + 0.3, 2.0)
+GAPS = [Gap(replace(X, name="y\x1fgap"), rule_of("`y\x1fgap` = y - x"))]
+VECTORS = np.array([[40, 0], [45, 45], [0, 64]])
+ENDS = [TailCells(c, sign, np.array([-2, 1, 5]), VECTORS) for c in (X, Y) for sign in (1, -1)]
 GRANT = Grant("stage", 1.0, 1e-3)
 
 
@@ -96,6 +107,12 @@ def statistics(cap):
         "sizes": marginals([9], encoders.UnitSizes(9)),
         "violations": Violations([WORD, X, Y], RULES, 1, max_rows=cap),
         "violations in full": Violations([WORD, X, Y], RULES, 3, max_rows=cap),
+        "moments": SecondMoments(WHITENED, [WORD, X, Y], GAPS, max_rows=cap),
+        "weighted moments": SecondMoments(
+            WHITENED, [WORD, X, Y], GAPS, Weighting(Field("x"), 5.0, ".")
+        ),
+        "tails": TailSums(ENDS, 70),
+        "lacking": LabelledUnits([[VALUES[0]], [VALUES[1], VALUES[2]]], max_rows=cap),
         "sample": RowSample([WORD, X, Y], 0.9),
         "table": SparseMarginal(Axes({"key": 20, "target": 5}), CELLS, max_rows=cap),
         "changes": Changes(FIELDS, max_rows=cap),
@@ -128,6 +145,8 @@ def views(result):
     match result:
         case Exact():
             yield result
+        case ExactTails():
+            yield result.sums
         case ExactMarginals():
             if result.table is CANDIDATES:
                 result = result.extended(CANDIDATES.offered, CANDIDATES.groupings())

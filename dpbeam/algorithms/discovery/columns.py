@@ -4,11 +4,12 @@ import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from dpbeam.algorithms.discovery import diagnostics
-from dpbeam.algorithms.discovery.public_partitions import TEXTS, PublicPartitions
+from dpbeam.algorithms.discovery.public_partitions import TEXTS, PublicPartitions, alarm_levels
 from dpbeam.algorithms.discovery.quantities import Planner, with_binnings
 from dpbeam.algorithms.discovery.rare_values import NEGLIGIBLE_SHARE, Searched, worth_searching
 from dpbeam.algorithms.discovery.size_check import CountRows, NoisyRows
@@ -34,6 +35,18 @@ _MOST_FOR_QUANTILES = 0.13
 """A small table's number columns may take this much, however many other columns are declared."""
 _MARGINALS_SHARE = 0.6
 """About what the model gets. It measures some two marginals a column."""
+
+
+class FirstCount(NamedTuple):
+    """Of a value that was released because this count passed the threshold."""
+
+    rows: float
+    sigma: float
+    threshold: float
+
+
+class FirstCounts(dict[str, dict[str, FirstCount]]):
+    """By column and value."""
 
 
 @dataclass(frozen=True)
@@ -147,15 +160,23 @@ class LearnColumns(Stage):
         statistics: dict[str, Statistic] = {**self.value_counts()}
         return statistics | ({"magnitudes": Magnitudes(quantities)} if quantities else {})
 
-    def _values(self, exact: ExactValues, rows: int, curator: Curator) -> dict[int, dict[str, int]]:
+    def _values(
+        self, exact: ExactValues, rows: int, curator: Curator
+    ) -> tuple[dict[int, dict[str, int]], FirstCounts]:
         """Each column's released values, with those of the public list."""
         values = exact.release(curator)
         public = PublicPartitions(exact.release_listed(curator))
         public.count_again([exact.listed(i) for i in values], rows, self.rho["public"], curator)
-        for index, counts, found in zip(values, public.counts, public.found(), strict=True):
-            more = ((TEXTS[place], round(counts[place])) for place in np.flatnonzero(found))
-            values[index] = most_frequent([*values[index].items(), *more])
-        return values
+        first, passed = FirstCounts(), (exact.threshold.sigma, exact.threshold.threshold)
+        level = np.mean(alarm_levels(len(values)))
+        listed = zip(values, public.counts, public.found(), public.sigmas[:, 0], strict=True)
+        for index, counts, found, sigma in listed:
+            more = {TEXTS[place]: round(counts[place]) for place in np.flatnonzero(found)}
+            own = {text: FirstCount(count, *passed) for text, count in values[index].items()}
+            own |= {text: FirstCount(count, sigma, level * sigma) for text, count in more.items()}
+            first[self.plan.profiles[index].field.name] = own
+            values[index] = most_frequent([*values[index].items(), *more.items()])
+        return values, first
 
     def _review(
         self,
@@ -201,7 +222,7 @@ class LearnColumns(Stage):
         header, profiles, counted = self.plan.header, self.plan.profiles, exact.get("values")
         rows = int(state[NoisyRows]) if self.reads_table else 0
         shapes = exact["shapes"].release(curator) if "shapes" in exact else {}
-        values = self._values(counted, rows, curator) if counted else {}
+        values, first = self._values(counted, rows, curator) if counted else ({}, FirstCounts())
         evidence = [
             Evidence(profile, header.separator, shapes.get(i), values.get(i), curator.warn)
             for i, profile in enumerate(profiles)
@@ -234,4 +255,4 @@ class LearnColumns(Stage):
             schema.rules,
             {n: (s.min, s.max) for n, s in ruled.items() if (s.min, s.max) != (None, None)},
         )
-        return state.plus(descriptor, searched)
+        return state.plus(descriptor, searched, first)

@@ -23,7 +23,7 @@ from dpbeam.privacy.curator import Curator
 from dpbeam.privacy.exact import Exact
 from dpbeam.privacy.statistics.magnitudes import ExactHistogram
 
-_ROWS_A_SIGMA = 800
+_ROWS_A_SIGMA = 500
 """Quantiles take what they may, until one count of all rows would be this precise."""
 _UNLISTED_SHARE = 0.15
 _UNLISTED_SIGMAS = 3.5

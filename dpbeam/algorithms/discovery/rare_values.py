@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
 from dpbeam.descriptors.column_spec import DATETIMES
-from dpbeam.descriptors.columns.base import MAX_VALUE_BYTES, Column
+from dpbeam.descriptors.columns.base import MAX_LISTED, MAX_VALUE_BYTES, Column
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.header import Field
 from dpbeam.descriptors.parsing.cells import Cells
@@ -21,11 +21,13 @@ from dpbeam.descriptors.profile import ColumnProfile
 from dpbeam.privacy.accountant import Grant
 from dpbeam.privacy.bounding import TELLING_ROWS
 from dpbeam.privacy.curator import SHAVE, Curator
-from dpbeam.privacy.statistics.value_counts import WEIGHT, Labels, SetUnion
+from dpbeam.privacy.statistics.value_counts import WEIGHT, LabelledUnits, Labels, SetUnion
 
 _LEAST_ROWS_A_VALUE = 10
 NEGLIGIBLE_SHARE = 0.0005
 """There is no second search if the first finds every value with this share of the rows."""
+_CHECK_SHARE, _FEW_NAMES, _FEW_NUMBERS = 0.07, 0.8, 6
+"""Of the grant, and then of the units that one value needs."""
 _LEAST_FOR_PEOPLE = 0.2
 """Of the grant, for one column of many."""
 
@@ -44,6 +46,11 @@ def may_be_searched(profile: ColumnProfile) -> bool:
 def worth_searching(profile: ColumnProfile, column: Column, distinct: float, rows: int) -> bool:
     """A column of near-unique values has nothing to find, and would dilute every row."""
     return may_be_searched(profile) and column.is_list and distinct < rows / _LEAST_ROWS_A_VALUE
+
+
+def _is_short_scale(column: Column) -> bool:
+    """Its rare values are small numbers, which the public list has looked for already."""
+    return any(own.maximum - own.minimum < MAX_LISTED for own in column.binnings)
 
 
 def _lacking(column: Column) -> Labels:
@@ -75,21 +82,36 @@ class FindRareValues(Stage):
         """What it spends on searching this share of the columns."""
         least = _LEAST_FOR_PEOPLE
         share = least + (1 - least) * searched if self.by_person else math.sqrt(searched)
-        return replace(self.grant, rho=self.grant.rho * (1 if self.is_last else share) * SHAVE)
+        share = 1 if self.is_last else min(share, 1 - _CHECK_SHARE)
+        return replace(self.grant, rho=self.grant.rho * share * SHAVE)
 
     def statistics(self, state: State) -> Statistics:
         if not (labels := {i: _lacking(column) for i, column in self._columns(state).items()}):
             return {}
         grant = self.grant_for(len(labels) / len(state[DatasetDescriptor].columns))
         if self.by_person:
-            name = "values that many people use"
-            return {"values": SetUnion(labels, grant, name, max_rows=TELLING_ROWS)}
-        return {"values": SetUnion(labels, grant, "rarer values", across_columns=True)}
+            union = SetUnion(labels, grant, "values that many people use", max_rows=TELLING_ROWS)
+        else:
+            union = SetUnion(labels, grant, "rarer values", across_columns=True)
+        is_short = {i: _is_short_scale(column) for i, column in self._columns(state).items()}
+        lists = [[labels[i] for i in labels if is_short[i] == kind] for kind in (False, True)]
+        lacking = LabelledUnits(lists, max_rows=union.max_rows)
+        return {"values": union} | ({} if self.is_last else {"lacking": lacking})
+
+    def _is_worth_paying(self, exact: Results, curator: Curator) -> bool:
+        """Where too few units lack a value for any to be found, the search is left unopened."""
+        if "lacking" not in exact:
+            return bool(exact)
+        rho = _CHECK_SHARE * self.grant.rho * SHAVE
+        names, numbers = curator.gaussian("units that lack a value", exact["lacking"], rho).values
+        needed = exact["values"].threshold.threshold / WEIGHT
+        return names > _FEW_NAMES * needed or numbers > _FEW_NUMBERS * needed
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
         descriptor, columns = state[DatasetDescriptor], self._columns(state)
         found: dict[int, dict[str, float]] = {number: {} for number in columns}
-        for group, values in exact["values"].release(curator).items() if exact else ():
+        is_paid = self._is_worth_paying(exact, curator)
+        for group, values in exact["values"].release(curator).items() if is_paid else ():
             for text, noisy in values.items():
                 number, value = (group, text) if self.by_person else text.split(":", 1)
                 found[int(number)][value] = round(noisy / WEIGHT, 3)

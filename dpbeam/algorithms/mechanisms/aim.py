@@ -181,7 +181,7 @@ class _Picker:
         state, sigmas, spent = self.state, self._sigmas(), dict(self._spent)
         for axis, first in enumerate(state.measurements[: state.domain.width]):
             if state.domain.sizes[axis] > 1 and not self._covered[axis]:
-                spent[axis] = state.sigma_for(1.0) ** 2 * float(first.precision.max())
+                spent[axis] = state.sigma_for(1.0) ** 2 * float(first.precision.mean())
         cells = [
             _noisy_cells(state.model.marginal(state.table.cliques[i]), sigmas[i]).sum()
             * state.weights[i]

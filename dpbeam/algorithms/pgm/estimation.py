@@ -15,8 +15,10 @@ from dpbeam.algorithms.pgm.measurements import Measurement, combine_repeats, est
 from dpbeam.algorithms.pgm.model import IMPOSSIBLE, GraphicalModel, Propagator
 from dpbeam.privacy.statistics.contingency import Clique, MarginalTable
 
-_ITERATIONS, _FEWEST_ITERATIONS, _MOST_WORK = 500, 250, 45_000_000
+_MBI_ITERATIONS, _ITERATIONS, _MOST_WORK = 1_000, (250, 10_000), 500_000_000
 """Work is cells times iterations."""
+_PATIENCE, _LEAST_GAIN = 50, 0.002
+"""A fit ends when so many steps take less than this off the mean squared gap of a cell, in σ."""
 _DAMPING, _MOST_UPDATES = 2, 40
 
 
@@ -101,6 +103,7 @@ def _descend(
     propagator = Propagator(start.tree, table)
     target = np.concatenate([m.values.ravel() for m in measurements]) / total
     precision = np.concatenate([m.precision.ravel() for m in measurements])
+    least_gain = _LEAST_GAIN * np.count_nonzero(precision) / (precision.max() * total**2)
     precision /= precision.max()
 
     def evaluate(potentials: np.ndarray) -> tuple[float, np.ndarray]:
@@ -113,9 +116,13 @@ def _descend(
     zeros = {m.clique: np.zeros(m.values.shape) for m in measurements}
     point = np.concatenate([start.potentials.get(c, zeros[c]).ravel() for c in table.cliques])
     loss, gradient = evaluate(point)
-    previous, step, streak = point, 1.0, 0
+    previous, step, streak, checked = point, 1.0, 0, math.inf
     with np.errstate(all="ignore"):
-        for _ in range(iterations):
+        for done in range(iterations):
+            if done % _PATIENCE == 0:
+                if checked - loss < least_gain and done > 2 * _PATIENCE:
+                    break
+                checked = loss
             plain = point - step * gradient
             trial = plain + streak / (streak + 3) * (plain - previous)
             trial_loss, trial_gradient = evaluate(trial)
@@ -132,12 +139,12 @@ class MirrorDescent(NamedTuple):
     """In NumPy. It needs no compiling, so a selection loop can call it every round."""
 
     iterations: int | None = None
-    """By default, as many as the model's size affords."""
+    """At most. By default, as many as the model's size affords."""
 
     def estimate(
         self, start: GraphicalModel, measurements: Sequence[Measurement]
     ) -> GraphicalModel:
-        affordable = np.clip(_MOST_WORK // start.tree.cells, _FEWEST_ITERATIONS, _ITERATIONS)
+        affordable = np.clip(_MOST_WORK // start.tree.cells, *_ITERATIONS)
         return _descend(start, measurements, self.iterations or int(affordable))
 
 
@@ -151,7 +158,7 @@ class MbiMirrorDescent:
 
         total = max(estimate_total(measurements), 1.0)
         return mbi_bridge.estimate(
-            start, with_unmeasured(start, measurements), total, 2 * _ITERATIONS
+            start, with_unmeasured(start, measurements), total, _MBI_ITERATIONS
         )
 
 

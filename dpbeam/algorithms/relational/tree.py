@@ -84,6 +84,15 @@ class Node:
     def nodes(self) -> list["Node"]:
         return [self, *(child.node for _, child in self.descendants())]
 
+    def with_model(self, level: int, model: TableModel) -> "Node":
+        """With another model for one of `nodes`."""
+        if not level:
+            return replace(self, model=model)
+        (child,) = self.children
+        return replace(
+            self, children=(replace(child, node=child.node.with_model(level - 1, model)),)
+        )
+
     def marginal(self, names: list[str]) -> np.ndarray:
         """In proportion to the expected rows of the tables joined, by these columns' codes."""
         if not self.children:

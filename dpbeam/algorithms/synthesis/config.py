@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from dpbeam.algorithms.formulas import FormulasLike
 from dpbeam.algorithms.limits import check_rows
 from dpbeam.algorithms.table.fitting import MechanismSettings
 from dpbeam.descriptors.schema import Schema
@@ -22,6 +23,7 @@ class SynthesisConfig(MechanismSettings):
     max_rows_per_person: int | None = None
     weight: str | None = None
     max_weight: float | None = None
+    formula: FormulasLike = None
     find_rules: bool = True
     force: bool = False
     seed: int | None = None

@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 
 from dpbeam.algorithms.limits import MAX_ROWS_IN_MEMORY, check_rows
-from dpbeam.algorithms.relational.tree import Node
 from dpbeam.algorithms.stage import State
 from dpbeam.algorithms.synthesis import model_files
 from dpbeam.algorithms.synthesis.sampling import Sampler
@@ -22,7 +21,6 @@ from dpbeam.algorithms.table.conditioning import (
     conditioned,
     texts_of,
 )
-from dpbeam.algorithms.table.fitting import TableModels
 from dpbeam.descriptors.columns.base import Column
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.header import Header
@@ -91,7 +89,7 @@ class Model:
                 continue
             model, column, chance = conditioned(root.model, column, texts)
             descriptor = sampler.descriptor.with_column(column)
-            after = Sampler(descriptor, replace(root, model=model), (*sampler.given, name))
+            after = replace(sampler, descriptor=descriptor, root=replace(root, model=model))
             chance *= math.prod(after.mean_sizes) / math.prod(sampler.mean_sizes)
             sampler = replace(after, share=sampler.share * chance)
         return Model(sampler.meeting(tests) if tests else sampler, self._ledger, self._header)
@@ -154,9 +152,7 @@ class Model:
 
 def model_of(state: State, ledger: Ledger | None = None, header: Header | None = None) -> Model:
     """From the state after the last stage."""
-    descriptor = state[DatasetDescriptor]
-    root = state.get(Node) or Node(tuple(descriptor.names), state[TableModels][""])
-    return Model(Sampler(descriptor, root), ledger, header)
+    return Model(Sampler.of(state), ledger, header)
 
 
 def to_json(model: Model, ledger: Ledger | None = None) -> str:

@@ -9,17 +9,21 @@ from typing import Annotated, Any
 import numpy as np
 import pydantic
 
+from dpbeam.algorithms.discovery.tails import TailError
 from dpbeam.algorithms.pgm.junction_tree import JunctionTree
 from dpbeam.algorithms.pgm.measurements import Measurement
 from dpbeam.algorithms.pgm.model import GraphicalModel
 from dpbeam.algorithms.relational.correlation import Correlation
 from dpbeam.algorithms.relational.tree import Child, GroupSizes, Node
 from dpbeam.algorithms.synthesis.sampling import Sampler
+from dpbeam.algorithms.table.calibration import Calibration
 from dpbeam.algorithms.table.compression import Compression
 from dpbeam.algorithms.table.merging import Merge
 from dpbeam.algorithms.table.model import TableModel
+from dpbeam.algorithms.table.transport import Shift
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.documents import read_document
+from dpbeam.descriptors.features import Feature, FeatureMap
 from dpbeam.descriptors.header import Field, Header
 from dpbeam.descriptors.stored_formats import write_document
 from dpbeam.privacy.ledger import Ledger
@@ -116,6 +120,37 @@ class _Tree(_Stored):
     order: list[int]
 
 
+class _FeatureMap(_Stored):
+    features: list[Feature]
+    centres: _Array
+    scales: _Array
+    whitening: _Array
+    radius: float
+
+
+class _Shift(_Stored):
+    column: str
+    shares: _Array
+    tilts: _Array
+    slopes: _Array
+    knots: _Array
+
+
+class _Calibration(_Stored):
+    space: _FeatureMap
+    target: _Array
+    errors: _Array
+    shifts: list[_Shift]
+
+    def calibration(self, descriptor: DatasetDescriptor) -> Calibration:
+        space = FeatureMap(**dict(self.space))
+        shifts, size = tuple(Shift(**dict(own)) for own in self.shifts), len(space.features)
+        squares = {own.shape for own in (space.whitening, self.target[1:, 1:], self.errors[1:, 1:])}
+        if squares != {(size, size)} or not {*space.columns} <= {*descriptor.names}:
+            raise ValueError("its moments do not fit its columns")
+        return Calibration(space, self.target, self.errors, shifts)
+
+
 class _Table(_Stored):
     descriptor: _Descriptor
     attributes: list[_Attribute]
@@ -124,6 +159,7 @@ class _Table(_Stored):
     tree: _Tree
     potentials: list[_Potential]
     acceptance: dict[str, _Array] = pydantic.Field(default_factory=dict)
+    calibrations: list[_Calibration] = pydantic.Field(default_factory=list)
 
     @classmethod
     def of(cls, model: TableModel) -> "_Table":
@@ -134,6 +170,7 @@ class _Table(_Stored):
                 "attributes": [_Attribute.fields_of(*own) for own in merges],
                 "measurements": model.measurements,
                 "acceptance": model.acceptance,
+                "calibrations": model.calibrations,
                 "total": graph.total,
                 "tree": graph.tree,
                 "potentials": [{"clique": c, "logs": logs} for c, logs in graph.potentials.items()],
@@ -155,7 +192,8 @@ class _Table(_Stored):
             for m in self.measurements
         )
         graph = GraphicalModel(tree, potentials, self.total)
-        return TableModel(compression, graph, tuple(measurements), self.acceptance)
+        calibrations = tuple(own.calibration(self.descriptor) for own in self.calibrations)
+        return TableModel(compression, graph, tuple(measurements), self.acceptance, calibrations)
 
 
 class _Sizes(_Stored):
@@ -205,6 +243,7 @@ class _Model(_Stored):
     """The input's own spelling of odd column names."""
     descriptor: _Descriptor
     root: _Node
+    tails: list[TailError] = pydantic.Field(default_factory=list)
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
@@ -233,6 +272,7 @@ def to_json(sampler: Sampler, ledger: Ledger, header: Header | None) -> str:
         labels={f.name: f.label for f in header.fields if f.label is not None},
         descriptor=sampler.descriptor,
         root=_Node.model_validate(sampler.root),
+        tails=list(sampler.tails),
     ).model_dump()
     return write_document(_FORMAT, _VERSION, {"sha256": _digest(fields), **fields})
 
@@ -244,5 +284,5 @@ def from_json(content: bytes | str) -> tuple[Sampler, Ledger, Header]:
         stored = _Model.model_validate(fields if "root" in fields else _from_version_1(fields))
         columns = stored.descriptor.columns
         header = (Field(c.name, c.stored, label=stored.labels.get(c.name)) for c in columns)
-        sampler = Sampler(stored.descriptor, stored.root.node())
+        sampler = Sampler(stored.descriptor, stored.root.node(), tuple(stored.tails))
         return sampler, stored.ledger, Header(tuple(header), stored.separator)

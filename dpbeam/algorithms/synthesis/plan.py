@@ -11,6 +11,9 @@ from dpbeam.algorithms.discovery.contributions import CountContributions
 from dpbeam.algorithms.discovery.identifiers import CheckIdentifiers, identifiers_share
 from dpbeam.algorithms.discovery.rare_values import FindRareValues, may_be_searched
 from dpbeam.algorithms.discovery.size_check import CountRows, least_rows
+from dpbeam.algorithms.discovery.tails import FindTails
+from dpbeam.algorithms.formulas import Formula, parse_formulas
+from dpbeam.algorithms.mechanisms.state import mechanism_named
 from dpbeam.algorithms.relational.stages import LinkTables, PlanPeople
 from dpbeam.algorithms.relational.static_columns import FindStaticColumns
 from dpbeam.algorithms.rules.calibration import CalibrateToRules
@@ -20,16 +23,20 @@ from dpbeam.algorithms.rules.missing_codes import SetMissingCodesApart
 from dpbeam.algorithms.rules.shaping import ShapeModels
 from dpbeam.algorithms.stage import Job, Stage
 from dpbeam.algorithms.synthesis.config import SynthesisConfig
+from dpbeam.algorithms.synthesis.moments import ChooseFeatures, MeasureMoments, PlanMoments
+from dpbeam.algorithms.synthesis.verification import CheckRows
 from dpbeam.algorithms.table.compression import CompressDomains, PlanTable
 from dpbeam.algorithms.table.fitting import FitModels
+from dpbeam.descriptors.column_spec import NUMBERS
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.identifiers import Suspect, suspects
+from dpbeam.descriptors.profile import ColumnProfile
 from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import Accountant, Grant, Terms
 from dpbeam.privacy.unit import PrivacyUnit
 
-_SEARCH = 0.24
+_SEARCH, _TAILS = 0.24, 0.06
 _FINDING, _CHECKING = 0.25, 0.3
 """The most that rules take, of what is left for the model when they come."""
 _SCHEMA_COUNTS, _SCHEMA_RULES = 0.04, 0.12
@@ -80,8 +87,14 @@ class SynthesisPlan:
         if not modelled and (self.models or unit.person):
             raise UserError("Every column is an id, so there is nothing to model. Keep another.")
         config.workload(modelled)
+        parse_formulas(config.formula, modelled)
         self.schema.warn_of_rules_beyond(header)
         return header
+
+    @functools.cached_property
+    def formulas(self) -> tuple[Formula, ...]:
+        modelled = [name for name in self.header.names if self.schema.spec(name).type != "id"]
+        return parse_formulas(self.config.formula, modelled)
 
     @functools.cached_property
     def suspects(self) -> list[Suspect]:
@@ -94,6 +107,14 @@ class SynthesisPlan:
     @property
     def _finds_rules(self) -> bool:
         return self.config.find_rules and any(p.spec.type != "id" for p in self.discovery.profiles)
+
+    @property
+    def _may_have_tails(self) -> tuple[ColumnProfile, ...]:
+        profiles = self.discovery.profiles
+        return tuple(p for p in profiles if p.readings and p.spec.type in (None, *NUMBERS))
+
+    def _tails(self, grants: dict[str, Grant]) -> list[Stage]:
+        return [FindTails(grants["tails"], self._may_have_tails)] if "tails" in grants else []
 
     def least_rows(self, terms: Terms) -> int:
         profiles = [profile for profile in self.discovery.profiles if profile.spec.type != "id"]
@@ -120,6 +141,7 @@ class SynthesisPlan:
             }
             fixed = {"identifiers": identifiers_share(self.suspects)}
         if self.models:
+            fixed["tails"] = _TAILS * bool(self._may_have_tails)
             return shares | fixed | {"compression": 1 - sum(shares.values()) - sum(fixed.values())}
         if self._finds_rules:
             fixed |= {"compression": _SCHEMA_COUNTS, "rules": _SCHEMA_RULES}
@@ -157,11 +179,21 @@ class SynthesisPlan:
         else:
             passes.append(last)
         if self.models:
-            passes.append([FitModels(Grant("model", 0.0), config), CalibrateToRules()])
-            passes[-1] += (
-                [LinkTables(grants["correlation"], unit.person_id)] if unit.person_id else []
-            )
+            passes += self._modelling(grants)
         return Job(accountant, unit, self.header, passes, config.schema)
+
+    def _modelling(self, grants: dict[str, Grant]) -> list[list[Stage]]:
+        config, person = self.config, self.unit.person_id
+        ties = mechanism_named(config.mechanism).max_order > 1 and len(self.header.names) > 1
+        fitting: list[Stage] = [FitModels(Grant("model", 0.0), config), CalibrateToRules()]
+        fitting += [LinkTables(grants["correlation"], person)] if person else []
+        if not (ties or self.formulas):
+            return [[*fitting, CheckRows(config.rows)]]
+        measuring = MeasureMoments(Grant("moments", 0.0))
+        return [
+            [ChooseFeatures(self.formulas, ties), *fitting, PlanMoments()],
+            [measuring, CheckRows(config.rows)],
+        ]
 
     def _with_rules(
         self, counting: list[Stage], grants: dict[str, Grant], terms: Terms, *, is_counted: bool
@@ -186,6 +218,7 @@ class SynthesisPlan:
         grant, models = grants["initialization"], self.models
         first = self.discovery.stages(grant, terms, checks, least_rows=least, feeds_model=models)
         search: list[Stage] = [FindRareValues(grants["search"])] if "search" in grants else []
+        search += self._tails(grants)
         return [first, search, []] if search else [first, []]
 
     def _learning_people(self, grants: dict[str, Grant], terms: Terms) -> list[list[Stage]]:
@@ -200,4 +233,4 @@ class SynthesisPlan:
             grants["people"], terms, self.unit.max_rows, self.least_rows(terms)
         )
         grant = grants.get("initialization", Grant("initialization", 0.0))
-        return [[people, *self.discovery.stages(grant, terms)], second, []]
+        return [[people, *self.discovery.stages(grant, terms)], second + self._tails(grants), []]

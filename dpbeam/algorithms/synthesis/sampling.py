@@ -2,16 +2,19 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from dpbeam.algorithms.discovery.tails import TailError, TailErrors
 from dpbeam.algorithms.pgm.measurements import estimate_total
-from dpbeam.algorithms.relational.tree import Child, Node
+from dpbeam.algorithms.relational.tree import Node
+from dpbeam.algorithms.stage import State
 from dpbeam.algorithms.table.enforcement import FEW_REDRAWN, RuleEnforcer
+from dpbeam.algorithms.table.fitting import TableModels
 from dpbeam.algorithms.table.model import TRIAL_ROWS
 from dpbeam.descriptors.columns.base import AsText
 from dpbeam.descriptors.dataset import DatasetDescriptor
@@ -35,6 +38,20 @@ class Shard(NamedTuple):
     parents: tuple[tuple[int, int], ...] = ()
     """Whose rows they are: a start and a stop in each table above theirs."""
 
+    @property
+    def spans(self) -> list[range]:
+        return [range(*span) for span in (*self.parents, (self.start, self.stop))]
+
+
+class Unfinished(NamedTuple):
+    """Rows of one table of the tree, before the rules are kept."""
+
+    level: int
+    draft: Draft
+    redraw: Callable[[np.ndarray], Draft]
+    sizes: np.ndarray | None = None
+    """How many of them each parent has."""
+
 
 def shard_rows(columns: int) -> int:
     """The most in one shard. It follows the width alone, never the workers."""
@@ -47,12 +64,18 @@ class Sampler:
 
     descriptor: DatasetDescriptor
     root: Node
-    given: tuple[str, ...] = ()
-    """The columns that the root is conditioned on."""
+    tails: tuple[TailError, ...] = ()
     share: float = 1.0
     """Of the rows, that meet the conditions."""
     wanted: tuple[Test, ...] = ()
     """Conditions on columns that a rule sets. A row that fails one is drawn again."""
+
+    @classmethod
+    def of(cls, state: State) -> "Sampler":
+        """From a job's state, once its models are fitted."""
+        descriptor = state[DatasetDescriptor]
+        root = state.get(Node) or Node(tuple(descriptor.names), state[TableModels][""])
+        return cls(descriptor, root, tuple(state.get(TailErrors) or ()))
 
     @property
     def rows(self) -> int:
@@ -73,7 +96,7 @@ class Sampler:
             own = [rule for rule in rules if set(rule.columns) <= {*settled, *node.columns}]
             how: dict[str, Any] = {"frozen": settled, "wanted": () if settled else self.wanted}
             enforcers.append(
-                RuleEnforcer(self.descriptor, own, node.model, given=self.given, **how)
+                RuleEnforcer(self.descriptor, own, node.model, given=self.root.model.given, **how)
             )
             rules, settled = (
                 tuple(rule for rule in rules if rule not in own),
@@ -95,26 +118,72 @@ class Sampler:
             )
             yield Shard(number, count, *own, tuple(parents))
 
+    def _roots(self, rows: int, rng: np.random.Generator, fits: bool) -> Unfinished:
+        model = self.root.model
+        drawn = model.graph.sample(rows, rng)
+
+        def redraw(places: np.ndarray) -> Draft:
+            """A few rows are as well taken from a large draw, and much sooner."""
+            if len(places) > _FEW_OF_MANY * rows:
+                return model.draft(len(places), rng)
+            chosen = rng.integers(rows, size=len(places))
+            return model.calibrate(
+                model.compression.uncompress([own[chosen] for own in drawn], rng), rng
+            )
+
+        draft = model.compression.uncompress(drawn, rng)
+        return Unfinished(
+            0, model.calibrate(draft, rng, is_whole=not model.given, fits=fits), redraw
+        )
+
     def _children(
         self,
-        child: Child,
-        enforcer: RuleEnforcer,
+        level: int,
         parents: Draft,
-        sizes: np.ndarray,
+        rows: int,
         rng: np.random.Generator,
-    ) -> Draft:
-        names = {*self.descriptor.names} - {*child.node.columns}
-        shared = [name for name in enforcer.columns if name in names]
+        *,
+        fits: bool = False,
+        facts: Sequence[str] = (),
+    ) -> Unfinished:
+        (child,) = self.root.nodes[level - 1].children
+        model, sizes = child.node.model, child.sizes.draw(parents, rows, rng)
+        read = [
+            *facts,
+            *self._enforcers[level].columns,
+            *(n for own in model.calibrations for n in own.space.columns),
+        ]
+        shared = [
+            name
+            for name in dict.fromkeys(read)
+            if name in parents.columns and name not in child.node.columns
+        ]
         parents.settle(shared, rng)
 
         def draft(owners: np.ndarray, sizes: np.ndarray | None = None) -> Draft:
             own = child.draft(parents, owners, rng, sizes)
-            if shared:
-                own.update(parents.only(shared).take(owners))
-            return own
+            own.update(parents.only(shared).take(owners))
+            is_whole = sizes is not None and not (self.root.model.given or self.wanted)
+            return model.calibrate(own, rng, is_whole=is_whole, fits=fits)
 
         owners = np.repeat(np.arange(len(sizes)), sizes)
-        return enforcer.keep(draft(owners, sizes), lambda places: draft(owners[places]), rng)
+        return Unfinished(level, draft(owners, sizes), lambda places: draft(owners[places]), sizes)
+
+    def finish(self, rows: Unfinished, rng: np.random.Generator) -> Draft:
+        return self._enforcers[rows.level].keep(rows.draft, rows.redraw, rng)
+
+    def trial(
+        self, level: int, rows: int, names: Sequence[str], rng: np.random.Generator
+    ) -> Unfinished:
+        """So many rows of one table, with values in these columns, its parents' too."""
+        counts = [rows]
+        for mean in reversed(self.mean_sizes[:level]):
+            counts.insert(0, min(max(round(counts[0] / mean), 1), counts[0]))
+        own = self._roots(counts[0], rng, False)
+        for below, count in enumerate(counts[1:], 1):
+            own = self._children(below, self.finish(own, rng), count, rng, facts=names)
+        own.draft.settle(names, rng)
+        return own
 
     def meeting(self, tests: Sequence[Test]) -> "Sampler":
         """With conditions on columns that rules set."""
@@ -144,6 +213,9 @@ class Sampler:
         """Whether the model alone settles these columns' codes."""
         moved = (r for r in self.descriptor.rules if isinstance(r, FixedSum | Multiple | Near))
         mended = {*self.descriptor.setters, *(name for rule in moved for name in rule.columns)}
+        if len(names) > 1 or self.root.model.given:
+            calibrations = (own for node in self.root.nodes for own in node.model.calibrations)
+            mended |= {shift.column for own in calibrations for shift in own.moving}
         return mended.isdisjoint(names) and not (self.wanted or self._redraws)
 
     def marginal(self, names: list[str]) -> np.ndarray:
@@ -161,37 +233,38 @@ class Sampler:
         cells = np.ravel_multi_index(codes, shape)
         return np.bincount(cells, minlength=math.prod(shape)).reshape(shape).astype(float)
 
+    @staticmethod
+    def generator(shard: Shard, key: Key) -> np.random.Generator:
+        return key.generator("rows", shard.number)
+
+    def drafts(
+        self, shard: Shard, rng: np.random.Generator
+    ) -> list[tuple[Draft, np.ndarray | None]]:
+        """Each table's finished rows, and how many of them each parent has."""
+        (roots, *counts), fits = (len(span) for span in shard.spans), shard.of == 1
+        drawn: list[tuple[Draft, np.ndarray | None]] = [
+            (self.finish(self._roots(roots, rng, fits), rng), None)
+        ]
+        for level, count in enumerate(counts, 1):
+            own = self._children(level, drawn[-1][0], count, rng, fits=fits)
+            drawn.append((self.finish(own, rng), own.sizes))
+        return drawn
+
     def draw(self, shard: Shard, key: Key, as_text: AsText) -> pa.RecordBatch:
-        return self._draw(shard, key.generator("rows", shard.number), as_text)
+        return self._draw(shard, self.generator(shard, key), as_text)
 
     def _draw(self, shard: Shard, rng: np.random.Generator, as_text: AsText) -> pa.RecordBatch:
-        schema, root = self.descriptor.output_schema(as_text), self.root
+        schema = self.descriptor.output_schema(as_text)
         if shard.start == shard.stop:
             return pa.RecordBatch.from_pylist([], schema)
-        spans = [range(*span) for span in (*shard.parents, (shard.start, shard.stop))]
-        drawn = root.model.graph.sample(len(spans[0]), rng)
-
-        def redraw(places: np.ndarray) -> Draft:
-            """A few rows are as well taken from a large draw, and much sooner."""
-            if len(places) > _FEW_OF_MANY * len(spans[0]):
-                return root.model.draft(len(places), rng)
-            rows = rng.integers(len(spans[0]), size=len(places))
-            return root.model.compression.uncompress([own[rows] for own in drawn], rng)
-
-        draft = self._enforcers[0].keep(root.model.compression.uncompress(drawn, rng), redraw, rng)
         cells: dict[str, pa.Array] = {}
-        for level, node in enumerate(root.nodes):
-            parents, owners = draft, None
-            for child in node.children:
-                sizes = child.sizes.draw(parents, len(spans[level + 1]), rng)
-                draft = self._children(child, self._enforcers[level + 1], parents, sizes, rng)
+        tables = zip(self.root.nodes, shard.spans, self.drafts(shard, rng), strict=True)
+        for node, span, (draft, sizes) in tables:
+            if sizes is not None:
                 owners = np.repeat(np.arange(len(sizes)), sizes)
-            parents.columns = self.descriptor.by_name
-            cells |= {
-                name: parents.cells(name, spans[level], rng, as_text) for name in node.columns
-            }
-            if owners is not None:
-                cells = {name: own.take(owners) for name, own in cells.items()}
+                cells = {name: column.take(owners) for name, column in cells.items()}
+            draft.columns = self.descriptor.by_name
+            cells |= {name: draft.cells(name, span, rng, as_text) for name in node.columns}
         return pa.record_batch([cells[name] for name in schema.names], schema=schema)
 
     def table(self, rows: int | None, key: Key, as_text: AsText = False) -> pa.Table:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from dpbeam.algorithms.discovery.columns import FirstCounts
 from dpbeam.algorithms.discovery.contributions import cap_of
 from dpbeam.algorithms.discovery.diagnostics import about, on_lost
 from dpbeam.algorithms.discovery.rare_values import Searched
@@ -16,7 +17,8 @@ from dpbeam.algorithms.pgm.measurements import Measurement
 from dpbeam.algorithms.stage import Planning, Results, Stage, State, Statistics
 from dpbeam.algorithms.table.merging import PRESENT_SIGMAS, Merge, merge_codes
 from dpbeam.algorithms.table.one_ways import count_one_ways
-from dpbeam.algorithms.table.retention import REPLACED, retention_of
+from dpbeam.algorithms.table.pooling import with_first_counts
+from dpbeam.algorithms.table.retention import REPLACED, Retentions, retention_of
 from dpbeam.descriptors.columns.base import Attribute
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.draft import Draft
@@ -156,15 +158,15 @@ def compress(descriptor: DatasetDescriptor, counts: list[Noisy], key_tag: str) -
     return Compression.of(descriptor, merges, key_tag)
 
 
-def _report(state: State, table: TablePlan, counts: list[Noisy], curator: Curator) -> None:
+def _report(state: State, table: TablePlan, counts: list[Noisy], curator: Curator) -> Retentions:
     """What became of each column."""
     assert table.compression
     descriptor, (rows, sigma), retained = state[DatasetDescriptor], _rows_and_noise(counts), {}
     per_row = max(rows, 1) / max(state[NoisyRows], 1) if table.weighting else 1
     found = dict(zip(table.descriptor.domain, counts, strict=True))
     for attribute in descriptor.attributes:
-        noisy, mapping = found[attribute.name], table.compression.merges[attribute.name].mapping
-        retained[attribute.name] = retention_of(attribute, noisy.values, noisy.sigma, rows, mapping)
+        noisy, merge = found[attribute.name], table.compression.merges[attribute.name]
+        retained[attribute.name] = retention_of(attribute, noisy.values, noisy.sigma, rows, merge)
         _warn_of_misfits(attribute, noisy, per_row, curator)
     if descriptor.rows is None and rows < _SMALL_SIGMAS * sigma:
         curator.warn(
@@ -173,10 +175,12 @@ def _report(state: State, table: TablePlan, counts: list[Noisy], curator: Curato
         )
     searched = (c for c in descriptor.columns if c.name in (state.get(Searched) or ()))
     curator.warn(*on_lost(searched, {name: noisy.values for name, noisy in found.items()}))
-    curator.report(columns=tuple((name, retained.get(name, REPLACED)) for name in descriptor.names))
+    verdicts = Retentions({name: retained.get(name, REPLACED) for name in descriptor.names})
+    curator.report(columns=tuple(verdicts.items()))
     if descriptor.key_tag != curator.key.tag:
         public = () if descriptor.origin else ("the descriptor",)
         curator.report(inherited=descriptor.origin, assumed_public=public)
+    return verdicts
 
 
 @dataclass(frozen=True)
@@ -207,11 +211,16 @@ class CompressDomains(Stage):
                 attributes, exact[table.name], own, feeds_model=self.feeds_model
             )
             compression = compress(table.descriptor, counts, curator.key.tag)
+            if table.max_rows == 1 and not table.weighting:  # discovery counted the same rows
+                merges = with_first_counts(
+                    compression.merges, table.descriptor, state.get(FirstCounts) or {}
+                )
+                compression = replace(compression, merges=merges)
             tables.append(
                 replace(table, compression=compression, counts=counts, share=own.remaining)
             )
         if self.reports:
-            _report(state, tables[-1], counts, curator)
+            state = state.plus(_report(state, tables[-1], counts, curator))
         left = curator.remaining
         shares = (table.share / left if self.feeds_model else 1 for table in tables)
         return state.plus(

@@ -74,8 +74,7 @@ def conditioned(
 
     merges, graph = dict(model.compression.merges), model.graph
     merge, axis = merges[column.name], list(merges).index(column.name)
-    given = merge.spread(np.eye(len(merge.members)), 1) * chances
-    likelihood = given.sum(axis=1)
+    likelihood = (merge.spread(np.eye(len(merge.members)), 1) * chances).sum(axis=1)
     chance = float(graph.marginal((axis,)) @ likelihood / graph.total)
     if not chance > _LEAST_CHANCE * chances.max():
         raise column.lacks(texts[0])
@@ -91,4 +90,5 @@ def conditioned(
         merges=merges,
     )
     graph = GraphicalModel(graph.tree, potentials, graph.total * chance)
-    return replace(model, compression=compression, graph=graph), column, chance
+    given = (*model.given, column.name)
+    return replace(model, compression=compression, graph=graph, given=given), column, chance

@@ -279,6 +279,7 @@ class RuleEnforcer:
             faults = self._finish(more := redraw(tries), rng)
             good = np.flatnonzero(~_any_of((faults[demand] for demand in demands), len(tries)))
             done, chosen = np.unique(tries[good], return_index=True)
+            more.settle(draft.amounts, rng)
             draft.put(done, more.take(good[chosen]))
             pending[done] = False
             is_slow = len(done) < len(places) / 2

@@ -53,6 +53,10 @@ class TableModels(dict[str, TableModel]):
     """By the name of each table's plan."""
 
 
+class Reserved(float):
+    """The part of the budget that the marginals leave to a later stage."""
+
+
 def _room(compression: Compression, mass: int, rho: float) -> int:
     """The most cells in a model. A table that stands far above the noise can fill more.
 
@@ -134,7 +138,8 @@ class FitModels(Stage):
         return TableModel(compression, graph, tuple(state.measurements))
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
-        models, pot, tables = TableModels(), curator.remaining * SHAVE, state[TablePlans]
+        models, tables = TableModels(), state[TablePlans]
+        pot = (curator.remaining - (state.get(Reserved) or 0)) * SHAVE
         for table in tables:
             assert table.compression
             model = self._fit(

@@ -14,6 +14,8 @@ from dpbeam.descriptors.drawing import Chooser
 RARE_SIGMAS = 3.0
 PRESENT_SIGMAS = 4.0
 """A blank or `Unknown` that no row has must almost never reach the output."""
+LIKELY_SIGMAS = 1.75
+"""Rows that are too few for that, but likely there, are shared out among the values."""
 
 
 @dataclass(frozen=True)
@@ -109,11 +111,12 @@ def merge_codes(
         groups += [np.flatnonzero(rare & (run == number)) for number in np.unique(run[rare])]
         weights[rare] = _rare_weights(counts[rare], positions[rare], sigma)
     members = list(groups)
-    for code, target in attribute.replaced.items():
-        if present[code] and target is None and not live[code]:
-            groups.append(np.array([code]))
-            able = [c for c in np.flatnonzero(live).tolist() if c not in attribute.absent]
-            members.append(np.array(able) if able else np.flatnonzero(live))
+    likely = ~live & (noisy > LIKELY_SIGMAS * sigma)
+    likely[[*moved, *(code for code, own in attribute.replaced.items() if own is not None)]] = False
+    if likely.any():
+        groups.append(np.flatnonzero(likely))
+        able = [c for c in np.flatnonzero(live).tolist() if c not in attribute.absent]
+        members.append(np.array(able) if able else np.flatnonzero(live))
 
     totals = np.array([counts[group].sum() for group in groups])
     in_line = [len(group) == 1 or group[-1] < attribute.ordered for group in groups]

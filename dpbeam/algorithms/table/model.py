@@ -8,8 +8,10 @@ import numpy as np
 from dpbeam.algorithms.pgm.junction_tree import JunctionTree
 from dpbeam.algorithms.pgm.measurements import Measurement
 from dpbeam.algorithms.pgm.model import GraphicalModel
+from dpbeam.algorithms.table.calibration import Calibration
 from dpbeam.algorithms.table.compression import Compression
 from dpbeam.algorithms.table.merging import Merge
+from dpbeam.algorithms.table.transport import Guard
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.draft import Draft
 from dpbeam.errors import UserError
@@ -30,6 +32,9 @@ class TableModel:
     acceptance: Mapping[str, np.ndarray] = field(default_factory=dict)
     """For some columns that rules work out, a term for each code that they had apart. A row is
     accepted with the exponential of its terms' sum as its chance."""
+    calibrations: tuple[Calibration, ...] = ()
+    given: tuple[str, ...] = ()
+    """The columns that it is conditioned on."""
 
     @classmethod
     def of_counts(cls, descriptor: DatasetDescriptor, counts: np.ndarray) -> "TableModel":
@@ -42,8 +47,20 @@ class TableModel:
         graph = GraphicalModel(JunctionTree(compression.axes), potentials, counts.sum())
         return cls(compression, graph, ())
 
+    @property
+    def guard(self) -> Guard:
+        return Guard(self.compression, self.graph)
+
+    def calibrate(
+        self, draft: Draft, rng: np.random.Generator, *, is_whole: bool = False, fits: bool = False
+    ) -> Draft:
+        """As `Calibration.apply`, with each in turn."""
+        for own in self.calibrations:
+            own.apply(draft, self.guard, rng, held=self.given, is_whole=is_whole, fits=fits)
+        return draft
+
     def draft(self, rows: int, rng: np.random.Generator) -> Draft:
-        return self.compression.uncompress(self.graph.sample(rows, rng), rng)
+        return self.calibrate(self.compression.uncompress(self.graph.sample(rows, rng), rng), rng)
 
     def scaled(self, factor: float) -> "TableModel":
         """With every count multiplied by `factor`."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dpbeam.algorithms.table.merging import LIKELY_SIGMAS, Merge
 from dpbeam.descriptors.columns.base import Attribute
 from dpbeam.privacy.ledger import Retention
 
@@ -10,11 +11,20 @@ REPLACED: Retention = {"verdict": "lost", "share": 1.0, "lost": 1.0, "error": 0.
 _CLEAR_SIGMAS, _NOTABLE_SHARE = 2.5, 0.002
 
 
+class Retentions(dict[str, Retention]):
+    """By column, before any row is drawn."""
+
+
 def retention_of(
-    attribute: Attribute, counts: np.ndarray, sigma: float, rows: float, mapping: np.ndarray
+    attribute: Attribute, counts: np.ndarray, sigma: float, rows: float, merge: Merge
 ) -> Retention:
-    """`mapping` is from the attribute's codes to the model's."""
-    rows = max(rows, 1.0)
+    rows, mapping = max(rows, 1.0), merge.mapping
+    spread = frozenset(
+        code
+        for code in attribute.doubtful - {*attribute.parents.values(), *attribute.replaced}
+        if code not in merge.members[mapping[code]] and len(merge.members[mapping[code]]) > 1
+        if counts[code] > LIKELY_SIGMAS * sigma
+    )
     usual = [
         c for c in range(attribute.size) if c not in attribute.doubtful | {*attribute.replaced}
     ]
@@ -32,6 +42,8 @@ def retention_of(
     # Being merged or binned is certain, however few the rows. Being clamped may be noise.
     certain = (attribute.coarse - {*attribute.replaced}) | merged
     (lost, is_lost), (coarse, is_coarse) = share(attribute.lost), share(attribute.coarse | merged)
+    if spread:
+        lost, is_lost = share(attribute.lost | spread)[0], is_lost or share(spread)[1]
     if is_lost or not usual:
         verdict, part = "lost", lost
     elif is_coarse or certain:

@@ -25,7 +25,7 @@ def _codes_of(column: Column, table: BoundedTable) -> list[np.ndarray]:
     return table.once(("codes", id(column)), lambda: column.encode(cells))
 
 
-def _distinct_draft(column: Column, table: BoundedTable) -> tuple[Draft, np.ndarray]:
+def distinct_draft(column: Column, table: BoundedTable) -> tuple[Draft, np.ndarray]:
     """The column's distinct cells as rules read them, and each row's place among them."""
     distinct = table.distinct(Field(column.name, column.stored))
     draft = table.once(("draft", id(column)), lambda: Draft.of_cells(column, distinct.cells))
@@ -36,7 +36,7 @@ def draft_of(columns: Iterable[Column], table: BoundedTable) -> Draft:
     """These columns of the table, as rules read them."""
     draft = Draft({column.name: column for column in columns}, {}, {}, len(table.rows))
     for column in draft.columns.values():
-        distinct, places = _distinct_draft(column, table)
+        distinct, places = distinct_draft(column, table)
         draft.update(distinct.take(places.astype(np.intp)))
     return draft
 
@@ -146,7 +146,7 @@ class PartitionCells:
         columns = {column.name: column for column in self.columns}
 
         def cells(own: Partition) -> np.ndarray:
-            distinct, places = _distinct_draft(columns[own.column], table)
+            distinct, places = distinct_draft(columns[own.column], table)
             return own.cells(distinct).take(places)
 
         return [keys_of([*map(cells, self.sources)], self.sources, columns), cells(self.target)]

@@ -24,7 +24,7 @@ from dpbeam.privacy.curator import Curator, Noisy
 from dpbeam.privacy.exact import Exact
 from dpbeam.privacy.hashing import firsts, hash_texts, ranks_in_runs, runs
 from dpbeam.privacy.randomness import Key
-from dpbeam.privacy.statistics.base import Part, Statistic
+from dpbeam.privacy.statistics.base import DenseStatistic, Part, Statistic
 from dpbeam.privacy.thresholding import Threshold
 
 WEIGHT = 64
@@ -242,6 +242,34 @@ class ValueCounts(_Thresholded):
 
     def result(self, parts: Iterable[Part]) -> ExactValues:
         return ExactValues(self.threshold, self._merged(parts), self.max_rows)
+
+
+@dataclass(frozen=True)
+class LabelledUnits(DenseStatistic):
+    """The units that have a label in some column of a list, for each of some lists. A unit counts
+    only for the first such list."""
+
+    labels: Sequence[Sequence[Labels]]
+
+    @property
+    def fields(self) -> Sequence[Field]:
+        return [labels.field for own in self.labels for labels in own]
+
+    @property
+    def _length(self) -> int:
+        return len(self.labels)
+
+    def _add(self, accumulator: np.ndarray, table: BoundedTable) -> None:
+        has_any, counts = np.zeros(len(table.rows), bool), []
+        for own in self.labels:
+            for labels in own:
+                distinct = table.distinct(labels.field)
+                has_any |= (labels.of(distinct.cells)[1] >= 0).take(distinct.places)
+            counts.append(len(np.unique(table.owners[has_any])))
+        accumulator += np.diff(counts, prepend=0)
+
+    def _sealed(self, counts: np.ndarray) -> Exact:
+        return Exact.histogram(counts, 1)
 
 
 def _shared_weights(owners: np.ndarray) -> np.ndarray:

@@ -1,0 +1,227 @@
+"""The stages that measure second moments, and calibrate the model's rows to them.
+
+Bins and bands flatten a slope, and a pair that no marginal holds has almost none.
+"""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dpbeam.algorithms.formulas import Formula
+from dpbeam.algorithms.pgm.measurements import estimate_total
+from dpbeam.algorithms.relational.tree import Node
+from dpbeam.algorithms.stage import Planning, Results, Stage, State, Statistics
+from dpbeam.algorithms.synthesis import feature_choice
+from dpbeam.algorithms.synthesis.sampling import Sampler
+from dpbeam.algorithms.table.calibration import moments_of
+from dpbeam.algorithms.table.compression import TablePlan, TablePlans
+from dpbeam.algorithms.table.fitting import Reserved
+from dpbeam.algorithms.table.moment_fitting import calibration_for
+from dpbeam.descriptors.features import Feature, FeatureMap
+from dpbeam.descriptors.weighting import STEPS
+from dpbeam.errors import UserError
+from dpbeam.privacy.curator import SHAVE, Curator, Noisy
+from dpbeam.privacy.statistics.moments import OFF_DIAGONAL, SecondMoments, as_matrix
+
+_SHARE, _FORMULAS_SHARE = 0.55, 0.3
+"""Of what the marginals would have: for a table of quantities alone, and more for any formulas."""
+_USEFUL_NOISE, _MOST_NOISE, _ENOUGH_ERRORS = 0.012, 0.08, 0.2
+"""On a correlation: more than the first cuts the features into blocks, and more than the second
+is not worth measuring. The last is in standard errors."""
+_LEAST_FEATURES, _MOST_FEATURES = 8, 48
+_PLANNING_ROWS, _TRIAL_ROWS = 10_000, (20_000, 100_000)
+
+
+class _Wanted(NamedTuple):
+    table: int
+    name: str
+    features: Sequence[Feature]
+    blocks: int
+    rho: float
+
+
+class _WantedMoments(tuple[_Wanted, ...]):
+    pass
+
+
+class _Block(NamedTuple):
+    table: int
+    name: str
+    space: FeatureMap
+    rho: float
+
+
+class _Blocks(tuple[_Block, ...]):
+    """In the order in which they calibrate rows, so the last has the last word."""
+
+
+def _units(table: TablePlan) -> float:
+    """The table's rows, as a multiple of the most that one unit adds."""
+    assert table.compression
+    mass = table.max_rows * (STEPS if table.weighting else 1)
+    return max(estimate_total(table.compression.measurements) / mass, 1)
+
+
+def _noise(features: float, rho: float, table: TablePlan) -> float:
+    """About that on one correlation."""
+    return feature_choice.RADIUS * features / (2 * math.sqrt(rho) * _units(table))
+
+
+def _settled(state: State, place: int) -> set[str]:
+    """The columns that a table takes from its parent."""
+    return {name for table in state[TablePlans][:place] for name in table.descriptor.names}
+
+
+def _usual(table: TablePlan, rho: float) -> tuple[list[Feature], int, float]:
+    """The features, the number of blocks, and what they are worth."""
+    compression = table.compression
+    assert compression
+    names, columns = feature_choice.usable_columns(compression), compression.descriptor.by_name
+    lists = {name: feature_choice.usual_features(compression, name) for name in names}
+    amounts = [
+        n
+        for n in names
+        if feature_choice.is_quantity(columns[n]) and len(columns[n].binnings[0].pieces) > 2
+    ]
+    if not amounts:
+        return [], 1, 0.0
+    rho *= _SHARE * math.sqrt(len(amounts) / len(names))
+    room = float(np.clip(_USEFUL_NOISE / _noise(1, rho, table), _LEAST_FEATURES, _MOST_FEATURES))
+    # Indicators fill the room that quantities leave, each column's commonest first.
+    features = [own for name in amounts for own in lists.pop(name)]
+    ranked = filter(None, itertools.chain(*itertools.zip_longest(*lists.values())))
+    features += itertools.islice(ranked, max(int(room) - len(features), _LEAST_FEATURES // 2))
+    blocks = math.ceil(len(features) / _MOST_FEATURES)
+    while (
+        _noise(len(features) / blocks, rho / blocks, table) > 1.5 * _USEFUL_NOISE
+        and len(features) / (blocks + 1) >= _LEAST_FEATURES
+    ):
+        blocks += 1
+    return features, blocks, rho
+
+
+@dataclass(frozen=True)
+class ChooseFeatures(Planning):
+    """It sets their budget aside, before the marginals take the rest."""
+
+    formulas: Sequence[Formula]
+    by_default: bool
+
+    def plan(self, state: State) -> State:
+        wanted = []
+        for place, table in enumerate(state[TablePlans]):
+            assert table.compression
+            pot, own = state.spare.rho * table.share, table.descriptor.names
+            formulas = [formula for formula in self.formulas if set(formula.columns) <= set(own)]
+            offers = [
+                ("second moments", *_usual(table, pot * (1 - _FORMULAS_SHARE * bool(formulas))))
+            ] * self.by_default
+            for formula in formulas:
+                features = feature_choice.formula_features(table.compression, formula)
+                name, rho = (
+                    f"second moments of {formula.text!r}",
+                    pot * _FORMULAS_SHARE / len(formulas),
+                )
+                offers.append((name, features[:_MOST_FEATURES], 1, rho))
+            for name, features, blocks, rho in offers:
+                if feature_choice.can_move(features, table.compression, _settled(state, place)):
+                    noise = _noise(len(features) / blocks, rho / blocks, table)
+                    enough = _ENOUGH_ERRORS / math.sqrt(
+                        min(_units(table), _TRIAL_ROWS[1]) * table.max_rows
+                    )
+                    rho *= min((noise / enough) ** 2, 1)
+                    wanted += [_Wanted(place, name, features, blocks, rho)] * (noise < _MOST_NOISE)
+        return state.plus(_WantedMoments(wanted), Reserved(sum(own.rho for own in wanted)))
+
+
+def _level(state: State, sampler: Sampler, table: int) -> int:
+    """Parents that have no column have no plan either."""
+    return len(sampler.root.nodes) - len(state[TablePlans]) + table
+
+
+class PlanMoments(Planning):
+    """Whitens the features by the model, so that collinear ones get no more noise than others."""
+
+    def plan(self, state: State) -> State:
+        sampler, blocks, rng = Sampler.of(state), [], np.random.default_rng(0)
+        for table, name, features, count, rho in state[_WantedMoments]:
+            compression = state[TablePlans][table].compression
+            assert compression
+            names = [*dict.fromkeys(name for own in features for name in own.columns)]
+            try:
+                rows = sampler.trial(
+                    _level(state, sampler, table), _PLANNING_ROWS, names, rng
+                ).draft
+            except UserError:  # no row keeps a rule: the output says so, once the model is saved
+                break
+            for number, own in enumerate(feature_choice.in_blocks(features, rows, count), 1):
+                space, title = (
+                    feature_choice.feature_map(own, rows),
+                    name + f", block {number}" * (count > 1),
+                )
+                if feature_choice.can_move(space.features, compression, _settled(state, table)):
+                    blocks.append(_Block(table, title, space, rho / count))
+        return state.plus(_Blocks(blocks))
+
+
+def _statistic(table: TablePlan, space: FeatureMap) -> SecondMoments:
+    gaps = [gap for gap in table.encoder.gaps if gap.column.name in space.columns]
+    names = {*space.columns, *(name for gap in gaps for name in gap.formula.columns[1:])}
+    columns = [column for column in table.encoder.columns if column.name in names]
+    return SecondMoments(space, columns, gaps, table.weighting, max_rows=table.max_rows)
+
+
+@dataclass(frozen=True)
+class MeasureMoments(Stage):
+    title = "Measuring slopes"
+    takes_spare = True
+
+    def statistics(self, state: State) -> Statistics:
+        tables = state[TablePlans]
+        return {str(i): _statistic(tables[b.table], b.space) for i, b in enumerate(state[_Blocks])}
+
+    def _calibrated(self, state: State, block: _Block, noisy: Noisy) -> Node:
+        sampler, table, space = Sampler.of(state), state[TablePlans][block.table], block.space
+        level, rng = _level(state, sampler, block.table), np.random.default_rng(0)
+        count = int(np.clip(4 * _units(table) * table.max_rows, *_TRIAL_ROWS))
+        model, trial = (
+            sampler.root.nodes[level].model,
+            sampler.trial(level, count, space.columns, rng),
+        )
+        drawn, sizes, weights = trial.draft.copy(), trial.sizes, None
+        if sizes is not None:
+            weights = np.repeat(np.ceil(STEPS * (table.max_rows / sizes).clip(max=1)), sizes)
+        # The rows that were measured keep the rules, and a person's are capped.
+        expected, measured = (
+            moments_of(space, sampler.finish(trial, rng), weights),
+            as_matrix(noisy.values),
+        )
+        scale = expected.trace() / max(measured.trace(), noisy.sigma)
+        sigma = math.hypot(scale * noisy.sigma / OFF_DIAGONAL, 0.5 / math.sqrt(count))
+        movable = feature_choice.can_move(
+            space.features, model.compression, _settled(state, block.table)
+        )
+        own = calibration_for(
+            space, scale * measured - expected, sigma, movable, drawn, model.guard, rng
+        )
+        return sampler.root.with_model(
+            level, replace(model, calibrations=(*model.calibrations, own))
+        )
+
+    def learn(self, state: State, exact: Results, curator: Curator) -> State:
+        blocks, pot = state[_Blocks], min(curator.remaining * SHAVE, state[Reserved])
+        for place, block in enumerate(blocks):
+            rho, table = (
+                pot * block.rho / sum(own.rho for own in blocks),
+                state[TablePlans][block.table],
+            )
+            name = block.name + f" of {table.name}" * bool(table.name)
+            noisy = curator.gaussian(name, exact[str(place)], rho * SHAVE)
+            with contextlib.suppress(UserError):
+                state = state.plus(self._calibrated(state, block, noisy))
+        return state

@@ -1,0 +1,75 @@
+"""The stage that checks drawn rows against the noisy counts, before any column is called kept."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpbeam.algorithms.stage import Planning, Results, State
+from dpbeam.algorithms.synthesis.sampling import Sampler
+from dpbeam.algorithms.table.compression import TablePlans
+from dpbeam.algorithms.table.merging import PRESENT_SIGMAS, Merge
+from dpbeam.algorithms.table.retention import Retentions
+from dpbeam.errors import UserError
+from dpbeam.privacy.curator import Curator
+
+_EXPLAINED_SIGMAS, _NOTABLE_SHARE, _SURELY_DRAWN = 3, 0.01, 10
+
+
+def distortion(merge: Merge, codes: np.ndarray, weights: np.ndarray) -> float:
+    """The total variation distance of these rows from the noisy counts, or 0 if chance explains it.
+
+    A value that surely occurs and is in no row always counts.
+    """
+    merge = merge.apart or merge
+    total, size = max(merge.counts.sum(), 1), len(merge.counts)
+    # Rows of a code that is spread over others are expected there.
+    shares, variances = (
+        np.bincount(merge.mapping, merge.spread(own, 0), size)
+        for own in (merge.counts / total, np.square(merge.sigmas / total))
+    )
+    drawn, rows = np.bincount(merge.mapping[codes], weights, size) / weights.sum(), len(codes)
+    gaps, doubts = np.abs(drawn - shares), np.sqrt(variances + shares.clip(0) / rows)
+    is_sure = (shares > PRESENT_SIGMAS * np.sqrt(variances)) & (shares * rows > _SURELY_DRAWN)
+    is_off = (gaps - _EXPLAINED_SIGMAS * doubts).clip(0).sum() / 2 > _NOTABLE_SHARE / 2
+    return float(gaps.sum() / 2) if is_off or (is_sure & (drawn == 0)).any() else 0.0
+
+
+@dataclass(frozen=True)
+class CheckRows(Planning):
+    """It draws the very rows of the output's first shard. This is post-processing."""
+
+    rows: int | None = None
+
+    def plan(self, state: State) -> State:
+        return state
+
+    def learn(self, state: State, exact: Results, curator: Curator) -> State:
+        sampler, tables = Sampler.of(state), state[TablePlans]
+        shard, verdicts = next(sampler.shards(self.rows)), dict(state.get(Retentions) or {})
+        if shard.start == shard.stop:
+            return state
+        try:
+            drawn = sampler.drafts(shard, sampler.generator(shard, curator.key))
+        except UserError:  # drawing the output fails too, and says why once the model is saved
+            return state
+        for node, table, (draft, sizes) in zip(
+            sampler.root.nodes[::-1], tables[::-1], drawn[::-1], strict=False
+        ):
+            capped = (
+                np.ones(draft.rows)
+                if sizes is None
+                else np.repeat((table.max_rows / sizes).clip(max=1), sizes)
+            )
+            for name in (name for name in node.columns if name in verdicts):
+                if verdicts[name]["verdict"] != "lost":
+                    share = distortion(
+                        node.model.compression.merges[name], draft.codes[name], capped
+                    )
+                    if share:
+                        verdicts[name] = {
+                            **verdicts[name],
+                            "verdict": "distorted",
+                            "share": round(share, 4),
+                        }
+        curator.report(columns=tuple(verdicts.items()))
+        return state
