@@ -3,6 +3,7 @@
 import csv
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
@@ -108,3 +109,17 @@ def visits(patients=3_000, seed=0):
         }
     )
     return table.take(rng.permutation(rows))
+
+
+def wages(rows=20_000):
+    """A skewed wage that rises with each of four other columns, which are tied to each other."""
+    rng = np.random.default_rng(0)
+    age, region = rng.integers(18, 65, rows), rng.choice(["east", "north", "south"], rows)
+    school = (
+        (12 + (region == "north") - (age - 40) / 20 + rng.normal(0, 2.5, rows)).round().clip(5, 20)
+    )
+    union = rng.random(rows) < 0.1 + age / 200 + (school < 12) / 10
+    level = 0.012 * age + 0.08 * school + 0.15 * union + 0.1 * (region == "south")
+    wage = np.exp(1.4 + level + rng.normal(0, 0.55, rows)).round(2)
+    columns = {"wage": wage, "age": age, "school": school.astype(int), "region": region}
+    return pd.DataFrame(columns | {"union": np.where(union, "yes", "no")})

@@ -26,6 +26,7 @@ _TEXTS = {
     "bills.csv": "payer,units,packs,ward,wing,due,paid\n",
     "types.yaml": "columns: {units: integer, packs: integer, ward: category, wing: category, "
     "due: float, paid: float}\n",
+    "amounts.yaml": "columns: {x0: float, x1: category, x2: integer}\n",
     "wide.csv": ",".join(_WIDE) + "\n",
     "wide.yaml": "columns:\n" + "".join(f"  {x}: {{type: float, min: 0, max: 9}}\n" for x in _WIDE),
     "people.yaml": """columns:
@@ -114,6 +115,7 @@ class Case:
 
 _FEW = "people.csv --columns age,job,member"
 _RULED = "synthesize bills.csv --epsilon 16 --mechanism mst --schema types.yaml"
+_SLOPED = "synthesize wide.csv --epsilon 8 --mechanism mst --schema amounts.yaml --columns x0,x1,x2"
 _SAFE = "--mode safe --epsilon 1 --quasi-identifiers"
 CASES = {
     "synthesize: aim, with a target": Case(
@@ -128,6 +130,8 @@ CASES = {
     ),
     "synthesize: rules that are found": Case(f"{_RULED} --exclude payer"),
     "synthesize: people, and rules that are found": Case(f"{_RULED} --person-id payer"),
+    "synthesize: tails and slopes": Case(_SLOPED),
+    "synthesize: people's tails and slopes": Case(f"{_SLOPED} --person-id x3"),
     "synthesize: independent": Case(
         "synthesize people.csv --columns age,job --epsilon 4 --mechanism independent",
         leaks=(

@@ -47,8 +47,8 @@ class Regression:
 
     def _values(self, table: pd.DataFrame, factor: Factor) -> pd.Series:
         name, test = factor.expression, factor.test
-        is_text = isinstance(test[1], str) if test else name not in self.quantities
-        if isinstance(name, str) and is_text:
+        wants_text = isinstance(test[1], str) if test else name not in self.quantities
+        if is_text := isinstance(name, str) and wants_text:
             values = table[name].astype(object).map(str, na_action="ignore")
         else:
             amounts = compute(name, lambda column: self._amounts(table, column))

@@ -25,8 +25,11 @@ from dpbeam.privacy import samplers
 from dpbeam.privacy.curator import Curator
 from dpbeam.privacy.randomizers import Response
 from dpbeam.privacy.randomness import Key
+from dpbeam.privacy.statistics.base import Statistic
+from dpbeam.privacy.statistics.moments import SecondMoments
 from dpbeam.privacy.statistics.predicates import Determines
 from dpbeam.privacy.statistics.row_sample import RowSample
+from dpbeam.privacy.statistics.tails import TailSums
 from dpbeam.privacy.statistics.violations import Violations
 from dpbeam.privacy.thresholding import Threshold
 from dpbeam.reports.page import PageFile
@@ -39,6 +42,7 @@ RULES, RULES_OF_PEOPLE = (
     "synthesize: rules that are found",
     "synthesize: people, and rules that are found",
 )
+SLOPES, SLOPES_OF_PEOPLE = "synthesize: tails and slopes", "synthesize: people's tails and slopes"
 LEAKS = {}
 NOISE, FILES, SMALL = "Noise and ledger", "Replay on files", "Small tables"
 DISTANT, SEVERAL, LINES, LARGE = "Distant tables", "Several files", "Odd lines", "Large tables"
@@ -300,6 +304,20 @@ def a_temporary_copy_is_left(original, split, columns):
     for batch in original(split, columns):
         pyarrow.parquet.write_table(pa.table(batch), Path(tempfile.gettempdir(), "rows"))
         yield batch
+
+
+# Tails and slopes
+
+
+@leak(SecondMoments, "_add", FILES, SLOPES)
+def moments_past_their_clip(original, moments, sums, table):
+    space = replace(moments.space, radius=2 * moments.space.radius)
+    original(replace(moments, space=space), sums, table)
+
+
+@leak(Statistic, "count", FILES, SLOPES_OF_PEOPLE)
+def tails_of_all_a_persons_rows(original, statistic, sums, table):
+    (TailSums._add if isinstance(statistic, TailSums) else original)(statistic, sums, table)
 
 
 # The search for rules

@@ -37,3 +37,10 @@ def test_the_cases_for_rules_reach_each_kind_of_step(name, audit_of):
     steps = " | ".join(step.name for step in audit_of(name).first.claim.steps)
     for kind in "constant", "dependency", "(gap)", "each rule", "rows that break {column":
         assert kind in steps
+
+
+@pytest.mark.parametrize("name", [name for name in QUICK if "tails and slopes" in name])
+def test_the_cases_for_slopes_reach_each_kind_of_step(name, audit_of):
+    steps = " | ".join(step.name for step in audit_of(name).first.claim.steps)
+    for kind in "rows in the tails", "second moments", "units that lack a value":
+        assert kind in steps

@@ -15,6 +15,9 @@ def test_a_plan_needs_only_the_header_and_matches_the_run(dpbeam_command):
     settings = ["--rows", 4_000, "--epsilon", 1, "--schema", "s.yaml", "--mechanism", "mst"]
     plan = json.loads(dpbeam_command("plan", "head.csv", *settings, "--json", "--rehearse").out)
     frame = people().to_pandas().astype(object)
+    frame.loc[:400, "job"] = [
+        f"rare {row % 20}" for row in range(401)
+    ]  # or nothing is searched for
     ledger = dpbeam.synthesize(frame, epsilon=1, schema="s.yaml", mechanism="mst", seed=0).ledger
     steps = {step.name: step for step in ledger.steps}
     second = steps["rarer values"].threshold / steps["rarer values"].sensitivity

@@ -240,7 +240,7 @@ def test_a_unit_moves_no_value_past_its_sensitivity(name, others, person, cap):
 @pytest.mark.parametrize("name", statistics(1))
 def test_the_check_sees_a_bound_that_is_not_enforced(name, monkeypatch):
     monkeypatch.setattr(BoundedTable, "capped", lambda table, cap: table)
-    if name in ("sizes", "changes"):  # they count units, however many rows those have
+    if name in ("sizes", "changes", "lacking"):  # they count units, whatever their rows
         check(name, statistics(1)[name], [], ALIKE + VARIED)
         return
     with pytest.raises(AssertionError):

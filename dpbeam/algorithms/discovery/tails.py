@@ -33,7 +33,7 @@ _OPEN, _OPEN_HEAVY, _OPEN_LIST, _AS_LEARNT = 0.3, 0.95, 0.02, 0.002
 """The prior chances that a tail goes on, or a wide one, or a list; and that it is no Pareto."""
 _SURE_LOG_ODDS, _FAR_LOG_ODDS = 4.0, 10.0
 """For a tail of which nothing was seen. Noise taken for rows far out would wreck the mean."""
-_MOSTLY, _EXPONENTIAL = 0.7, 0.27
+_MOSTLY, _USUAL_SHAPE = 0.7, 0.1
 _HEAVY_WIDTH, _LIGHT_SHARE = 0.45, 0.4
 """If no tail is so wide, in standard deviations, the stage spends only this part of its grant."""
 _HEAVY, _SPIKE, _LAST_ROWS, _EMPTIED = 0.03, 1.5, 0.5, 0.25
@@ -118,11 +118,16 @@ class _Tail:
 
     @property
     def _likely_shape(self) -> float:
-        """A tail that is wide against its distance from the median is likely to be heavy."""
+        """A tail is likely to be heavy if it is wider than an exponential one would be, for its
+        distance from the median. A spike, as at 0, is no part of that curve."""
         lows, _, weights = self.pieces
+        weights = weights * ~(self._is_spike & (weights > _MOST_OF_ROWS * weights.sum()))
         distance = self.start - lows[np.searchsorted(weights.cumsum(), weights.sum() / 2)]
-        ratio = self._width / max(distance, self._width) if self.is_seen else _EXPONENTIAL
-        return float(np.clip(0.1 + 0.45 * math.log(ratio / _EXPONENTIAL), -0.1, 0.5))
+        share = self._smooth.weights.sum() / max(weights.sum(), 1)
+        if not (0 < share < _MOST_OF_ROWS and distance > 0):
+            return _USUAL_SHAPE
+        ratio = self._width / distance * math.log2(0.5 / share)
+        return float(np.clip(_USUAL_SHAPE + 0.45 * math.log(ratio), -0.1, 0.5))
 
     @property
     def is_open(self) -> bool:

@@ -30,10 +30,11 @@ from dpbeam.privacy.statistics.moments import OFF_DIAGONAL, SecondMoments, as_ma
 
 _SHARE, _FORMULAS_SHARE = 0.55, 0.3
 """Of what the marginals would have: for a table of quantities alone, and more for any formulas."""
-_USEFUL_NOISE, _MOST_NOISE, _ENOUGH_ERRORS = 0.012, 0.08, 0.2
-"""On a correlation: more than the first cuts the features into blocks, and more than the second
-is not worth measuring. The last is in standard errors."""
-_LEAST_FEATURES, _MOST_FEATURES = 8, 48
+_USEFUL_NOISE, _BLOCK_NOISE, _MOST_NOISE = 0.012, 0.04, 0.08
+"""On a correlation. Past these in turn: no more indicators, more blocks, and no measurement."""
+_ENOUGH_ERRORS = 0.2
+"""In standard errors, the noise under which no budget is spent."""
+_LEAST_FEATURES, _MOST_FEATURES, _INDICATORS = 8, 80, (4, 24)
 _PLANNING_ROWS, _TRIAL_ROWS = 10_000, (20_000, 100_000)
 
 
@@ -95,10 +96,10 @@ def _usual(table: TablePlan, rho: float) -> tuple[list[Feature], int, float]:
     # Indicators fill the room that quantities leave, each column's commonest first.
     features = [own for name in amounts for own in lists.pop(name)]
     ranked = filter(None, itertools.chain(*itertools.zip_longest(*lists.values())))
-    features += itertools.islice(ranked, max(int(room) - len(features), _LEAST_FEATURES // 2))
+    features += itertools.islice(ranked, int(np.clip(room - len(features), *_INDICATORS)))
     blocks = math.ceil(len(features) / _MOST_FEATURES)
     while (
-        _noise(len(features) / blocks, rho / blocks, table) > 1.5 * _USEFUL_NOISE
+        _noise(len(features) / blocks, rho / blocks, table) > _BLOCK_NOISE
         and len(features) / (blocks + 1) >= _LEAST_FEATURES
     ):
         blocks += 1
@@ -127,7 +128,7 @@ class ChooseFeatures(Planning):
                     f"second moments of {formula.text!r}",
                     pot * _FORMULAS_SHARE / len(formulas),
                 )
-                offers.append((name, features[:_MOST_FEATURES], 1, rho))
+                offers.append((name, features[: _MOST_FEATURES // 2], 1, rho))
             for name, features, blocks, rho in offers:
                 if feature_choice.can_move(features, table.compression, _settled(state, place)):
                     noise = _noise(len(features) / blocks, rho / blocks, table)
