@@ -108,3 +108,8 @@ def test_the_search_for_rarer_values_is_paid_for_only_if_rows_lack_one(rng):
     jobs[:1_500] = [f"job {row % 10}" for row in range(1_500)]
     data, ledger, _ = synthesize({"job": jobs, "kind": jobs[::-1], **SKEWED})
     assert ledger.shares()["search"] > 0.1 and data.job.nunique() == 13
+
+
+def test_noise_puts_no_row_far_past_a_top_code(rng):
+    pay = {name: rng.gamma(3, 5_000, 12_000).clip(max=25_862.32) for name in "abcdef"}
+    assert max(synthesize(pay, seed).data.max().max() for seed in range(12)) < 40_000

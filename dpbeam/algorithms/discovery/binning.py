@@ -26,6 +26,14 @@ def affordable_bins(rows: float, sigma: float, listed_values: int | None) -> int
     return min(max(affordable, _MIN_BINS), DEFAULT_BINS)
 
 
+def skewness(lows: np.ndarray, highs: np.ndarray, weights: np.ndarray) -> float:
+    middles, weights = lows / 2 + highs / 2, weights + 1e-9
+    gaps = middles - np.average(middles, weights=weights)
+    gaps /= max(np.abs(gaps).max(), 1e-300)
+    second, third = (np.average(gaps**power, weights=weights) for power in (2, 3))
+    return float(third / max(second, 1e-100) ** 1.5)
+
+
 def _sorted(parts: list[Pieces]) -> Pieces:
     lows, highs, weights = map(np.concatenate, zip(Pieces.empty(), *parts, strict=True))
     order = np.argsort(lows, kind="stable")

@@ -9,8 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 _SHAPES = np.arange(-0.3, 0.71, 0.1) + 1e-6
-_SHAPE_DOUBT = 0.22
 _SCALES_AN_OCTAVE = 8
+
+
+class Prior(NamedTuple):
+    shape: float
+    """The likeliest: 0 for an exponential tail, and more for a heavier one."""
+    doubt: float
+    """The shape's standard deviation."""
+    scale: float | None
+    """The likeliest, to within an octave or so. None if any is as likely."""
 
 
 class TailFit(NamedTuple):
@@ -22,7 +30,7 @@ class TailFit(NamedTuple):
     """The relative standard deviation of the rows' total excess."""
 
 
-def _shares(bounds: np.ndarray, likely: float) -> tuple[np.ndarray, np.ndarray]:
+def _shares(bounds: np.ndarray, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     """Of the cells between these excesses, under each scale and shape; and the priors of those."""
     least, most = np.log2([bounds[1] / 4, bounds[-1] * 8]).tolist()
     scales = 2 ** np.arange(least, most, 1 / _SCALES_AN_OCTAVE)
@@ -30,7 +38,8 @@ def _shares(bounds: np.ndarray, likely: float) -> tuple[np.ndarray, np.ndarray]:
     with np.errstate(divide="ignore", over="ignore"):
         beyond = (1 + shapes * bounds / scales[:, None]).clip(0) ** (-1 / shapes)
     shares = -np.diff(beyond).reshape(-1, len(bounds) - 1)
-    priors = np.repeat(-0.5 * ((_SHAPES - likely) / _SHAPE_DOUBT) ** 2, len(scales))
+    octaves = np.log2(scales / (prior.scale or scales))
+    priors = -0.5 * np.add.outer(((_SHAPES - prior.shape) / prior.doubt) ** 2, octaves**2).ravel()
     return shares / shares.sum(axis=1, keepdims=True), priors - np.logaddexp.reduce(priors)
 
 
@@ -56,15 +65,12 @@ def fit_pareto(
     vectors: np.ndarray,
     sums: np.ndarray,
     ends: Mapping[int, float],
-    shape: float,
+    prior: Prior,
 ) -> TailFit:
-    """`ends` say after how many cells the tail may be cut off, each with its prior chance.
-
-    `shape` is the likeliest beforehand: 0 for an exponential tail, and more for a heavier one.
-    """
+    """`ends` say after how many cells the tail may be cut off, each with its prior chance."""
     fits, sizes = [], (bounds[1:] + bounds[:-1]) / 2
     for cells, chance in ends.items():
-        shares, priors = _shares(bounds[: cells + 1], shape)
+        shares, priors = _shares(bounds[: cells + 1], prior)
         shares = np.pad(shares, ((0, 0), (0, len(sizes) - cells)))
         fits.append(fit_among(shares, priors + np.log(chance), vectors, sums, sizes))
     return max(fits, key=lambda fit: fit.log_odds)

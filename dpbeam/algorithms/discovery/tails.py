@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpbeam.algorithms.discovery.binning import with_values
-from dpbeam.algorithms.discovery.pareto import TailFit, fit_among, fit_pareto
+from dpbeam.algorithms.discovery.binning import skewness, with_values
+from dpbeam.algorithms.discovery.pareto import Prior, TailFit, fit_among, fit_pareto
 from dpbeam.algorithms.discovery.quantiles import Pieces
 from dpbeam.algorithms.discovery.size_check import NoisyRows
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
@@ -30,13 +30,14 @@ _USUAL_LIMITS = {1: (1, 100, 2_400), -1: (-1,)}
 _LEAST_SCALE = 8
 """A shorter list of numbers is taken for codes."""
 _OPEN, _OPEN_HEAVY, _OPEN_LIST, _AS_LEARNT = 0.3, 0.95, 0.02, 0.002
-"""The prior chances that a tail goes on, or a wide one, or a list; and that it is no Pareto."""
+"""The prior chances that a tail goes on, or a skewed one, or a list; and that it is no Pareto."""
 _SURE_LOG_ODDS, _FAR_LOG_ODDS = 4.0, 10.0
 """For a tail of which nothing was seen. Noise taken for rows far out would wreck the mean."""
-_MOSTLY, _USUAL_SHAPE = 0.7, 0.1
-_HEAVY_WIDTH, _LIGHT_SHARE = 0.45, 0.4
-"""If no tail is so wide, in standard deviations, the stage spends only this part of its grant."""
-_HEAVY, _SPIKE, _LAST_ROWS, _EMPTIED = 0.03, 1.5, 0.5, 0.25
+_MOSTLY = 0.7
+_USUAL_SHAPE, _SHAPE_DOUBT, _LIGHT_SHAPE = 0.1, 0.2, (-0.1, 0.12)
+_SKEWED, _LIGHT_SHARE = 0.9, 0.4
+"""If no column is so skewed, the stage spends only this part of its grant."""
+_HEAVY, _SPIKE, _LAST_ROWS, _EMPTIED = 0.03, 1.5, 0.8, 0.25
 
 
 class TailError(NamedTuple):
@@ -82,6 +83,7 @@ class _Tail:
         lows, highs, weights = self.pieces
         in_run = np.append(False, (lows[1:] - lows[:-1] < 1.5 * self.column.step))
         falls = np.append(False, weights[1:] < _SPIKE * weights[:-1])
+        falls &= weights < _MOST_OF_ROWS / 2 * weights.sum()
         return (lows == highs) & ~(in_run & falls)
 
     @functools.cached_property
@@ -127,7 +129,7 @@ class _Tail:
         if not (0 < share < _MOST_OF_ROWS and distance > 0):
             return _USUAL_SHAPE
         ratio = self._width / distance * math.log2(0.5 / share)
-        return float(np.clip(_USUAL_SHAPE + 0.45 * math.log(ratio), -0.1, 0.5))
+        return float(np.clip(_USUAL_SHAPE + 0.45 * math.log(ratio), -0.1, 0.35))
 
     @property
     def is_open(self) -> bool:
@@ -155,9 +157,7 @@ class _Tail:
 
     @property
     def may_be_heavy(self) -> bool:
-        lows, highs, weights = self.pieces
-        spread = np.sqrt(np.cov(lows / 2 + highs / 2, aweights=weights.clip(1e-9), ddof=0))
-        return not self.is_seen or bool(self._width > _HEAVY_WIDTH * spread)
+        return not self.is_seen or skewness(*self.pieces) > _SKEWED
 
     @functools.cached_property
     def _ends(self) -> tuple[float, float, float]:
@@ -211,20 +211,22 @@ class _Tail:
         vectors, bounds = self.cells.vectors[:-1] / UNIT / sigma, self._cuts - self.start
         sums = sums / sigma - np.einsum("c,ck->k", self._in_cells(spikes), vectors)
         seen, usual, furthest = (int((self._cuts[:-1] <= end).sum()) for end in self._ends)
-        shape = self._likely_shape
+        shape = (self._likely_shape, _SHAPE_DOUBT) if self.may_be_heavy else _LIGHT_SHAPE
+        prior = Prior(*shape, self._width if self.is_seen else None)
         if not self.is_seen:
-            fit = fit_pareto(bounds, vectors, sums, {furthest: 1.0}, shape)
+            fit = fit_pareto(bounds, vectors, sums, {furthest: 1.0}, prior)
             is_far = self._is_mostly_zero and math.isinf(self.bound)
             return fit if fit.log_odds > (_FAR_LOG_ODDS if is_far else _SURE_LOG_ODDS) else None
         goes_on = _OPEN_LIST if self.column.listed else _OPEN_HEAVY if self.may_be_heavy else _OPEN
         ends = {furthest: goes_on / 2, usual: goes_on, seen: 1 - goes_on}
-        fit = fit_pareto(bounds, vectors, sums, ends, shape)
+        fit = fit_pareto(bounds, vectors, sums, ends, prior)
         learnt, sizes = self._in_cells(self._smooth)[None], (bounds[1:] + bounds[:-1]) / 2
         rival = fit_among(learnt / learnt.sum(), np.log([_AS_LEARNT]), vectors, sums, sizes)
-        if self._is_stray and max(fit.log_odds, rival.log_odds) < _SURE_LOG_ODDS:
-            return TailFit(0 * sizes, 0.0, 0.0)
+        if max(fit.log_odds, rival.log_odds) < _SURE_LOG_ODDS:
+            is_noise = self._is_stray or rival.counts.sum() < _EMPTIED * learnt.sum()
+            return TailFit(0 * sizes, 0.0, 0.0) if is_noise and not self.column.listed else None
         is_news = fit.counts[seen:].any() or not self.column.listed
-        return fit if is_news and fit.log_odds > max(rival.log_odds, 0) else None
+        return fit if is_news and fit.log_odds > rival.log_odds else None
 
     def fitted(
         self, column: BinnedColumn, sums: np.ndarray, sigma: float

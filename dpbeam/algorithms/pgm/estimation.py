@@ -17,7 +17,7 @@ from dpbeam.privacy.statistics.contingency import Clique, MarginalTable
 
 _MBI_ITERATIONS, _ITERATIONS, _MOST_WORK = 1_000, (250, 10_000), 500_000_000
 """Work is cells times iterations."""
-_PATIENCE, _LEAST_GAIN = 50, 0.002
+_PATIENCE, _LEAST_GAIN = 50, 0.02
 """A fit ends when so many steps take less than this off the mean squared gap of a cell, in σ."""
 _DAMPING, _MOST_UPDATES = 2, 40
 

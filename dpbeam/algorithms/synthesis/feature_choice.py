@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 from scipy.cluster import hierarchy
 
+from dpbeam.algorithms.discovery.binning import skewness
 from dpbeam.algorithms.formulas import Factor, Formula
 from dpbeam.algorithms.table.compression import Compression
 from dpbeam.descriptors.columns.base import Column
@@ -62,14 +63,10 @@ def usual_features(compression: Compression, name: str) -> list[Feature]:
     lows, highs, weights = binned.pieces
     if max(-lows[0], highs[-1]) > 1e100:
         return []
-    middles, weights = lows / 2 + highs / 2, (weights + 1e-9) / (weights + 1e-9).sum()
-    gaps = middles - (middles * weights).sum()
-    skew = (gaps**3 * weights).sum() / max((gaps**2 * weights).sum() ** 1.5, 1e-300)
-    if not (
-        binned.is_number and skew > _SKEWED and lows[0] >= 0 and len(lows) >= _LEAST_LOGGED_VALUES
-    ):
+    can_log = binned.is_number and lows[0] >= 0 and len(lows) >= _LEAST_LOGGED_VALUES
+    if not (can_log and skewness(lows, highs, weights) > _SKEWED):
         return [Feature(spelled(name))]
-    usual = float(f"{(middles * weights).sum() / 10:.1g}")
+    usual = float(f"{np.average(lows, weights=weights + 1e-9) / 10:.1g}")
     shifted = name if lows[0] > 0 else Operation("+", name, max(binned.step, min(usual, 1.0)))
     return [Feature(spelled(Call("log", (shifted,)))), Feature(spelled(name))]
 

@@ -35,6 +35,7 @@ _USEFUL_NOISE, _BLOCK_NOISE, _MOST_NOISE = 0.012, 0.04, 0.08
 _ENOUGH_ERRORS = 0.2
 """In standard errors, the noise under which no budget is spent."""
 _LEAST_FEATURES, _MOST_FEATURES, _INDICATORS = 8, 80, (4, 24)
+_MANY_VALUES = 32
 _PLANNING_ROWS, _TRIAL_ROWS = 10_000, (20_000, 100_000)
 
 
@@ -91,7 +92,9 @@ def _usual(table: TablePlan, rho: float) -> tuple[list[Feature], int, float]:
     ]
     if not amounts:
         return [], 1, 0.0
-    rho *= _SHARE * math.sqrt(len(amounts) / len(names))
+    # Marginals count a column of few values well, with no bins or bands to blur it.
+    weights = (min(len(columns[name].binnings[0].pieces) / _MANY_VALUES, 1) for name in amounts)
+    rho *= _SHARE * math.sqrt(sum(weights) / len(names))
     room = float(np.clip(_USEFUL_NOISE / _noise(1, rho, table), _LEAST_FEATURES, _MOST_FEATURES))
     # Indicators fill the room that quantities leave, each column's commonest first.
     features = [own for name in amounts for own in lists.pop(name)]

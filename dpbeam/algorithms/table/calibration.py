@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dpbeam.algorithms.table.transport import Guard, Movable, Shift, knots_of, put
+from dpbeam.algorithms.table.transport import Guard, Movable, Shift, knots_of
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.features import UNIT, FeatureMap
 
-_ROUNDS, _FEW_ROUNDS, _CLOSE, _STALLED = 10, 4, 0.25, 0.93
-"""A fit stops within so many standard errors of its target, or when a round gains too little."""
+_ROUNDS, _FEW_ROUNDS = 10, 4
+_CLOSE, _CLOSE_TO_NOISE, _STALLED = 0.12, 0.25, 0.9
+"""A fit stops within so much of a standard error, or of the target's own, or when it stalls."""
 _RIDGE, _LEAST_SHIFT, _MOST_STEP = 0.003, 0.002, 0.6
 _LEAST_WHOLE_ROWS, _MOST_FITTED_ROWS = 2_000, 150_000
 _BINARY_MOBILITY = 0.03
@@ -134,7 +135,7 @@ class _Transport:
         draft = Draft(draft.columns, {**draft.codes}, {**draft.amounts}, draft.rows)
         for movable in self.movables:
             scores = movable.shifted(slopes[movable.name], self.standardised)
-            put(movable, movable.cells(scores), draft, self._guard)
+            movable.move(scores, draft, self._guard)
         return draft
 
 
@@ -195,8 +196,10 @@ class _Fit:
     def run(self, rounds: int) -> tuple[dict[str, np.ndarray], Draft]:
         slopes = {shift.column: shift.slopes for shift in self._calibration.shifts}
         (loss, gap, moved), size = self._tried(slopes), 1.0
+        errors = self._calibration.errors[:-1, :-1] * self._calibration.reach.is_free
+        close = max(_CLOSE / self._rows**0.5, _CLOSE_TO_NOISE * np.sqrt(np.square(errors).mean()))
         for _ in range(rounds):
-            if loss < _CLOSE / self._rows**0.5 / 2:
+            if loss < close:
                 break
             trial = {name: slopes[name] + size * step for name, step in self._step(gap).items()}
             if (tried := self._tried(trial))[0] >= loss:

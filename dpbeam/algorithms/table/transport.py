@@ -25,9 +25,10 @@ _SCORES = ndtri(_MIDDLES)
 _KNOTS = ndtr(np.linspace(-3.8, 3.8, 77))
 _REACH, _STEEPEST = 0.35, 0.99
 """A slope is taken so far to each side of a score, and is cut at this quantile of them."""
+_DEALS, _FEW_REFUSED = 4, 0.0005
 _SLOPE_UNIT = 2.0**20
 
-_UNLIKELY = 3.0
+_UNLIKELY = 1.5
 """No row moves to a cell that suits its other columns e to this power times less well."""
 
 
@@ -166,14 +167,41 @@ class Movable:
             lines[0] += line * speeds[self.levels]
         return lines[0] / (_SLOPE_UNIT * UNIT) + _SCORES[self.levels]
 
-    def cells(self, scores: np.ndarray) -> Draft:
-        """Those that the rows get by their ranks."""
+    def _cells(self, scores: np.ndarray, staying: np.ndarray) -> Draft:
+        """Those that the rows get by their ranks, but for the rows `staying` as they were."""
         if self._knots is not None:
-            blur = (self.positions - _MIDDLES[self.levels]) + np.interp(scores, self._knots, _KNOTS)
-            return self._tilted.at(blur.clip(0, 1))
-        ranks = np.empty(len(scores), np.intp)
-        ranks[order_of(scores)] = np.arange(len(scores))
-        return self._dealt.take(ranks)
+            blur = self.positions - _MIDDLES[self.levels]
+            cells = self._tilted.at((np.interp(scores, self._knots, _KNOTS) + blur).clip(0, 1))
+        else:
+            order, ranks = order_of(scores), np.zeros(len(scores), np.intp)
+            free = np.arange(len(scores))
+            if len(staying):  # each takes one of the cells with it, from about its own rank
+                steps, is_staying = np.arange(len(staying)), np.zeros(len(scores), bool)
+                taken = np.sort(self.positions[staying] * len(scores)).astype(np.intp) - steps
+                taken = np.maximum.accumulate(taken).clip(max=len(scores) - len(staying)) + steps
+                is_staying[staying] = True
+                order, free = order[~is_staying[order]], np.delete(free, taken)
+            ranks[order] = free
+            cells = self._dealt.take(ranks)
+        cells.put(staying, self.quantiles.at(self.positions[staying]))
+        return cells
+
+    def move(self, scores: np.ndarray, draft: Draft, guard: "Guard") -> None:
+        """Give the draft new arrays for this column. Where a row may not move, the next one does."""
+        name, staying = self.name, np.zeros(0, np.intp)
+        for _ in range(_DEALS):
+            cells = self._cells(scores, staying)
+            changed = np.flatnonzero(cells.codes[name] != self.codes)
+            rows = changed if isinstance(self.rows, slice) else self.rows[changed]
+            refused = changed[guard.refuses(draft, name, rows, cells.codes[name][changed])]
+            staying = np.union1d(staying, refused)
+            if len(refused) < _FEW_REFUSED * len(scores) or self._knots is not None:
+                break
+        cells.put(refused, self.quantiles.at(self.positions[refused]))
+        for mine, theirs in (draft.codes, cells.codes), (draft.amounts, cells.amounts):
+            if name in theirs:
+                mine[name] = mine[name].copy()
+                mine[name][self.rows] = theirs[name]
 
 
 def knots_of(scores: np.ndarray) -> np.ndarray:
@@ -205,16 +233,3 @@ class Guard(NamedTuple):
                 gain += logs[tuple(column(a, domain.sources[a] == axis) for a in clique)]
                 gain -= logs[tuple(column(a, False) for a in clique)]
         return gain < -_UNLIKELY
-
-
-def put(movable: Movable, cells: Draft, draft: Draft, guard: Guard) -> None:
-    """Give the draft a column's new cells. A row that may not move keeps its first one."""
-    name = movable.name
-    changed = np.flatnonzero(cells.codes[name] != movable.codes)
-    rows = changed if isinstance(movable.rows, slice) else movable.rows[changed]
-    refused = changed[guard.refuses(draft, name, rows, cells.codes[name][changed])]
-    cells.put(refused, movable.quantiles.at(movable.positions[refused]))
-    for mine, theirs in (draft.codes, cells.codes), (draft.amounts, cells.amounts):
-        if name in theirs:
-            mine[name] = mine[name].copy()
-            mine[name][movable.rows] = theirs[name]

@@ -38,7 +38,7 @@ def as_matrix(entries: np.ndarray) -> np.ndarray:
 
 def _as_modelled(column: Column, draft: Draft) -> Draft:
     """An amount counts as the nearest that could come out."""
-    if not column.binned:
+    if not (column.binned and column.binned.binning):
         return draft
     lows, highs, _ = column.binned.pieces
     amounts = draft.amounts[column.name].clip(lows[0], highs[-1])
