@@ -1,7 +1,7 @@
 """Turns rows into short vectors of whole numbers, whose second moments settle a regression."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +11,7 @@ from dpbeam.descriptors.expressions import Expression, compute, names_in, parse
 
 UNIT = 256
 """A standard deviation, in fixed point."""
-_KNEE, _MOST_DEVIATIONS = 4, 6
+_KNEE, _FAR = 4, 10
 """Past the first, a feature grows as a square root, so no far value uses up its row's norm."""
 _MATRIX_UNIT = 1_024
 
@@ -65,14 +65,21 @@ class FeatureMap:
     def standardise(self, place: int, values: np.ndarray) -> np.ndarray:
         """One feature's, in fixed point. A row that has none gets the mean."""
         with np.errstate(all="ignore"):
-            values = (values - self.centres[place]) / self.scales[place]
-            values = np.rint(values * UNIT / np.sqrt(np.sqrt(1 + np.square(values / _KNEE))))
-        values[~np.isfinite(values)] = 0
-        return values.clip(-_MOST_DEVIATIONS * UNIT, _MOST_DEVIATIONS * UNIT, out=values)
+            values = values - self.centres[place]
+            values *= 1 / self.scales[place]
+            values = values.astype(np.float32)
+            values[~np.isfinite(values)] = 0
+            values = values.clip(-_FAR, _FAR, out=values)
+            values *= UNIT / np.sqrt(np.sqrt(1 + np.square(values / _KNEE)))
+        return np.rint(values, out=values)
 
-    def standardised(self, rows: Draft) -> np.ndarray:
-        """A line for each feature."""
-        return np.stack([self.standardise(i, own.of(rows)) for i, own in enumerate(self.features)])
+    def standardised(self, rows: Draft, places: Iterable[int] | None = None) -> np.ndarray:
+        """A line for each feature, or for those at these places."""
+        places = list(range(len(self.features)) if places is None else places)
+        lines = np.empty((len(places), rows.rows), np.float32)
+        for line, place in zip(lines, places, strict=True):
+            line[:] = self.standardise(place, self.features[place].of(rows))
+        return lines
 
     def clipped(self, standardised: np.ndarray) -> np.ndarray:
         """Whitened and with a constant last, in fixed point. No row's norm is above `radius`."""

@@ -47,6 +47,16 @@ def test_shards_keep_them_too(release, monkeypatch, rows):
     assert errors(wages(), release.model.sample(80_000, seed=0).to_pandas()).mean() < 1.5
 
 
+def test_a_very_long_table_moves_few_of_its_rows_and_columns(monkeypatch):
+    monkeypatch.setattr(moments, "_LONG_ROWS", 9_000)
+    monkeypatch.setattr(moments, "_MOST_MOVED_CELLS", 1)
+    data, _, model = synthesize(wages())
+    (calibration,) = model._sampler.root.model.calibrations
+    assert (calibration.every, len(calibration.shifts)) == (2, 3)
+    assert errors(wages(), data).mean() < 2
+    assert [len(model.sample(1, seed=seed)) for seed in range(4)] == [1] * 4
+
+
 def test_rows_that_meet_a_condition_agree_with_the_others(release):
     given = release.model.sample(30_000, where={"region": "north"}, seed=0).to_pandas()
     real, formula = wages().query("region == 'north'"), "np.log(wage) ~ age + school + union"

@@ -15,10 +15,11 @@ from dpbeam.algorithms.pgm.measurements import Measurement, combine_repeats, est
 from dpbeam.algorithms.pgm.model import IMPOSSIBLE, GraphicalModel, Propagator
 from dpbeam.privacy.statistics.contingency import Clique, MarginalTable
 
-_MBI_ITERATIONS, _ITERATIONS, _MOST_WORK = 1_000, (250, 10_000), 500_000_000
+_MBI_ITERATIONS, _ITERATIONS, _MOST_WORK = 1_000, (250, 10_000), 150_000_000
 """Work is cells times iterations."""
-_PATIENCE, _LEAST_GAIN = 50, 0.02
-"""A fit ends when so many steps take less than this off the mean squared gap of a cell, in σ."""
+_PATIENCE, _LEAST_GAIN, _LEAST_PART = 50, 0.02, 0.03
+"""A fit ends when so many steps take less off the mean squared gap of a cell, in σ, than this
+gain and this part of it."""
 _DAMPING, _MOST_UPDATES = 2, 40
 
 
@@ -120,7 +121,7 @@ def _descend(
     with np.errstate(all="ignore"):
         for done in range(iterations):
             if done % _PATIENCE == 0:
-                if checked - loss < least_gain and done > 2 * _PATIENCE:
+                if checked - loss < least_gain + _LEAST_PART * loss and done > 2 * _PATIENCE:
                     break
                 checked = loss
             plain = point - step * gradient

@@ -135,7 +135,7 @@ def feature_map(features: Sequence[Feature], rows: Draft) -> FeatureMap:
     plain = FeatureMap(tuple(found), centres, scales, np.eye(len(found)), 0)
     if not found:
         return plain
-    lines = plain.standardised(rows)
+    lines = plain.standardised(rows).astype(float)
     variances, axes = np.linalg.eigh(lines @ lines.T / (rows.rows * UNIT**2))
     whitening = (axes / np.sqrt(variances.clip(0) + _RIDGE) @ axes.T).round(4)
     return FeatureMap(
@@ -147,7 +147,7 @@ def in_blocks(features: Sequence[Feature], rows: Draft, count: int) -> list[list
     """About so many of like size. Columns that the model ties together share one."""
     if count == 1 or len((space := feature_map(features, rows)).features) < 2:
         return [list(features)]
-    lines = space.standardised(rows)
+    lines = space.standardised(rows).astype(float)
     apart = 1 - np.abs(lines @ lines.T / (rows.rows * UNIT**2)).clip(max=1)
     tree = hierarchy.linkage(apart[np.triu_indices(len(apart), 1)], "average")
     blocks: dict[str, int] = {}

@@ -141,6 +141,7 @@ class _Calibration(_Stored):
     target: _Array
     errors: _Array
     shifts: list[_Shift]
+    every: pydantic.PositiveInt
 
     def calibration(self, descriptor: DatasetDescriptor) -> Calibration:
         space = FeatureMap(**dict(self.space))
@@ -148,7 +149,7 @@ class _Calibration(_Stored):
         squares = {own.shape for own in (space.whitening, self.target[1:, 1:], self.errors[1:, 1:])}
         if squares != {(size, size)} or not {*space.columns} <= {*descriptor.names}:
             raise ValueError("its moments do not fit its columns")
-        return Calibration(space, self.target, self.errors, shifts)
+        return Calibration(space, self.target, self.errors, shifts, self.every)
 
 
 class _Table(_Stored):

@@ -21,7 +21,7 @@ from dpbeam.algorithms.synthesis.sampling import Sampler
 from dpbeam.algorithms.table.calibration import moments_of
 from dpbeam.algorithms.table.compression import TablePlan, TablePlans
 from dpbeam.algorithms.table.fitting import Reserved
-from dpbeam.algorithms.table.moment_fitting import calibration_for
+from dpbeam.algorithms.table.moment_fitting import calibration_for, most_needed
 from dpbeam.descriptors.features import Feature, FeatureMap
 from dpbeam.descriptors.weighting import STEPS
 from dpbeam.errors import UserError
@@ -36,6 +36,9 @@ _ENOUGH_ERRORS = 0.2
 """In standard errors, the noise under which no budget is spent."""
 _LEAST_FEATURES, _MOST_FEATURES, _INDICATORS = 8, 80, (4, 24)
 _MANY_VALUES = 32
+_MOST_MOVED_CELLS, _LEAST_MOVED, _LONG_ROWS, _MOST_SKIPPED = 40_000_000, 3, 3_000_000, 4
+"""Moving a column takes longer than drawing it, so a very long table moves only a few,
+and only some of their rows."""
 _PLANNING_ROWS, _TRIAL_ROWS = 10_000, (20_000, 100_000)
 
 
@@ -210,9 +213,12 @@ class MeasureMoments(Stage):
         movable = feature_choice.can_move(
             space.features, model.compression, _settled(state, block.table)
         )
-        own = calibration_for(
-            space, scale * measured - expected, sigma, movable, drawn, model.guard, rng
-        )
+        gap, blocks = scale * measured - expected, len(state[_Blocks])
+        most = max(_MOST_MOVED_CELLS // (max(sampler.rows, 1) * blocks), _LEAST_MOVED)
+        movable = {name: movable[name] for name in most_needed(space, gap, [*movable], most)}
+        every = int(np.clip(sampler.rows // _LONG_ROWS, 1, _MOST_SKIPPED))
+        own = calibration_for(space, every * gap, every * sigma, movable, drawn, model.guard, rng)
+        own = replace(own, every=every)
         return sampler.root.with_model(
             level, replace(model, calibrations=(*model.calibrations, own))
         )

@@ -47,6 +47,7 @@ def replicate(sampler: Sampler, names: set[str], rng: np.random.Generator) -> Sa
             movable = {shift.column: shift.shares > 0 for shift in own.shifts}
             facts = own.errors[-1, 0], movable, draft, model.guard, rng
             again = calibration_for(own.space, gap, *facts, shrinks=False)
+            again = replace(again, every=own.every)
             model = replace(model, calibrations=(*model.calibrations, again))
             sampler = replace(sampler, root=sampler.root.with_model(level, model))
     return sampler

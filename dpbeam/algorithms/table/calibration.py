@@ -63,6 +63,8 @@ class Calibration:
     errors: np.ndarray = field(repr=False)
     """The standard deviation of each entry of `target`."""
     shifts: tuple[Shift, ...]
+    every: int = 1
+    """Only one row in so many moves, and so many times as far. The target is that of those rows."""
 
     @functools.cached_property
     def reach(self) -> Reach:
@@ -87,14 +89,20 @@ class Calibration:
         `is_whole` says that its rows are a plain draw from the model. With `fits`, the shifts are
         then fitted to these very rows, which takes the error of sampling out of their moments.
         """
+        if self.every > 1:
+            draft.settle(self.space.columns, rng)
+            part = draft.take(rows := np.arange(rng.integers(self.every), draft.rows, self.every))
+            replace(self, every=1).apply(part, guard, rng, held=held, is_whole=is_whole, fits=fits)
+            return draft.only(shift.column for shift in self.shifts).put(rows, part)
         is_whole &= draft.rows >= _LEAST_WHOLE_ROWS
         if is_whole and fits and draft.rows <= _MOST_FITTED_ROWS:
             moved = _Fit(self, draft, guard, rng).run(_FEW_ROUNDS)[1]
         else:
             shifts = [shift for shift in self.moving if shift.column not in held]
-            transport = _Transport(self.space, shifts, draft, guard, rng, is_whole)
+            read = np.flatnonzero(np.any([own.slopes.any(axis=0) for own in self.shifts], axis=0))
+            transport = _Transport(self.space, shifts, draft, guard, rng, is_whole, read)
             moved = transport.moved({shift.column: shift.slopes for shift in shifts})
-        draft.update(moved)
+        return draft.update(moved)
 
     def fitted(self, draft: Draft, guard: Guard, rng: np.random.Generator) -> "Calibration":
         """With shifts that give a plain draw from the model the target. The draft is moved too."""
@@ -104,6 +112,7 @@ class Calibration:
         shifts = []
         for shift, movable in zip(self.shifts, fit.transport.movables, strict=True):
             own, lines = slopes[shift.column], fit.transport.standardised
+            own = own * (np.abs(own) > _LEAST_SHIFT)
             scores = movable.shifted(own, lines)
             is_slight = np.std(scores - movable.shifted(0 * own, lines)) < _LEAST_SHIFT
             is_slight &= np.abs(shift.tilts - 1) @ movable.quantiles.weights < _LEAST_SHIFT
@@ -123,18 +132,21 @@ class _Transport:
         guard: Guard,
         rng: np.random.Generator,
         is_whole: bool,
+        read: np.ndarray,
     ) -> None:
+        """`read` has the places of the features that the slopes are on."""
+        self._read = read
         self._draft, self._guard = draft, guard
         self.movables = [Movable(space, shift, draft, rng, is_whole) for shift in shifts]
         if shifts:
-            draft.settle(space.columns, rng)
-            self.standardised = space.standardised(draft)
+            draft.settle((name for i in read for name in space.features[i].columns), rng)
+            self.standardised = space.standardised(draft, read)
 
     def moved(self, slopes: Mapping[str, np.ndarray]) -> Draft:
         draft = self._draft
         draft = Draft(draft.columns, {**draft.codes}, {**draft.amounts}, draft.rows)
         for movable in self.movables:
-            scores = movable.shifted(slopes[movable.name], self.standardised)
+            scores = movable.shifted(slopes[movable.name][:, self._read], self.standardised)
             movable.move(scores, draft, self._guard)
         return draft
 
@@ -151,8 +163,10 @@ class _Fit:
     ) -> None:
         self._calibration, self._rows = calibration, draft.rows
         space = calibration.space
-        self.transport = _Transport(space, calibration.shifts, draft, guard, rng, True)
-        lines = self.transport.standardised
+        self.transport = _Transport(
+            space, calibration.shifts, draft, guard, rng, True, np.arange(len(space.features))
+        )
+        lines = self.transport.standardised.astype(float)
         self._among = lines @ lines.T / (draft.rows * UNIT**2) + _RIDGE * np.eye(len(lines))
         mobility = np.zeros(len(lines))
         for movable in self.transport.movables:

@@ -1,13 +1,18 @@
 """From noisy second moments to a calibration: how far to believe them, and how to reach them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from dpbeam.algorithms.discovery.shrinkage import posterior
-from dpbeam.algorithms.table.calibration import Calibration, covariance_of_entries, moments_of
+from dpbeam.algorithms.table.calibration import (
+    Calibration,
+    Reach,
+    covariance_of_entries,
+    moments_of,
+)
 from dpbeam.algorithms.table.transport import Guard, Quantiles, Shift
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.features import UNIT, FeatureMap
@@ -47,6 +52,18 @@ def _tilted(
     logs = doubt * np.linalg.solve(doubt * (terms * shares) @ terms.T + noise, wanted) @ terms
     tilts = np.exp(logs.clip(-_MOST_TILT, _MOST_TILT))
     return replace(shift, tilts=(tilts / (tilts @ shares)).round(6))
+
+
+def most_needed(space: FeatureMap, gap: np.ndarray, names: Sequence[str], count: int) -> list[str]:
+    """So many of these columns: each in turn the one that can close the most of what is left."""
+    root = np.linalg.inv(space.whitening)
+    left = np.square(root @ gap[:-1, :-1] @ root) * Reach(space, names).is_free
+    chosen: list[str] = []
+    while len(chosen) < min(count, len(names)):
+        gains = {name: left[space.places_of(name)].sum() for name in names if name not in chosen}
+        chosen.append(max(gains, key=gains.__getitem__))
+        left[space.places_of(chosen[-1])] = left[:, space.places_of(chosen[-1])] = 0
+    return chosen
 
 
 def calibration_for(

@@ -25,8 +25,7 @@ _SCORES = ndtri(_MIDDLES)
 _KNOTS = ndtr(np.linspace(-3.8, 3.8, 77))
 _REACH, _STEEPEST = 0.35, 0.99
 """A slope is taken so far to each side of a score, and is cut at this quantile of them."""
-_DEALS, _FEW_REFUSED = 4, 0.0005
-_SLOPE_UNIT = 2.0**20
+_DEALS, _FEW_REFUSED = 4, 0.002
 
 _UNLIKELY = 1.5
 """No row moves to a cell that suits its other columns e to this power times less well."""
@@ -161,47 +160,59 @@ class Movable:
         return self._tilted.at((np.arange(count) + self._rng.random(count)) / count, rising=True)
 
     def shifted(self, slopes: np.ndarray, standardised: np.ndarray) -> np.ndarray:
-        """The new scores. Whole numbers keep the product exact."""
-        lines = (np.rint(slopes * _SLOPE_UNIT) @ standardised)[:, self.rows]
+        """The new scores. BLAS would add in an order that depends on its threads."""
+        lines = np.einsum("gf,fr->gr", (slopes / UNIT).astype(np.float32), standardised)[
+            :, self.rows
+        ]
         for line, speeds in zip(lines[1:], self.speeds[1:] if len(lines) > 1 else (), strict=True):
             lines[0] += line * speeds[self.levels]
-        return lines[0] / (_SLOPE_UNIT * UNIT) + _SCORES[self.levels]
+        return lines[0] + _SCORES[self.levels]
 
-    def _cells(self, scores: np.ndarray, staying: np.ndarray) -> Draft:
-        """Those that the rows get by their ranks, but for the rows `staying` as they were."""
-        if self._knots is not None:
-            blur = self.positions - _MIDDLES[self.levels]
-            cells = self._tilted.at((np.interp(scores, self._knots, _KNOTS) + blur).clip(0, 1))
-        else:
-            order, ranks = order_of(scores), np.zeros(len(scores), np.intp)
-            free = np.arange(len(scores))
-            if len(staying):  # each takes one of the cells with it, from about its own rank
-                steps, is_staying = np.arange(len(staying)), np.zeros(len(scores), bool)
-                taken = np.sort(self.positions[staying] * len(scores)).astype(np.intp) - steps
-                taken = np.maximum.accumulate(taken).clip(max=len(scores) - len(staying)) + steps
-                is_staying[staying] = True
-                order, free = order[~is_staying[order]], np.delete(free, taken)
-            ranks[order] = free
-            cells = self._dealt.take(ranks)
-        cells.put(staying, self.quantiles.at(self.positions[staying]))
-        return cells
+    def _ranks(self, order: np.ndarray, staying: np.ndarray) -> np.ndarray:
+        """Each row that is `staying` takes a place near its old one, and the others the rest."""
+        count, steps = len(order), np.arange(len(staying))
+        ranks, is_free, moves = np.zeros(count, np.intp), np.ones(count, bool), np.ones(count, bool)
+        taken = np.sort(self.positions[staying] * count).astype(np.intp) - steps
+        is_free[np.maximum.accumulate(taken).clip(max=count - len(staying)) + steps] = False
+        moves[staying] = False
+        ranks[order[moves[order]] if len(staying) else order] = np.flatnonzero(is_free)
+        return ranks
+
+    def _refused(
+        self, codes: np.ndarray, asked: np.ndarray, draft: Draft, guard: "Guard"
+    ) -> np.ndarray:
+        changed = np.flatnonzero(asked & (codes != self.codes))
+        rows = changed if isinstance(self.rows, slice) else self.rows[changed]
+        return changed[guard.refuses(draft, self.name, rows, codes[changed])]
+
+    def _dealt_by(
+        self, scores: np.ndarray, draft: Draft, guard: "Guard"
+    ) -> tuple[Draft, np.ndarray]:
+        """The new cells, and the rows that may not have theirs. Where one may not, the next does."""
+        order, staying, codes = order_of(scores), np.zeros(0, np.intp), self.codes
+        for _ in range(_DEALS):
+            ranks = self._ranks(order, staying)
+            before, codes = codes, self._dealt.codes[self.name].take(ranks)
+            codes[staying] = self.codes[staying]
+            refused = self._refused(codes, codes != before, draft, guard)
+            staying = np.concatenate([staying, refused])
+            if len(refused) < _FEW_REFUSED * len(scores):
+                break
+        return self._dealt.take(ranks), staying
 
     def move(self, scores: np.ndarray, draft: Draft, guard: "Guard") -> None:
-        """Give the draft new arrays for this column. Where a row may not move, the next one does."""
-        name, staying = self.name, np.zeros(0, np.intp)
-        for _ in range(_DEALS):
-            cells = self._cells(scores, staying)
-            changed = np.flatnonzero(cells.codes[name] != self.codes)
-            rows = changed if isinstance(self.rows, slice) else self.rows[changed]
-            refused = changed[guard.refuses(draft, name, rows, cells.codes[name][changed])]
-            staying = np.union1d(staying, refused)
-            if len(refused) < _FEW_REFUSED * len(scores) or self._knots is not None:
-                break
-        cells.put(refused, self.quantiles.at(self.positions[refused]))
+        """Give the draft new arrays for this column."""
+        if self._knots is None:
+            cells, staying = self._dealt_by(scores, draft, guard)
+        else:
+            blur = self.positions - _MIDDLES[self.levels]
+            cells = self._tilted.at((np.interp(scores, self._knots, _KNOTS) + blur).clip(0, 1))
+            staying = self._refused(cells.codes[self.name], np.array(True), draft, guard)
+        cells.put(staying, self.quantiles.at(self.positions[staying]))
         for mine, theirs in (draft.codes, cells.codes), (draft.amounts, cells.amounts):
-            if name in theirs:
-                mine[name] = mine[name].copy()
-                mine[name][self.rows] = theirs[name]
+            if self.name in theirs:
+                mine[self.name] = mine[self.name].copy()
+                mine[self.name][self.rows] = theirs[self.name]
 
 
 def knots_of(scores: np.ndarray) -> np.ndarray:
@@ -230,6 +241,12 @@ class Guard(NamedTuple):
             if axis in domain.attributes(clique):
                 if clique == (axis,):
                     logs = logs - np.log(self.graph.marginal(clique).clip(1e-9))
-                gain += logs[tuple(column(a, domain.sources[a] == axis) for a in clique)]
-                gain -= logs[tuple(column(a, False) for a in clique)]
+                steps = dict(
+                    zip(clique, np.cumprod([1, *logs.shape[:0:-1]])[::-1].tolist(), strict=True)
+                )
+                (own,) = (view for view in clique if domain.sources[view] == axis)
+                step = steps.pop(own)
+                rest = sum(column(view, False) * size for view, size in steps.items())
+                gain += logs.take(rest + step * column(own, True))
+                gain -= logs.take(rest + step * column(own, False))
         return gain < -_UNLIKELY
