@@ -22,7 +22,7 @@ _TAIL_SIGMAS, _MOST_OF_ROWS = 30, 0.25
 """A tail is fitted to the outermost rows: so many times the noise, and at most this share."""
 _LEAST_SIGMAS, _MOST_SIGMAS = 30, 30_000
 """A smaller table shows no tail. In a larger one, the quantiles have seen all but a trace."""
-_LARGEST = 1e100
+_ENOUGH_SIGMAS, _LARGEST = 5_000, 1e100
 _OCTAVES, _CELLS_AN_OCTAVE = 30, 2
 _INNER_LENGTH, _BEYOND_LENGTH = 0.5, 0.5
 _USUAL_LIMITS = {1: (1, 100, 2_400), -1: (-1,)}
@@ -293,23 +293,23 @@ class FindTails(Stage):
 
     profiles: tuple[ColumnProfile, ...]
 
-    @property
-    def _sigma(self) -> float:
-        return math.sqrt(1 / (2 * self.grant.rho))
+    def _sigma(self, state: State) -> float:
+        return max(math.sqrt(1 / (2 * self.grant.rho * SHAVE)), state[NoisyRows] / _ENOUGH_SIGMAS)
 
-    def _tail(self, column: BinnedColumn, sign: int) -> _Tail:
+    def _tail(self, state: State, column: BinnedColumn, sign: int) -> _Tail:
         spec = next(own.spec for own in self.profiles if own.field.name == column.name)
         declared, extent = (spec.max, column.extents[0].high) if sign > 0 else (spec.min, -math.inf)
         bound = sign * (extent if declared is None else declared)
-        return _Tail(column, sign, bound, _TAIL_SIGMAS * self._sigma)
+        return _Tail(column, sign, bound, _TAIL_SIGMAS * self._sigma(state))
 
     def statistics(self, state: State) -> Statistics:
         rows, tails = state[NoisyRows], []
-        for profile in self.profiles if _LEAST_SIGMAS < rows / self._sigma < _MOST_SIGMAS else ():
+        is_needed = _LEAST_SIGMAS < rows * math.sqrt(2 * self.grant.rho) < _MOST_SIGMAS
+        for profile in self.profiles if is_needed else ():
             column = state[DatasetDescriptor].by_name[profile.field.name].binned
             if column and column.is_number and column.binning and not column.period:
                 is_tame = max(-column.binning.minimum, column.binning.maximum) < _LARGEST
-                tails += [self._tail(column, sign) for sign in (1, -1) if is_tame]
+                tails += [self._tail(state, column, sign) for sign in (1, -1) if is_tame]
         if not (tails := [tail for tail in tails if tail.is_open]):
             return {}
         # A row lies in few tails at once, and mostly in their inner cells.
@@ -320,9 +320,9 @@ class FindTails(Stage):
         if not exact:
             return state
         (ends, sums), descriptor, errors = exact["tails"], state[DatasetDescriptor], []
-        tails = [self._tail(end.column, end.sign) for end in ends]
-        share = SHAVE if any(tail.may_be_heavy for tail in tails) else _LIGHT_SHARE
-        noisy = curator.gaussian("rows in the tails", sums, share * self.grant.rho)
+        tails = [self._tail(state, end.column, end.sign) for end in ends]
+        share = 1 if any(tail.may_be_heavy for tail in tails) else _LIGHT_SHARE
+        noisy = curator.gaussian("rows in the tails", sums, share / (2 * self._sigma(state) ** 2))
         stops = np.cumsum([end.vectors.shape[1] for end in ends])
         for tail, own in zip(tails, np.split(noisy.values / UNIT**2, stops[:-1]), strict=True):
             column = descriptor.by_name[tail.column.name]

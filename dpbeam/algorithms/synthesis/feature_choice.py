@@ -15,9 +15,10 @@ from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.expressions import Call, Expression, Operation, names_in, spelled
 from dpbeam.descriptors.features import UNIT, Feature, FeatureMap
 from dpbeam.descriptors.profile import DEFAULT_BINS
+from dpbeam.descriptors.rules import Near
 
 _SKEWED, _LEAST_LOGGED_VALUES = 1.3, 12
-_COMMON, _MOST_LEVELS, _NAMED, _MOST_NAMED_LEVELS = 0.04, 6, 0.005, 15
+_COMMON, _MOST_LEVELS, _NAMED, _MOST_NAMED_LEVELS = 0.015, 6, 0.005, 15
 """A value gets an indicator if it has this share of the rows, or that one in a formula."""
 RADIUS = 1.5
 """A row's squared norm is clipped to this many times its mean."""
@@ -161,6 +162,8 @@ def can_move(
 ) -> dict[str, np.ndarray]:
     """The columns that can move against some other of these features, and their codes that do."""
     columns, found = {feature.columns for feature in features}, dict[str, np.ndarray]()
+    rules = compression.descriptor.rules
+    settled = {*settled, *(rule.columns[0] for rule in rules if isinstance(rule, Near))}
     for name, *others in sorted(columns):
         if not others and name not in settled and any(name not in own for own in columns):
             codes = movable_codes(

@@ -28,13 +28,13 @@ from dpbeam.errors import UserError
 from dpbeam.privacy.curator import SHAVE, Curator, Noisy
 from dpbeam.privacy.statistics.moments import OFF_DIAGONAL, SecondMoments, as_matrix
 
-_SHARE, _FORMULAS_SHARE = 0.55, 0.3
+_SHARE, _FORMULAS_SHARE = 0.6, 0.3
 """Of what the marginals would have: for a table of quantities alone, and more for any formulas."""
 _USEFUL_NOISE, _BLOCK_NOISE, _MOST_NOISE = 0.012, 0.04, 0.08
 """On a correlation. Past these in turn: no more indicators, more blocks, and no measurement."""
-_ENOUGH_ERRORS = 0.2
+_ENOUGH_ERRORS = 0.7
 """In standard errors, the noise under which no budget is spent."""
-_LEAST_FEATURES, _MOST_FEATURES, _INDICATORS = 8, 80, (4, 24)
+_LEAST_FEATURES, _MOST_FEATURES, _INDICATORS = 8, 80, (8, 24)
 _MANY_VALUES = 32
 _MOST_MOVED_CELLS, _LEAST_MOVED, _LONG_ROWS, _MOST_SKIPPED = 40_000_000, 3, 3_000_000, 4
 """Moving a column takes longer than drawing it, so a very long table moves only a few,

@@ -11,7 +11,7 @@ from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.features import UNIT, FeatureMap
 
 _ROUNDS, _FEW_ROUNDS = 10, 4
-_CLOSE, _CLOSE_TO_NOISE, _STALLED = 0.12, 0.25, 0.9
+_CLOSE, _CLOSE_TO_NOISE, _STALLED = 0.12, 0.15, 0.95
 """A fit stops within so much of a standard error, or of the target's own, or when it stalls."""
 _RIDGE, _LEAST_SHIFT, _MOST_STEP = 0.003, 0.002, 0.6
 _LEAST_WHOLE_ROWS, _MOST_FITTED_ROWS = 2_000, 150_000

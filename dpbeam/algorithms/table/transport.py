@@ -27,7 +27,7 @@ _REACH, _STEEPEST = 0.35, 0.99
 """A slope is taken so far to each side of a score, and is cut at this quantile of them."""
 _DEALS, _FEW_REFUSED = 4, 0.002
 
-_UNLIKELY = 1.5
+_UNLIKELY = 2.0
 """No row moves to a cell that suits its other columns e to this power times less well."""
 
 
