@@ -43,8 +43,6 @@ TUNING = [
     Study("wooldridge/k401ksubs", "nettfa ~ inc + age + marr + fsize + e401k"),
     Study("Ecdat/HI", "whrswk ~ experience + husby + kidslt6 + kids618 + hhi", "*"),
     Study("COUNT/rwm5yr", "docvis ~ age + hhninc + educ + female + outwork", "*"),
-]
-HELD_OUT = [
     Study("Ecdat/VietNamI", "lnhhexp ~ pharvis + age + educ + illness + illdays"),
     Study("Ecdat/BudgetFood", "wfood ~ np.log(totexp) + age + size + town + sex"),
     Study("AER/CPSSW9204", "earnings ~ degree + gender + age + year"),
@@ -58,6 +56,31 @@ HELD_OUT = [
         "int_rate ~ funded_amnt + np.log(annual_inc + 1) + revol_util",
         "*",
     ),
+]
+HELD_OUT = [
+    Study("wooldridge/census2000", "lweekinc ~ educ + exper"),
+    Study("AER/CPSSW9298", "np.log(earnings) ~ degree + gender + age + year"),
+    Study("AER/Fertility2", "work ~ morekids + age + afam + hispanic + other"),
+    Study("carData/GSSvocab", "vocab ~ age + educ + gender + nativeBorn"),
+    Study("DAAG/nassCDS", "injSeverity ~ ageOFocc + yearVeh + frontal + sex + seatbelt", "weight"),
+    Study(
+        "openintro/yrbss",
+        "weight ~ height + age + gender + physically_active_7d",
+        "strength_training_7d",
+    ),
+    Study(
+        "modeldata/hotel_rates",
+        "avg_price_per_room ~ lead_time + adults + children + stays_in_week_nights",
+    ),
+    Study(
+        "causaldata/restaurant_inspections", "inspection_score ~ NumberofLocations + Year + Weekend"
+    ),
+    Study(
+        "openintro/loans_full_schema",
+        "interest_rate ~ loan_amount + term + np.log(annual_income) + debt_to_income",
+        "total_credit_limit",
+    ),
+    Study("dplyr/storms", "wind ~ pressure + lat + long + month"),
 ]
 
 

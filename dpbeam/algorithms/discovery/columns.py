@@ -29,7 +29,7 @@ from dpbeam.privacy.statistics.magnitudes import Magnitudes, Quantity
 from dpbeam.privacy.statistics.value_counts import ExactValues, Labels, ValueCounts, most_frequent
 
 ROWS_SHARE = 0.004
-_SHARES = {"shapes": 0.04, "values": 0.22, "distinct": 0.008, "quantiles": 0.08, "public": 0.08}
+_SHARES = {"shapes": 0.04, "values": 0.15, "distinct": 0.008, "quantiles": 0.08, "public": 0.08}
 """The share of a whole synthesis that each step gets when every column needs it."""
 _MOST_FOR_QUANTILES = 0.13
 """A small table's number columns may take this much, however many other columns are declared."""
