@@ -191,18 +191,22 @@ def _dependencies(model: Model) -> Content:
     rows, persons = root.nodes[-1].model, _persons(model)
     names = list(rows.compression.merges)
     alike = [name(title_of(names[c.axis])) for child in root.children for c in child.correlations]
+    calibrations = (own for node in root.nodes for own in node.model.calibrations)
+    sloped = [joined((name(title_of(n)) for n in own.space.columns), ", ") for own in calibrations]
     return section(
         "What was measured together",
         tag(
             "p.lead",
             "A line joins two columns that were counted together, with noise. The thicker it is, "
             "the more the model has them depend on each other. Columns with no line between them "
-            "are related only by way of others, so do not trust the rows on how those go together.",
+            "are related only by way of others, so do not trust the rows on how those go together"
+            + (", but for the slopes named below." if sloped else "."),
         ),
         [tag("h3", "Among people"), dependencies(persons), tag("h3", "Among their rows")]
         if persons
         else None,
         dependencies(rows),
+        (tag("p", "Slopes were measured among: ", own, ".") for own in sloped),
         tag("p", "People tend to repeat their own value of: ", joined(alike, ", "), ".")
         if alike
         else None,

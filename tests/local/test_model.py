@@ -49,6 +49,11 @@ def test_stored_models_still_open(name):
         assert (frame["ordered"] <= frame["sent"]).all()
         assert (frame["sent"] - frame["ordered"]).dt.days.median() == 2
         assert (frame["day"].dt.day_name() == frame["weekday"]).all()
+    elif "slopes" in name:
+        assert np.polyfit(frame["school"], np.log(frame["wage"]), 1)[0] == pytest.approx(
+            0.06, abs=0.012
+        )
+        assert model._sampler.root.model.calibrations and model._sampler.tails
     elif "people" in name:
         assert frame.groupby("patient")["sex"].nunique().max() == 1
         assert (frame["sex"][frame["seen_by"] == "midwife"] == "F").all()

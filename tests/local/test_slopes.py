@@ -127,7 +127,7 @@ def test_weights_count_in_the_slopes():
 
 @pytest.mark.parametrize(("epsilon", "blocks"), [(1, 1), (3, 2)])
 def test_a_wide_table_keeps_the_ties_among_its_columns(epsilon, blocks, monkeypatch):
-    monkeypatch.setattr(moments, "_MOST_FEATURES", 30 // blocks)
+    monkeypatch.setattr(moments, "_MOST_FEATURES", 40 // blocks)
     rng = np.random.default_rng(0)
     levels = np.repeat(rng.normal(size=(6, 12_000)), 5, axis=0)
     real = pd.DataFrame((50 + 8 * (levels + rng.normal(size=levels.shape))).round().T).add_prefix(

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import dpbeam
+from tests.made_up import people
 
 ROWS = 20_000
 
@@ -53,6 +54,12 @@ def test_a_range_that_ends_sharply_gets_no_tail(rng):
         assert data.share.between(0, 1).all() and data.month.between(1, 12).all()
 
 
+def test_rounding_to_a_lattice_gives_no_zero_that_the_table_lacks(rng):
+    real = {"pay": 500 * np.ceil(rng.exponential(20, 6_000))}
+    schema = {"columns": {"pay": {"type": "integer", "min": 1}}, "rules": ["pay % 500 = 0"]}
+    assert synthesize(real, schema=schema).data.pay.min() == 500
+
+
 def test_amounts_keep_their_sign():
     assert all(synthesize(SKEWED, seed).data.cost.min() > 0 for seed in range(3))
 
@@ -77,7 +84,8 @@ def test_a_scale_keeps_its_rare_end_and_gains_none_from_a_rare_code(rng):
         rng.random(ROWS) < 0.015, rng.integers(6, size=ROWS), 6 + rng.binomial(12, 0.5, ROWS)
     )
     answer = np.where(rng.random(ROWS) < 0.003, 99, rng.integers(1, 11, ROWS))
-    data = synthesize({"school": school, "answer": answer, "cost": SKEWED.cost}).data
+    real = {"school": school, "answer": answer, "cost": SKEWED.cost}
+    data = pd.concat(synthesize(real, seed).data for seed in range(4))
     assert (data.school < 6).mean() == pytest.approx(0.015, abs=0.008)
     assert data.school.min() >= 0 and set(data.answer) <= {*answer}
 
@@ -113,3 +121,9 @@ def test_the_search_for_rarer_values_is_paid_for_only_if_rows_lack_one(rng):
 def test_noise_puts_no_row_far_past_a_top_code(rng):
     pay = {name: rng.gamma(3, 5_000, 12_000).clip(max=25_862.32) for name in "abcdef"}
     assert max(synthesize(pay, seed).data.max().max() for seed in range(12)) < 40_000
+
+
+def test_no_age_is_missing_between_its_neighbours():
+    for seed in range(6):
+        data = dpbeam.synthesize(people(), epsilon=2, mechanism="mst", seed=seed).data
+        assert {*range(20, 78)} <= {*data["age"].to_pylist()}

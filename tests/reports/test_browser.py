@@ -41,8 +41,8 @@ addEventListener("load", () => {
 });
 </script>"""
 _TAGS = (
-    "h1 h2 h3 p b i bdi span code div section ul li table thead tbody tr th td figure figcaption "
-    "svg g rect path circle text title"
+    "h1 h2 h3 p b i bdi span code div section ul ol li table thead tbody tr th td figure "
+    "figcaption svg g rect path circle text title"
 )
 
 
@@ -79,4 +79,4 @@ def test_a_page_draws_and_prints_as_it_is(kind, pages, chromium, tmp_path):
     colours = {"release": ["a9cbec", "1d6b3c"], "evaluation": ["c5cad2", "0b62b4", "a3231b"]}
     for colour in colours[kind]:
         assert (pixels == list(bytes.fromhex(colour))).all(axis=-1).sum() > 500, colour
-    assert 2 <= len(re.findall(rb"/Type /Page\b", pdf.read_bytes())) <= 8
+    assert 2 <= len(re.findall(rb"/Type /Page\b", pdf.read_bytes())) <= 10

@@ -185,7 +185,8 @@ def test_the_release_report_gives_each_verdict_and_each_rule():
     assert len(rows) == len(fates) == 6
     town = fates["town"]
     assert town["share"] == pytest.approx(0.5, abs=0.05)
-    assert rows[0] == (
+    assert rows[0].startswith("left distorted") and rows[0].endswith("25.0%")
+    assert rows[1] == (
         f"town lost (too rare, unreadable or replaced) {percent(town['share'])} "
         f"±{town['error']:.2%}"
     )

@@ -13,6 +13,7 @@ from dpbeam.descriptors.profile import DEFAULT_BINS
 
 _MIN_BINS = 4
 _SLICES_A_BIN = 4
+_LONGEST_HOLE, _NEARLY_ALL = 2, 0.85
 
 
 def affordable_bins(rows: float, sigma: float, listed_values: int | None) -> int:
@@ -58,6 +59,21 @@ def with_values(ranges: Pieces, values: np.ndarray, counts: np.ndarray, lattice:
         lows, highs = np.append(low, lattice.above(inside)), np.append(lattice.below(inside), high)
         parts.append(_share_out(lows, highs, weight, lattice))
     return _sorted(parts)
+
+
+def without_holes(pieces: Pieces, lattice: Lattice) -> Pieces:
+    """Where nearly every point of a range was found, one or two between others were just missed."""
+    lows, highs, weights = pieces
+    if not (step := float(lattice.step or 0)) or len(lows) < _MIN_BINS**2:
+        return pieces
+    points, gaps = (highs - lows) / step + 1, np.rint((lows[1:] - highs[:-1]) / step) - 1
+    holes = np.flatnonzero((gaps > 0) & (gaps <= _LONGEST_HOLE))
+    if points.sum() < _NEARLY_ALL * (points.sum() + gaps.sum()):
+        return pieces
+    rows = np.minimum((weights / points)[holes], (weights / points)[holes + 1]) * gaps[holes] / 2
+    return _sorted(
+        [pieces, Pieces(lattice.above(highs[holes]), lattice.below(lows[holes + 1]), rows)]
+    )
 
 
 def _slice(pieces: Pieces, heaviest: float, lattice: Lattice) -> Pieces:

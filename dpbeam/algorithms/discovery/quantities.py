@@ -149,6 +149,7 @@ def _binning(quantity: _Quantity, bins: int | None, planner: Planner) -> Binning
     if not quantity.is_list:
         counts = smoothed(counts, planner.sigma_of_values, in_order=True).clip(counts / 2)
     pieces = binning.with_values(quantity.ranges, quantity.values, counts, within.lattice)
+    pieces = pieces if quantity.is_list else binning.without_holes(pieces, within.lattice)
     is_list = quantity.ranges.weights.sum() <= 0.02 * quantity.counts.sum()
     bins = bins or planner.bins(len(pieces.lows) if is_list else None)
     return binning.make_binning(pieces, within, bins)

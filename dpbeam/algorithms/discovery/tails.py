@@ -31,7 +31,7 @@ _LEAST_SCALE = 8
 """A shorter list of numbers is taken for codes."""
 _OPEN, _OPEN_HEAVY, _OPEN_LIST, _AS_LEARNT = 0.3, 0.95, 0.02, 0.002
 """The prior chances that a tail goes on, or a skewed one, or a list; and that it is no Pareto."""
-_SURE_LOG_ODDS, _FAR_LOG_ODDS = 4.0, 10.0
+_SURE_LOG_ODDS, _NEAR_LOG_ODDS, _FAR_LOG_ODDS, _FAR = 4.0, 5.5, 10.0, 1_000
 """For a tail of which nothing was seen. Noise taken for rows far out would wreck the mean."""
 _MOSTLY = 0.7
 _USUAL_SHAPE, _SHAPE_DOUBT, _LIGHT_SHAPE = 0.1, 0.2, (-0.1, 0.12)
@@ -165,8 +165,8 @@ class _Tail:
         lows, highs, _ = self.pieces
         seen, furthest = self._smooth.highs[-1] if self.is_seen else highs[-1], self.bound
         if math.isinf(furthest) and (seen < 0 or (seen == 0 and self.sign < 0)):
-            # A column that was all positive keeps its sign, and one of fractions its logarithm.
-            furthest = 0 if self.column.step == 1 else seen / 2
+            # A column that was all positive keeps its sign and, but for a count, its logarithm.
+            furthest = 0 if self.column.step == 1 and seen > -DEFAULT_BINS else seen / 2
         if math.isinf(self.bound) and not (self.is_seen or self._is_mostly_zero):
             furthest = min(furthest, seen + 2 * (seen - lows[0]))  # further out lie codes, as 99
         furthest = min(furthest, self.start + self._width * 2.0**_OCTAVES)
@@ -215,8 +215,11 @@ class _Tail:
         prior = Prior(*shape, self._width if self.is_seen else None)
         if not self.is_seen:
             fit = fit_pareto(bounds, vectors, sums, {furthest: 1.0}, prior)
-            is_far = self._is_mostly_zero and math.isinf(self.bound)
-            return fit if fit.log_odds > (_FAR_LOG_ODDS if is_far else _SURE_LOG_ODDS) else None
+            least = _SURE_LOG_ODDS
+            if self._is_mostly_zero and math.isinf(self.bound):
+                is_far = fit.counts @ bounds[:-1] > _FAR * self._width * fit.counts.sum()
+                least = _FAR_LOG_ODDS if is_far else _NEAR_LOG_ODDS
+            return fit if fit.log_odds > least else None
         goes_on = _OPEN_LIST if self.column.listed else _OPEN_HEAVY if self.may_be_heavy else _OPEN
         ends = {furthest: goes_on / 2, usual: goes_on, seen: 1 - goes_on}
         fit = fit_pareto(bounds, vectors, sums, ends, prior)

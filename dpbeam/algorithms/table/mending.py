@@ -49,6 +49,9 @@ def round_to_multiple(rule: Multiple, draft: Draft, where: np.ndarray) -> None:
     (name,) = rule.columns
     if name in draft.amounts:
         steps = np.rint((value_of(name, rule.columns, draft) - rule.offset) / rule.step)
+        if (column := draft.columns[name].binned) and column.is_number:  # a logarithm needs no 0
+            is_positive = column.binning.pieces and column.pieces[0][0] > 0
+            steps += bool(is_positive) & (steps * rule.step + rule.offset <= 0)
         _set(draft, name, where, (steps * rule.step + rule.offset) * scale_in(rule, name, draft))
 
 

@@ -47,6 +47,8 @@ class Merge:
         ]
         counts, variances = (np.bincount(groups, own) for own in (self.counts, self.sigmas**2))
         mapping = groups[self.mapping].astype(np.int32)
+        # Rows that were spread over all codes would bring in those that stay apart, as a blank.
+        members[0] = members[0][mapping[members[0]] == 0]
         return Merge(mapping, tuple(members), self.weights, counts, np.sqrt(variances), apart=self)
 
     @functools.cached_property

@@ -188,7 +188,7 @@ class Movable:
     def _dealt_by(
         self, scores: np.ndarray, draft: Draft, guard: "Guard"
     ) -> tuple[Draft, np.ndarray]:
-        """The new cells, and the rows that may not have theirs. Where one may not, the next does."""
+        """The new cells, and the rows that may not have theirs. The next in order takes each."""
         order, staying, codes = order_of(scores), np.zeros(0, np.intp), self.codes
         for _ in range(_DEALS):
             ranks = self._ranks(order, staying)

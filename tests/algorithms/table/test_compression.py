@@ -5,6 +5,8 @@ import pytest
 import dpbeam
 from dpbeam.algorithms.stage import State
 from dpbeam.algorithms.table.compression import CompressDomains, PlanTable, TablePlans
+from dpbeam.algorithms.table.merging import merge_codes
+from dpbeam.descriptors.columns.base import Attribute
 from dpbeam.descriptors.columns.category import CategoryColumn
 from dpbeam.privacy.accountant import Grant
 from dpbeam.privacy.bounding import BoundedTable
@@ -51,3 +53,9 @@ def test_undeclared_cells_are_spread_over_the_values_with_a_warning():
 def test_a_batch_that_is_not_encoded_is_refused(cells):
     with pytest.raises(dpbeam.UserError, match="EncodeColumns"):
         RowCodes([COLUMN], encoded=True)(BoundedTable(pa.record_batch({"c": cells})))
+
+
+def test_pooled_amounts_give_no_blank_though_some_rows_are_spread():
+    attribute = Attribute(name="x", size=4, replaced={3: None})
+    merge = merge_codes(attribute, np.full(4, np.nan), np.array([400, 400, 200, 20]), 10, 4)
+    assert [own.tolist() for own in merge.pooled(2).members] == [[0, 1], [2]]
