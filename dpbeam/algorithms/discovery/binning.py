@@ -66,6 +66,8 @@ def without_holes(pieces: Pieces, lattice: Lattice) -> Pieces:
     lows, highs, weights = pieces
     if not (step := float(lattice.step or 0)) or len(lows) < _MIN_BINS**2:
         return pieces
+    if max(-lows[0], highs[-1]) > step * 2**52:
+        return pieces
     points, gaps = (highs - lows) / step + 1, np.rint((lows[1:] - highs[:-1]) / step) - 1
     holes = np.flatnonzero((gaps > 0) & (gaps <= _LONGEST_HOLE))
     if points.sum() < _NEARLY_ALL * (points.sum() + gaps.sum()):
