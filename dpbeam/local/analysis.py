@@ -23,6 +23,8 @@ from dpbeam.privacy.randomness import Key
 
 Statistic = Callable[[pd.DataFrame], "pd.Series"]
 _REPLICATES, _DRAWS, _LEAST_GOOD = 30, 3, 0.5
+_MISFIT = 1.25
+"""Real tables differ from the model in ways that it cannot simulate, so intervals are widened."""
 _FORMULA_ROWS, _PROBE_ROWS, _MOST_NAMED = 60_000, 20_000, 6
 
 
@@ -166,7 +168,7 @@ def analyze(
     count = found.count().where(found.count() >= _LEAST_GOOD * _REPLICATES)
     # The replicates are off from the model as the model is from the real table.
     bias = found.mean() - estimate
-    half = stdtrit(count - 1, 0.975) * np.sqrt(found.var() * (1 + 1 / count) + bias**2)
+    half = _MISFIT * stdtrit(count - 1, 0.975) * np.sqrt(found.var() * (1 + 1 / count) + bias**2)
     table = pd.DataFrame({"estimate": estimate, "low": estimate - half, "high": estimate + half})
     table.attrs["never_measured"] = never_measured(sampler, [r for r in relations if len(r) > 1])
     if table.attrs["never_measured"]:

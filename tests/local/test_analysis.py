@@ -108,7 +108,7 @@ def test_intervals_hold_the_real_slopes_and_are_as_wide_as_the_noise_needs(monke
     )
     half, errors = (found.high - found.low) / 2, found.estimate - found.real_estimate
     assert (errors.abs() < half).mean() >= 0.9
-    assert 0.2 < np.sqrt(((errors / half) ** 2).mean()) < 0.6
+    assert 0.16 < np.sqrt(((errors / half) ** 2).mean()) < 0.6
     assert (half / found.real_error).mean() > 1.3 * 1.96
 
 
@@ -120,7 +120,7 @@ def test_more_budget_gives_narrower_intervals(model):
         return found.high - found.low
 
     usual, narrow = 2 * 1.96 * REAL[NUMBERS].sem(), width(model_of(epsilon=50))
-    assert (narrow / usual).to_list() == pytest.approx([1, 1, 1], abs=0.4)
+    assert (narrow / usual).to_list() == pytest.approx([1.25] * 3, abs=0.5)
     assert (width(model) / narrow).mean() > 1.25
 
 
@@ -142,7 +142,7 @@ def test_people_are_resampled_whole():
         lambda table: pd.Series({"age": table.age.mean(), "people": table.who.nunique()}),
     )
     assert (found.high - found.low)["age"] == pytest.approx(
-        2 * 1.96 * REAL.age[:3_000].sem(), rel=0.35
+        2.5 * 1.96 * REAL.age[:3_000].sem(), rel=0.35
     )
     assert found.loc["people", ["low", "high"]].to_list() == pytest.approx([3_000] * 2, rel=0.02)
 

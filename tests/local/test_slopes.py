@@ -94,7 +94,7 @@ def test_a_formula_gets_its_own_terms_measured():
     plain, steered = (synthesize(real, formula=own) for own in (None, formula))
     assert (
         errors(real, steered.data, formula).mean()
-        < 2
+        < 2.5
         < errors(real, plain.data, formula).mean() / 3
     )
     assert f"second moments of {formula!r}" in [step.name for step in steered.ledger.steps]

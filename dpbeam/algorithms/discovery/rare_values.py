@@ -36,6 +36,10 @@ class Searched(frozenset[str]):
     """The columns whose values get a second search."""
 
 
+class _NothingToFind:
+    pass
+
+
 def may_be_searched(profile: ColumnProfile) -> bool:
     """Whether the column may turn out to be a list of values that nobody declared."""
     spec = profile.spec
@@ -82,39 +86,63 @@ class FindRareValues(Stage):
         """What it spends on searching this share of the columns."""
         least = _LEAST_FOR_PEOPLE
         share = least + (1 - least) * searched if self.by_person else math.sqrt(searched)
-        share = 1 if self.is_last else min(share, 1 - _CHECK_SHARE)
+        share = 1 if self.is_last else share
         return replace(self.grant, rho=self.grant.rho * share * SHAVE)
 
-    def statistics(self, state: State) -> Statistics:
+    def union(self, state: State) -> SetUnion | None:
         if not (labels := {i: _lacking(column) for i, column in self._columns(state).items()}):
-            return {}
+            return None
         grant = self.grant_for(len(labels) / len(state[DatasetDescriptor].columns))
         if self.by_person:
-            union = SetUnion(labels, grant, "values that many people use", max_rows=TELLING_ROWS)
-        else:
-            union = SetUnion(labels, grant, "rarer values", across_columns=True)
-        is_short = {i: _is_short_scale(column) for i, column in self._columns(state).items()}
-        lists = [[labels[i] for i in labels if is_short[i] == kind] for kind in (False, True)]
-        lacking = LabelledUnits(lists, max_rows=union.max_rows)
-        return {"values": union} | ({} if self.is_last else {"lacking": lacking})
+            return SetUnion(labels, grant, "values that many people use", max_rows=TELLING_ROWS)
+        return SetUnion(labels, grant, "rarer values", across_columns=True)
 
-    def _is_worth_paying(self, exact: Results, curator: Curator) -> bool:
-        """Where too few units lack a value for any to be found, the search is left unopened."""
-        if "lacking" not in exact:
-            return bool(exact)
-        rho = _CHECK_SHARE * self.grant.rho * SHAVE
-        names, numbers = curator.gaussian("units that lack a value", exact["lacking"], rho).values
-        needed = exact["values"].threshold.threshold / WEIGHT
-        return names > _FEW_NAMES * needed or numbers > _FEW_NUMBERS * needed
+    def with_check(self) -> tuple["CountLacking", "FindRareValues"]:
+        """A stage for an earlier pass, and this one with the rest of the grant."""
+        rho = self.grant.rho * SHAVE
+        search = replace(self, grant=replace(self.grant, rho=(1 - _CHECK_SHARE) * rho))
+        return CountLacking(Grant(self.grant.name, _CHECK_SHARE * rho), search), search
+
+    def statistics(self, state: State) -> Statistics:
+        union = None if state.get(_NothingToFind) else self.union(state)
+        return {"values": union} if union else {}
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
         descriptor, columns = state[DatasetDescriptor], self._columns(state)
         found: dict[int, dict[str, float]] = {number: {} for number in columns}
-        is_paid = self._is_worth_paying(exact, curator)
-        for group, values in exact["values"].release(curator).items() if is_paid else ():
+        for group, values in exact["values"].release(curator).items() if exact else ():
             for text, noisy in values.items():
                 number, value = (group, text) if self.by_person else text.split(":", 1)
                 found[int(number)][value] = round(noisy / WEIGHT, 3)
         for column, values in zip(columns.values(), found.values(), strict=True):
             descriptor = descriptor.with_column(column.with_values(values))
         return state.plus(descriptor)
+
+
+@dataclass(frozen=True)
+class CountLacking(Stage):
+    """It calls the search off where too few units lack a value for any to be found."""
+
+    title = "Looking for rarer values"
+
+    search: FindRareValues
+
+    def statistics(self, state: State) -> Statistics:
+        if not (union := self.search.union(state)):
+            return {}
+        is_short = {i: _is_short_scale(own) for i, own in self.search._columns(state).items()}
+        lists = [
+            [own for i, own in union.labels.items() if is_short[i] == kind]
+            for kind in (False, True)
+        ]
+        return {"lacking": LabelledUnits(lists, max_rows=union.max_rows)}
+
+    def learn(self, state: State, exact: Results, curator: Curator) -> State:
+        if not (union := self.search.union(state)):
+            return state
+        noisy = curator.gaussian(
+            "units that lack a value", exact["lacking"], self.grant.rho * SHAVE
+        )
+        (names, numbers), needed = noisy.values, union.threshold.threshold / WEIGHT
+        is_worth = names > _FEW_NAMES * needed or numbers > _FEW_NUMBERS * needed
+        return state if is_worth else state.plus(_NothingToFind())

@@ -217,9 +217,10 @@ class SynthesisPlan:
             return [declared, [CountRows(grants["population"], least), *checks]]
         grant, models = grants["initialization"], self.models
         first = self.discovery.stages(grant, terms, checks, least_rows=least, feeds_model=models)
-        search: list[Stage] = [FindRareValues(grants["search"])] if "search" in grants else []
-        search += self._tails(grants)
-        return [first, search, []] if search else [first, []]
+        if "search" not in grants:
+            return [first, self._tails(grants), []] if "tails" in grants else [first, []]
+        check, search = FindRareValues(grants["search"]).with_check()
+        return [first, [check], [search, *self._tails(grants)], []]
 
     def _learning_people(self, grants: dict[str, Grant], terms: Terms) -> list[list[Stage]]:
         others = [field for field in self.header.fields if field != self.unit.person]
@@ -227,10 +228,16 @@ class SynthesisPlan:
         declared = frozenset(field.name for field in others if constant[field])
         undeclared = tuple(field for field in others if constant[field] is None)
         second: list[Stage] = [FindStaticColumns(grants["static columns"], declared, undeclared)]
+        third = self._tails(grants)
         if "search" in grants:
-            second.append(FindRareValues(grants["search"], by_person=True, is_last=not self.models))
+            search = FindRareValues(grants["search"], by_person=True, is_last=not self.models)
+            if self.models:
+                check, search = search.with_check()
+                second, third = [*second, check], [search, *third]
+            else:
+                second.append(search)
         people = CountContributions(
             grants["people"], terms, self.unit.max_rows, self.least_rows(terms)
         )
         grant = grants.get("initialization", Grant("initialization", 0.0))
-        return [[people, *self.discovery.stages(grant, terms)], second + self._tails(grants), []]
+        return [[people, *self.discovery.stages(grant, terms)], second, *[third] * bool(third), []]
