@@ -324,8 +324,8 @@ def tails_of_all_a_persons_rows(original, statistic, sums, table):
 
 
 @leak(Determines, "breaking", FILES, RULES)
-def a_row_breaks_a_dependency_twice(original, predicate, rows):
-    return 2 * original(predicate, rows)
+def a_row_moves_a_dependencys_count_by_two(original, predicate, rows):
+    return original(predicate, rows) + 2 * (rows.rows % 2)
 
 
 @leak(RowSample, "result", FILES, RULES_OF_PEOPLE)
