@@ -39,8 +39,9 @@ def test_the_release_report_tells_what_the_ledger_does(pages):
     assert hashlib.sha256(path.read_bytes()).hexdigest() in text
     for share in model.ledger.shares().values():
         assert percent(share) in text
-    # MST measures a tree over those of the seven columns that no rule sets.
-    assert read(pages, "release").count('class="edge"') == 6 - len(model.descriptor.setters)
+    # MST measures a tree over the columns that vary in the model. One that a rule sets may not.
+    varying = sum(size > 1 for size in model._sampler.root.model.compression.domain.values())
+    assert read(pages, "release").count('class="edge"') == varying - 1 >= 4
     assert text.count(" found ") > len(model.ledger.rules) > 0
 
 
