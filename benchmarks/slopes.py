@@ -56,8 +56,6 @@ TUNING = [
         "int_rate ~ funded_amnt + np.log(annual_inc + 1) + revol_util",
         "*",
     ),
-]
-HELD_OUT = [
     Study("wooldridge/census2000", "lweekinc ~ educ + exper"),
     Study("AER/CPSSW9298", "np.log(earnings) ~ degree + gender + age + year"),
     Study("AER/Fertility2", "work ~ morekids + age + afam + hispanic + other"),
@@ -81,6 +79,20 @@ HELD_OUT = [
         "total_credit_limit",
     ),
     Study("dplyr/storms", "wind ~ pressure + lat + long + month"),
+]
+HELD_OUT = [
+    Study("AER/CPSSW3", "earnings ~ gender + year"),
+    Study(
+        "causaldata/close_elections_lmb", "score ~ democrat + demvoteshare + lagdemvoteshare + year"
+    ),
+    Study("mlmRev/star", "math ~ read + sx + ses + exp"),
+    Study("wooldridge/school93_98", "math4 ~ lunch + enrol + rexpp + year"),
+    Study("survival/nafld1", "weight ~ height + age + male + futime"),
+    Study("plyr/baseball", "r ~ h + hr + bb + year"),
+    Study("fpp2/elecdemand", "Demand ~ Temperature + WorkDay"),
+    Study("ratdat/complete_old", "np.log(weight) ~ hindfoot_length + sex + year"),
+    Study("modeldata/check_times", "check_time ~ imports + r_count + authors + rd_count"),
+    Study("wooldridge/happiness", "tvhours ~ educ + prestige + babies + female"),
 ]
 
 

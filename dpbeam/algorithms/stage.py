@@ -88,8 +88,8 @@ class Stage(abc.ABC):
 
 
 @dataclass(frozen=True)
-class Planning(Stage):
-    """A stage that only works something out from the state. It counts and spends nothing."""
+class PostProcessing(Stage):
+    """A stage that counts and spends nothing."""
 
     title = "Planning"
 
@@ -101,6 +101,11 @@ class Planning(Stage):
 
     def statistics(self, state: State) -> Statistics:
         return {}
+
+
+@dataclass(frozen=True)
+class Planning(PostProcessing):
+    """One that only works something out from the state."""
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
         return self.plan(state)

@@ -32,8 +32,7 @@ class Draft:
     def read(cls, columns: Iterable[Column], batch: pa.RecordBatch) -> "Draft":
         draft = cls({column.name: column for column in columns}, {}, {}, batch.num_rows)
         for name, column in draft.columns.items():
-            cells = storage.column_of(batch, name)
-            texts, places = storage.distinct_cells(cells, trim=column.stored is None)
+            texts, places = column._distinct(storage.column_of(batch, name))
             draft.update(cls.of_cells(column, Cells(texts)).take(places))
         return draft
 
@@ -93,7 +92,7 @@ class Draft:
         draft.known = {}
         return draft
 
-    def set_amounts(self, name: str, rows: np.ndarray, amounts: np.ndarray) -> None:
+    def set_amounts(self, name: str, rows: np.ndarray | slice, amounts: np.ndarray) -> None:
         """Give some rows the nearest amounts that the column can hold."""
         column = self.columns[name].binned
         assert column

@@ -11,8 +11,8 @@ from dpbeam.descriptors.expressions import Expression, compute, names_in, parse
 
 UNIT = 256
 """A standard deviation, in fixed point."""
-_KNEE, _FAR = 4, 10
-"""Past the first, a feature grows as a square root, so no far value uses up its row's norm."""
+_FAR = 2.5
+"""A feature is cut at this multiple of the knee."""
 _MATRIX_UNIT = 1_024
 
 
@@ -53,6 +53,8 @@ class FeatureMap:
     whitening: np.ndarray = field(repr=False)
     radius: float
     """In standard deviations."""
+    knees: np.ndarray = field(repr=False)
+    """Past its own, a feature grows as a square root, so no far value uses up its row's norm."""
 
     @property
     def columns(self) -> list[str]:
@@ -69,8 +71,9 @@ class FeatureMap:
             values *= 1 / self.scales[place]
             values = values.astype(np.float32)
             values[~np.isfinite(values)] = 0
-            values = values.clip(-_FAR, _FAR, out=values)
-            values *= UNIT / np.sqrt(np.sqrt(1 + np.square(values / _KNEE)))
+            knee = np.float32(self.knees[place])
+            values = values.clip(-_FAR * knee, _FAR * knee, out=values)
+            values *= UNIT / np.sqrt(np.sqrt(1 + np.square(values / knee)))
         return np.rint(values, out=values)
 
     def standardised(self, rows: Draft, places: Iterable[int] | None = None) -> np.ndarray:
@@ -80,6 +83,11 @@ class FeatureMap:
         for line, place in zip(lines, places, strict=True):
             line[:] = self.standardise(place, self.features[place].of(rows))
         return lines
+
+    def products(self, standardised: np.ndarray) -> np.ndarray:
+        """The mean of each two lines' product, in standard deviations."""
+        lines = standardised.astype(float)
+        return lines @ lines.T / (lines.shape[1] * UNIT**2)
 
     def clipped(self, standardised: np.ndarray) -> np.ndarray:
         """Whitened and with a constant last, in fixed point. No row's norm is above `radius`."""

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,9 +12,9 @@ from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.functions import DAY
 from dpbeam.errors import UserError
 from dpbeam.evaluation.distances import REAL, SYNTHETIC
+from dpbeam.evaluation.findings import Json
 from dpbeam.local.regression import Regression
 
-Json = dict[str, Any]
 Weights = Mapping[str, np.ndarray]
 CENTILES = {"p1": 0.01, "median": 0.5, "p99": 0.99}
 _MOST_PAIRS, _LARGEST = 10, 1e100

@@ -5,11 +5,11 @@ Each kind of fault has a size at which it starts to matter. Faults are ranked in
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dpbeam.evaluation.distances import REAL, SYNTHETIC
+from dpbeam.evaluation.findings import Json
 
-Json = dict[str, Any]
 _IMPOSSIBLE, _CORRELATION, _MEAN, _TAIL, _STANDARD_ERRORS = 0.02, 0.05, 0.04, 0.1, 2.0
 _MARGINAL = {1: 0.04, 2: 0.08, 3: 0.15}
 _SHOWN = 3

@@ -36,15 +36,11 @@ def _stretched(table: pd.DataFrame, sampler: Sampler, rng: np.random.Generator) 
     """With each tail as long as it might as well have been."""
     for name, sign, start, error in sampler.tails:
         if (cells := table[name]).dtype.kind in "if" and name not in sampler.descriptor.setters:
-            change = (
-                (sign * (cells - start)).clip(0)
-                * sign
-                * (rng.lognormal(-(error**2) / 2, error) - 1)
-            )
-            cells = (cells + change).clip(*sorted([cells.min() if sign < 0 else -np.inf, np.inf]))
-            table[name] = (
-                cells.round().astype(table[name].dtype) if table[name].dtype.kind == "i" else cells
-            )
+            excess = (sign * (cells - start)).clip(0) * sign
+            moved = cells + excess * (rng.lognormal(-(error**2) / 2, error) - 1)
+            if (least := cells.min()) >= 0:  # it keeps its sign, and its logarithm
+                moved = moved.clip(math.ceil(least / 2) if cells.dtype.kind == "i" else least / 2)
+            table[name] = moved.round().astype(cells.dtype) if cells.dtype.kind == "i" else moved
     return table
 
 

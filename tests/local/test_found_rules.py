@@ -1,11 +1,19 @@
 """Rules that nobody declared."""
 
+from fractions import Fraction
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import dpbeam
 from benchmarks import ruled_tables
+from dpbeam.algorithms.rules.partitions import partitions_of
+from dpbeam.descriptors.columns.binning import Binning
+from dpbeam.descriptors.columns.category import CategoryColumn
+from dpbeam.descriptors.columns.number import NumberColumn
+from dpbeam.descriptors.parsing.numbers import NumberSpelling
+from dpbeam.descriptors.rules import rule_of
 
 ROWS = 12_000
 
@@ -173,3 +181,27 @@ def test_a_name_with_signs_is_spelled_so_that_it_reads_back():
     real = ruled_tables.make("products", ROWS)[0].rename(columns={"cost": "cost (£)", "vat": "1`"})
     (text,) = texts(synthesize(real).ledger)
     assert text == "`cost (£)` = price * count"
+
+
+def test_a_total_with_a_hidden_fee_takes_in_all_its_parts():
+    rng = np.random.default_rng(0)
+    fare = (rng.lognormal(2.8, 0.6, ROWS) * 4).round() / 4 + 3
+    tips = (fare * rng.uniform(0.1, 0.3, ROWS) * (rng.random(ROWS) < 0.5)).round(2)
+    extras = rng.choice([0, 1.5, 4, 5.5], ROWS, p=[0.6, 0.2, 0.1, 0.1])
+    fee = 0.5 * (rng.random(ROWS) < 0.25)
+    real = pd.DataFrame({"fare": fare, "tips": tips, "extras": extras})
+    data = synthesize(real.assign(total=(fare + tips + extras + fee).round(2))).data
+    fees = (data.total - data.fare - data.tips - data.extras).round(2)
+    assert fees.isin([0, 0.5]).mean() > 0.97
+    assert fees.mean() == pytest.approx(0.125, abs=0.02)
+
+
+def test_a_long_tail_does_not_cost_a_table_its_rare_values():
+    pieces = (0.0, 900.0, 9_000.0), (901.0, 901.0, 500.0), (902.0, 90_000.0, 2.0)
+    binning = Binning(step=Fraction(1), edges=(0.0,), pieces=pieces, maximum=90_000.0)
+    columns = {
+        "route": CategoryColumn(name="route", values=("a", "b")),
+        "miles": NumberColumn(name="miles", binning=binning, spelling=NumberSpelling()),
+    }
+    _, target = partitions_of(rule_of({"column": "miles", "fixed_by": "route"}), columns)
+    assert target.lows == target.highs == tuple(range(902))

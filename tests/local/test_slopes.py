@@ -1,5 +1,7 @@
 """Regressions on the synthetic rows, which nobody declared unless a test says so."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,9 @@ import statsmodels.formula.api as smf
 
 import dpbeam
 from dpbeam.algorithms.synthesis import moments, sampling
+from dpbeam.algorithms.synthesis.feature_choice import feature_map
+from dpbeam.descriptors.draft import Draft
+from dpbeam.descriptors.features import Feature
 from tests.made_up import wages
 
 FORMULA = "np.log(wage) ~ age + school + union + region"
@@ -142,3 +147,34 @@ def test_a_wide_table_keeps_the_ties_among_its_columns(epsilon, blocks, monkeypa
 
 def test_columns_that_are_modelled_alone_get_no_moments():
     assert "moments" not in synthesize(wages(), mechanism="independent").ledger.shares()
+
+
+def test_the_clip_widens_for_a_heavy_tail_as_far_as_the_noise_allows():
+    rng, names = np.random.default_rng(0), [Feature("x"), Feature("y")]
+
+    def kept(x, noise):
+        """Of the second moment of x."""
+        rows = Draft({}, {}, {}, len(x))
+        rows.amount = {"x": x, "y": rng.normal(size=len(x))}.__getitem__
+        space = feature_map(names, rows, noise)
+        points = np.linalg.solve(space.whitening, space.clipped(space.standardised(rows))[:-1])
+        return space.radius, space.products(points)[0, 0]
+
+    heavy, light = rng.lognormal(0, 1, 20_000), rng.normal(size=20_000)
+    assert kept(heavy, 0.0003)[1] > 0.75 > 0.5 > kept(heavy, 0.05)[1]
+    assert kept(light, 0.002)[0] < kept(heavy, 0.0003)[0]
+
+
+def test_a_marginal_of_one_tilted_column_is_that_of_the_rows(release):
+    sampler = release.model._sampler
+    (calibration,) = sampler.root.model.calibrations
+    leaning = [
+        replace(own, tilts=np.linspace(0.3, 1.7, len(own.tilts))) if own.column == "school" else own
+        for own in calibration.shifts
+    ]
+    model = replace(sampler.root.model, calibrations=(replace(calibration, shifts=tuple(leaning)),))
+    model = dpbeam.Model(replace(sampler, root=sampler.root.with_model(0, model)))
+    told = model.marginal("school").to_pandas()
+    mean = np.average(told.school.str.split().str[0].astype(float), weights=told.rows)
+    drawn = model.sample(20_000, seed=0).to_pandas().school.mean()
+    assert mean == pytest.approx(drawn, abs=0.1) and drawn > wages().school.mean() + 0.3

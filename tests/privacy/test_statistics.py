@@ -87,7 +87,7 @@ PREDICATES = [
 ]
 TESTS = [Condition("word", ("b",)), Condition("x", ("< 2",)), Condition("y", ("",))]
 FEATURES = Feature("log(x)"), Feature("x * y"), Feature("y", (("word", 1),)), Feature("`y\x1fgap`")
-WHITENED = FeatureMap(FEATURES, np.ones(4), np.full(4, 0.7), np.eye(4) + 0.3, 2.0)
+WHITENED = FeatureMap(FEATURES, np.ones(4), np.full(4, 0.7), np.eye(4) + 0.3, 2.0, np.arange(2, 6))
 GAPS = [Gap(replace(X, name="y\x1fgap"), rule_of("`y\x1fgap` = y - x"))]
 VECTORS = np.array([[40, 0], [45, 45], [0, 64]])
 ENDS = [TailCells(c, sign, np.array([-2, 1, 5]), VECTORS) for c in (X, Y) for sign in (1, -1)]

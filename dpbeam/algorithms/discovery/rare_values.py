@@ -26,7 +26,7 @@ from dpbeam.privacy.statistics.value_counts import WEIGHT, LabelledUnits, Labels
 _LEAST_ROWS_A_VALUE = 10
 NEGLIGIBLE_SHARE = 0.0005
 """There is no second search if the first finds every value with this share of the rows."""
-_CHECK_SHARE, _FEW_NAMES, _FEW_NUMBERS = 0.07, 0.8, 6
+_CHECK_SHARE, _FEW_NAMES, _FEW_NUMBERS = 0.07, 0.8, 15
 """Of the grant, and then of the units that one value needs."""
 _LEAST_FOR_PEOPLE = 0.2
 """Of the grant, for one column of many."""

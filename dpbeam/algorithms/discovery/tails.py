@@ -251,6 +251,8 @@ class _Tail:
             Pieces(lows, highs, counts),
             (counts[::-1].cumsum()[::-1] > _LAST_ROWS) & (counts > 1e-3),
         )
+        if column.listed and not len(ranges.lows):
+            return column, 0.0
         outer = with_values(ranges, now.lows[is_point], now.weights[is_point], lattice)
         pieces = Pieces(*map(np.concatenate, zip(_only(now, inner), outer, strict=True)))
         edges = list(binning.edges)

@@ -4,6 +4,7 @@ Drawing a broken row again would favour the values that seldom break a rule. And
 worked out has its own noisy counts, which its inputs may not add up to.
 """
 
+from collections.abc import Set
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,8 @@ from dpbeam.algorithms.table.fitting import TableModels
 from dpbeam.algorithms.table.merging import Merge
 from dpbeam.algorithms.table.model import TableModel
 from dpbeam.descriptors.draft import Draft
+from dpbeam.descriptors.expressions import terms_of
+from dpbeam.descriptors.rules import Derived
 
 _ROUNDS, _FIRST_ROWS, _ROWS = 25, 10_000, 40_000
 _PRIOR_ROWS, _STEP = 10, 0.8
@@ -23,6 +26,10 @@ _MOST_LOG = 1.5
 _FULL_WEIGHT = 0.8
 """Rows above this quantile of the weights are all accepted."""
 _WORTH_FITTING, _LEAST_KEPT = 0.025, 0.2
+
+
+class Moved(frozenset[str]):
+    """The columns whose second moments will be measured."""
 
 
 def _wanted(own: Merge, codes: np.ndarray, is_amount: np.ndarray) -> np.ndarray | None:
@@ -47,10 +54,23 @@ def _trial(model: TableModel, rows: int) -> tuple[list[np.ndarray], Draft, np.nd
     return columns, draft, RuleEnforcer(descriptor, descriptor.rules, model).kept(draft, rng)
 
 
-def _worked_out(model: TableModel, draft: Draft, kept: np.ndarray) -> dict[str, tuple]:
-    """For each such column that is worth fitting: the kept rows' codes, and the shares wanted."""
-    found = {}
-    for name in model.compression.descriptor.setters:
+def _is_sum(formula: Derived) -> bool:
+    return all(isinstance(term, str | float) for _, term in terms_of(formula.right))
+
+
+def _worked_out(
+    model: TableModel, draft: Draft, kept: np.ndarray, moved: Set[str]
+) -> dict[str, tuple]:
+    """For each such column that is worth fitting: the kept rows' codes, and the shares wanted.
+
+    A sum of columns that will be `moved` gets its spread from their moments. Fitted here too, it
+    would get it twice.
+    """
+    found, descriptor = {}, model.compression.descriptor
+    for name, (_, setter) in descriptor.setters.items():
+        inputs = {*descriptor.inputs_of([name])} - {*descriptor.setters}
+        if isinstance(setter, Derived) and inputs <= moved and _is_sum(setter):
+            continue
         if (own := model.compression.merges[name].apart) and name in draft.amounts and kept.any():
             codes = own.mapping[draft.codes[name][kept]]
             is_amount = np.array([m[0] < len(draft.columns[name].binnings[0]) for m in own.members])
@@ -72,14 +92,14 @@ def _raked(targets: list[tuple[np.ndarray, np.ndarray]], weights: np.ndarray) ->
     return logs
 
 
-def _calibrated(model: TableModel) -> TableModel:
+def _calibrated(model: TableModel, moved: Set[str]) -> TableModel:
     _, draft, kept = _trial(model, _FIRST_ROWS)
-    if kept.mean() > 1 - FEW_REDRAWN and not _worked_out(model, draft, kept):
+    if kept.mean() > 1 - FEW_REDRAWN and not _worked_out(model, draft, kept, moved):
         return model
     (columns, draft, kept), graph = _trial(model, _ROWS), model.graph
     if kept.sum() < _ROWS / 100:
         return model
-    worked_out = _worked_out(model, draft, kept)
+    worked_out = _worked_out(model, draft, kept, moved)
     own = [
         (codes[kept], graph.marginal((axis,)) / graph.total) for axis, codes in enumerate(columns)
     ]
@@ -101,7 +121,8 @@ def _calibrated(model: TableModel) -> TableModel:
 @dataclass(frozen=True)
 class CalibrateToRules(Planning):
     def plan(self, state: State) -> State:
-        models = TableModels(state[TableModels])
+        models, moved = TableModels(state[TableModels]), state.get(Moved) or Moved()
         for name, model in models.items():
-            models[name] = _calibrated(model) if model.compression.descriptor.rules else model
+            if model.compression.descriptor.rules:
+                models[name] = _calibrated(model, moved)
         return state.plus(models)

@@ -43,6 +43,8 @@ _SPIKY = 0.03
 _CENTRAL, _NARROW_LEEWAY = (0.15, 0.85), (0.15, 9.0)
 _STILL_NEWS, _SUM_NEWS, _RATIO = 0.04, 0.12, 30
 _LEAST_PART, _MOST_BOUNDS, _FEWEST_ORDERS = 0.005, 2, 8
+_A_PART = 3.0
+"""In noise scales, what a sum earns by one more part."""
 _ZONES = (*range(-14, -1), *range(1, 13))
 
 
@@ -152,7 +154,10 @@ def _sum_orders(quantities: Sequence[Quantity]) -> Iterator[Weighted]:
     runs, sizes = (np.diff(sides, prepend=0) > 0).sum(axis=1), sides.sum(axis=1)
     found, is_plain = [], (sizes > 1) & ((sizes < 4) | (runs == 1))
     for place, whole in enumerate(numbers):
-        unlike = [q.column.step != whole.column.step or q is whole for q in numbers]
+        step = whole.column.step  # a part may show fewer decimals, but is no count
+        unlike = [
+            q is whole or not (q.column.step == step or step < q.column.step < 1) for q in numbers
+        ]
         unlike = np.logical_or(unlike, means < _LEAST_PART * means[place])
         parts = sides[is_plain & ~sides[:, unlike].any(axis=1)]
         shares = parts @ means / means[place]
@@ -178,6 +183,16 @@ def _may_be_ordered(low: Quantity, high: Quantity) -> bool:
     return bool((lows <= highs).all() and (low.kind != "number" or (is_alike and has_values)))
 
 
+def _fullest(search: Search, rule: Order, rules: Sequence[Order]) -> Order:
+    """A sum takes in every other part that it can, so that its gap is only what no column holds."""
+    *parts, whole = rule.columns
+    fuller = (own for own in rules if own.columns[-1] == whole and {*parts} < {*own.columns[:-1]})
+    offers = [rule, *fuller] if len(parts) > 1 else [rule]
+    more = np.array([len(own.columns) - len(rule.columns) for own in offers])
+    earned = _A_PART * search.scale * np.sqrt(more)
+    return offers[search.best("more parts", [*map(Holds, offers)], earned)]
+
+
 def _pick_orders(search: Search, kind: str, rules: list[Order], least: float) -> Iterator[Order]:
     """`least` is the share of rows that one must still rule out, beside the rules so far."""
     predicates, bounded = [Holds(rule) for rule in rules], collections.Counter[str]()
@@ -199,9 +214,10 @@ def _pick_orders(search: Search, kind: str, rules: list[Order], least: float) ->
     for index in search.picks(
         kind, predicates, priors=priors, chances=chances.tolist(), leeway=STRICTLY, allowed=is_news
     ):
-        search.adopt(rules[index])
-        bounded[rules[index].columns[0 if len(rules[index].columns) == 2 else -1]] += 1
-        yield rules[index]
+        rule = _fullest(search, rules[index], rules)
+        search.adopt(rule)
+        bounded[rule.columns[0 if len(rule.columns) == 2 else -1]] += 1
+        yield rule
 
 
 def find_orders(search: Search) -> None:

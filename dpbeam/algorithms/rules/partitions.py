@@ -13,7 +13,7 @@ from dpbeam.descriptors.rules import Dependency, Near
 
 _CELLS, _EVERY_POINT, _RANGES, _SLIVERS = 256, 400, 48, 12
 _MOST_KEYS, _MOST_VALUES, _FEW_UNKNOWN = 50_000, 20_000, 0.005
-_CLEAR_GAP = 1 / 50
+_CLEAR_GAP, _TRACE = 1 / 50, 0.0005
 _PARTS = {"month": (1, 12), "day": (1, 31), "weekday": (1, 7), "hour": (0, 23), "minute": (0, 59)}
 
 
@@ -79,12 +79,14 @@ def _every_value(column: Column) -> Partition:
     """If some values were too rare to find, a table may still show them, one for each key."""
     if (binned := column.binned) and binned.binning and binned.step:
         lows, highs, weights = binned.pieces
-        count = round((highs[-1] - lows[0]) / binned.step) + 1
-        if count <= _MOST_VALUES and weights[highs > lows].sum() > _FEW_UNKNOWN * weights.sum():
-            values = tuple(
-                binned.nearest_amounts(lows[0] + binned.step * np.arange(count)).tolist()
-            )
-            return Partition(column.name, values, values)
+        shares = weights / weights.sum()
+        # A fitted tail can be many times as long as the range of nearly all rows.
+        used = (shares.cumsum() > _TRACE) & (shares[::-1].cumsum()[::-1] > _TRACE) | (lows == highs)
+        for low, high in (lows[0], highs[-1]), (lows[used][0], highs[used][-1]):
+            count = round((high - low) / binned.step) + 1
+            if count <= _MOST_VALUES and shares[highs > lows].sum() > _FEW_UNKNOWN:
+                amounts = binned.nearest_amounts(low + binned.step * np.arange(count))
+                return Partition(column.name, tuple(amounts.tolist()), tuple(amounts.tolist()))
     return partition(column)
 
 

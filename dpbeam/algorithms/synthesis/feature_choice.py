@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.cluster import hierarchy
@@ -13,7 +14,7 @@ from dpbeam.algorithms.table.compression import Compression
 from dpbeam.descriptors.columns.base import Column
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.expressions import Call, Expression, Operation, names_in, spelled
-from dpbeam.descriptors.features import UNIT, Feature, FeatureMap
+from dpbeam.descriptors.features import Feature, FeatureMap
 from dpbeam.descriptors.profile import DEFAULT_BINS
 from dpbeam.descriptors.rules import Near
 
@@ -21,7 +22,13 @@ _SKEWED, _LEAST_LOGGED_VALUES = 1.3, 12
 _COMMON, _MOST_LEVELS, _NAMED, _MOST_NAMED_LEVELS = 0.015, 6, 0.005, 15
 """A value gets an indicator if it has this share of the rows, or that one in a formula."""
 RADIUS = 1.5
-"""A row's squared norm is clipped to this many times its mean."""
+"""A row's squared norm is clipped to about this many times its mean, or to one of these."""
+_RADII = (1.0, 1.4, 2.0, 3.0, 5.0)
+_SHRINKING = (0.0, 0.2, 0.4)
+"""A feature is shrunk by its `_heaviness` to one of these powers."""
+_KNEE, _FURTHEST_KNEE = 3.5, 20.0
+_MISFIT = 0.05
+"""The error in a correlation, if the clip were to leave all of it to the model."""
 _RIDGE = 0.002
 
 
@@ -123,33 +130,70 @@ def formula_features(compression: Compression, formula: Formula) -> list[Feature
     return list(dict.fromkeys(features))
 
 
-def feature_map(features: Sequence[Feature], rows: Draft) -> FeatureMap:
-    """Standardised and whitened by rows of the model. One that is constant there is left out."""
+def _standardised(features: Sequence[Feature], rows: Draft) -> FeatureMap:
+    """By rows of the model. A feature that is constant there is left out."""
     found = {}
     for feature in features:
         values = feature.of(rows)
-        if len(values := values[np.abs(values) < 1e100]) and values.std() > 1e-9 * abs(
-            values.mean()
-        ):
+        values = values[np.abs(values) < 1e100]
+        if len(values) and values.std() > 1e-9 * abs(values.mean()):
             found[feature] = values.mean(), values.std()
     centres, scales = np.array([*found.values()]).reshape(-1, 2).T
-    plain = FeatureMap(tuple(found), centres, scales, np.eye(len(found)), 0)
-    if not found:
+    knees = np.full(len(found), _FURTHEST_KNEE)
+    return FeatureMap(tuple(found), centres, scales, np.eye(len(found)), 0, knees)
+
+
+def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+    values, axes = np.linalg.eigh(matrix)
+    return axes * values.clip(_RIDGE) ** exponent @ axes.T
+
+
+def _heaviness(lines: np.ndarray) -> np.ndarray:
+    """Each one's kurtosis, over that of a normal distribution, or 1."""
+    squares = np.square(lines, dtype=float)
+    return (np.square(squares).mean(axis=1) / (3 * squares.mean(axis=1) ** 2 + 1e-30)).clip(1)
+
+
+def _clipping(
+    space: FeatureMap, radius: float, power: float, noise: float, rows: Draft
+) -> tuple[float, FeatureMap]:
+    """About the error that it leaves in a correlation, and the map itself."""
+    lines = space.standardised(rows)
+    among = space.products(lines)
+    root = _power(among + _RIDGE * np.eye(len(lines)), 0.5)
+    shrinking = _heaviness(np.linalg.solve(root, lines)) ** power
+    whitening = _power(root * shrinking**2 @ root, -0.5).round(4)
+    length = np.trace(whitening @ among @ whitening) + 1
+    space = replace(space, whitening=whitening, radius=math.sqrt(radius * length))
+    kept = space.products(np.linalg.solve(whitening, space.clipped(lines)[:-1])).diagonal()
+    of_noise = noise * radius * length / (RADIUS * (len(lines) + 1)) / kept.clip(1e-3)
+    of_noise *= shrinking * np.sqrt(among.diagonal()) * shrinking.mean()
+    has_tail = np.array([own.formula != "1" for own in space.features])
+    return np.hypot(of_noise, _MISFIT * (1 - kept) * has_tail).mean(), space
+
+
+def feature_map(features: Sequence[Feature], rows: Draft, noise: float) -> FeatureMap:
+    """Standardised, whitened and clipped by rows of the model.
+
+    `noise` is that on a correlation at the usual radius. A wider radius adds to it, and a narrower
+    one leaves more of a heavy tail to the model, which has it partly wrong. A feature with such a
+    tail may also be shrunk, which spares its far rows and adds only to its own noise.
+    """
+    plain = _standardised(features, rows)
+    if not plain.features:
         return plain
-    lines = plain.standardised(rows).astype(float)
-    variances, axes = np.linalg.eigh(lines @ lines.T / (rows.rows * UNIT**2))
-    whitening = (axes / np.sqrt(variances.clip(0) + _RIDGE) @ axes.T).round(4)
-    return FeatureMap(
-        plain.features, centres, scales, whitening, math.sqrt(RADIUS * (len(found) + 1))
-    )
+    heaviness, choices = _heaviness(plain.standardised(rows)), []
+    for radius, power in itertools.product(_RADII, _SHRINKING):
+        knees = (_KNEE * radius * heaviness**power).clip(max=_FURTHEST_KNEE).round(2)
+        choices.append(_clipping(replace(plain, knees=knees), radius, power, noise, rows))
+    return min(choices, key=lambda own: own[0])[1]
 
 
 def in_blocks(features: Sequence[Feature], rows: Draft, count: int) -> list[list[Feature]]:
     """About so many of like size. Columns that the model ties together share one."""
-    if count == 1 or len((space := feature_map(features, rows)).features) < 2:
+    if count == 1 or len((space := _standardised(features, rows)).features) < 2:
         return [list(features)]
-    lines = space.standardised(rows).astype(float)
-    apart = 1 - np.abs(lines @ lines.T / (rows.rows * UNIT**2)).clip(max=1)
+    apart = 1 - np.abs(space.products(space.standardised(rows))).clip(max=1)
     tree = hierarchy.linkage(apart[np.triu_indices(len(apart), 1)], "average")
     blocks: dict[str, int] = {}
     for rank, place in enumerate(hierarchy.leaves_list(tree)):

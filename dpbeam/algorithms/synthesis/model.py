@@ -105,7 +105,7 @@ class Model:
         """The expected `rows` for each combination of these columns.
 
         Each column holds texts: a value, a bin as `low to high`, or null for a blank. It is exact,
-        unless a rule works out one of the columns: then it is counted in a large sample.
+        unless a rule or the slopes move one of the columns: then it is counted in a large sample.
         """
         model = self._given_that(where)
         chosen = [

@@ -126,6 +126,7 @@ class _FeatureMap(_Stored):
     scales: _Array
     whitening: _Array
     radius: float
+    knees: _Array
 
 
 class _Shift(_Stored):

@@ -15,6 +15,7 @@ import numpy as np
 from dpbeam.algorithms.formulas import Formula
 from dpbeam.algorithms.pgm.measurements import estimate_total
 from dpbeam.algorithms.relational.tree import Node
+from dpbeam.algorithms.rules.calibration import Moved
 from dpbeam.algorithms.stage import Planning, Results, Stage, State, Statistics
 from dpbeam.algorithms.synthesis import feature_choice
 from dpbeam.algorithms.synthesis.sampling import Sampler
@@ -28,12 +29,12 @@ from dpbeam.errors import UserError
 from dpbeam.privacy.curator import SHAVE, Curator, Noisy
 from dpbeam.privacy.statistics.moments import OFF_DIAGONAL, SecondMoments, as_matrix
 
-_SHARE, _FORMULAS_SHARE = 0.6, 0.3
+_SHARE, _FORMULAS_SHARE = 0.78, 0.3
 """Of what the marginals would have: for a table of quantities alone, and more for any formulas."""
 _USEFUL_NOISE, _BLOCK_NOISE, _MOST_NOISE = 0.012, 0.04, 0.08
 """On a correlation. Past these in turn: no more indicators, more blocks, and no measurement."""
-_ENOUGH_ERRORS = 0.7
-"""In standard errors, the noise under which no budget is spent."""
+_ENOUGH_ERRORS, _LEAST_NOISE = 0.3, 0.002
+"""No budget is spent on less noise: in standard errors, and as a trial of the model resolves."""
 _LEAST_FEATURES, _MOST_FEATURES, _INDICATORS = 8, 80, (8, 24)
 _MANY_VALUES = 32
 _MOST_MOVED_CELLS, _LEAST_MOVED, _LONG_ROWS, _MOST_SKIPPED = 40_000_000, 3, 3_000_000, 4
@@ -125,9 +126,8 @@ class ChooseFeatures(Planning):
             assert table.compression
             pot, own = state.spare.rho * table.share, table.descriptor.names
             formulas = [formula for formula in self.formulas if set(formula.columns) <= set(own)]
-            offers = [
-                ("second moments", *_usual(table, pot * (1 - _FORMULAS_SHARE * bool(formulas))))
-            ] * self.by_default
+            rest = pot * (1 - _FORMULAS_SHARE * bool(formulas))
+            offers = [("second moments", *_usual(table, rest))] if self.by_default else []
             for formula in formulas:
                 features = feature_choice.formula_features(table.compression, formula)
                 name, rho = (
@@ -138,12 +138,12 @@ class ChooseFeatures(Planning):
             for name, features, blocks, rho in offers:
                 if feature_choice.can_move(features, table.compression, _settled(state, place)):
                     noise = _noise(len(features) / blocks, rho / blocks, table)
-                    enough = _ENOUGH_ERRORS / math.sqrt(
-                        min(_units(table), _TRIAL_ROWS[1]) * table.max_rows
-                    )
+                    enough = _ENOUGH_ERRORS / math.sqrt(_units(table) * table.max_rows)
+                    enough = max(enough, _LEAST_NOISE)
                     rho *= min((noise / enough) ** 2, 1)
                     wanted += [_Wanted(place, name, features, blocks, rho)] * (noise < _MOST_NOISE)
-        return state.plus(_WantedMoments(wanted), Reserved(sum(own.rho for own in wanted)))
+        moved = Moved(n for own in wanted for feature in own.features for n in feature.columns)
+        return state.plus(_WantedMoments(wanted), Reserved(sum(own.rho for own in wanted)), moved)
 
 
 def _level(state: State, sampler: Sampler, table: int) -> int:
@@ -167,10 +167,9 @@ class PlanMoments(Planning):
             except UserError:  # no row keeps a rule: the output says so, once the model is saved
                 break
             for number, own in enumerate(feature_choice.in_blocks(features, rows, count), 1):
-                space, title = (
-                    feature_choice.feature_map(own, rows),
-                    name + f", block {number}" * (count > 1),
-                )
+                noise = _noise(len(own) + 1, rho / count, state[TablePlans][table])
+                space = feature_choice.feature_map(own, rows, noise)
+                title = name + f", block {number}" * (count > 1)
                 if feature_choice.can_move(space.features, compression, _settled(state, table)):
                     blocks.append(_Block(table, title, space, rho / count))
         return state.plus(_Blocks(blocks))
@@ -200,15 +199,13 @@ class MeasureMoments(Stage):
             sampler.root.nodes[level].model,
             sampler.trial(level, count, space.columns, rng),
         )
-        drawn, sizes, weights = trial.draft.copy(), trial.sizes, None
-        if sizes is not None:
-            weights = np.repeat(np.ceil(STEPS * (table.max_rows / sizes).clip(max=1)), sizes)
+        drawn, weights = trial.draft.copy(), table.capped_weights(trial.draft.rows, trial.sizes)
         # The rows that were measured keep the rules, and a person's are capped.
         expected, measured = (
             moments_of(space, sampler.finish(trial, rng), weights),
             as_matrix(noisy.values),
         )
-        scale = expected.trace() / max(measured.trace(), noisy.sigma)
+        scale = _statistic(table, space).step / _units(table)
         sigma = math.hypot(scale * noisy.sigma / OFF_DIAGONAL, 0.5 / math.sqrt(count))
         movable = feature_choice.can_move(
             space.features, model.compression, _settled(state, block.table)

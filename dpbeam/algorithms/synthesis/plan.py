@@ -87,7 +87,6 @@ class SynthesisPlan:
         if not modelled and (self.models or unit.person):
             raise UserError("Every column is an id, so there is nothing to model. Keep another.")
         config.workload(modelled)
-        parse_formulas(config.formula, modelled)
         self.schema.warn_of_rules_beyond(header)
         return header
 

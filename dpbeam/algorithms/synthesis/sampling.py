@@ -58,6 +58,10 @@ def shard_rows(columns: int) -> int:
     return min(_SHARD_ROWS, _SHARD_CELLS // columns)
 
 
+def _parents_of(rows: int, mean: float) -> int:
+    return min(max(round(rows / mean), 1), rows)
+
+
 @dataclass(frozen=True, repr=False)
 class Sampler:
     """Draws the tables of a tree, and joins each row to its parent's."""
@@ -108,7 +112,7 @@ class Sampler:
         """At least one. A parent is never split between two."""
         counts = [self.rows if rows is None else rows]
         for mean in reversed(self.mean_sizes):
-            counts.insert(0, min(max(round(counts[0] / mean), 1), counts[0]))
+            counts.insert(0, _parents_of(counts[0], mean))
             counts[1] = round(counts[0] * mean) if rows is None else counts[1]
         count = max(1, min(-(-counts[-1] // shard_rows(len(self.descriptor.columns))), counts[0]))
         for number in range(count):
@@ -178,7 +182,7 @@ class Sampler:
         """So many rows of one table, with values in these columns, its parents' too."""
         counts = [rows]
         for mean in reversed(self.mean_sizes[:level]):
-            counts.insert(0, min(max(round(counts[0] / mean), 1), counts[0]))
+            counts.insert(0, _parents_of(counts[0], mean))
         own = self._roots(counts[0], rng, False)
         for below, count in enumerate(counts[1:], 1):
             own = self._children(below, self.finish(own, rng), count, rng, facts=names)
@@ -213,9 +217,9 @@ class Sampler:
         """Whether the model alone settles these columns' codes."""
         moved = (r for r in self.descriptor.rules if isinstance(r, FixedSum | Multiple | Near))
         mended = {*self.descriptor.setters, *(name for rule in moved for name in rule.columns)}
-        if len(names) > 1 or self.root.model.given:
-            calibrations = (own for node in self.root.nodes for own in node.model.calibrations)
-            mended |= {shift.column for own in calibrations for shift in own.moving}
+        is_alone = len(names) == 1 and not self.root.model.given
+        for own in (own for node in self.root.nodes for own in node.model.calibrations):
+            mended |= {shift.column for shift in own.moving if np.ptp(shift.tilts) or not is_alone}
         return mended.isdisjoint(names) and not (self.wanted or self._redraws)
 
     def marginal(self, names: list[str]) -> np.ndarray:

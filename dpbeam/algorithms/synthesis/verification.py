@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpbeam.algorithms.stage import Planning, Results, State
+from dpbeam.algorithms.stage import PostProcessing, Results, State
 from dpbeam.algorithms.synthesis.sampling import Sampler
 from dpbeam.algorithms.table.compression import TablePlans
 from dpbeam.algorithms.table.merging import PRESENT_SIGMAS, Merge
@@ -35,41 +35,31 @@ def distortion(merge: Merge, codes: np.ndarray, weights: np.ndarray) -> float:
 
 
 @dataclass(frozen=True)
-class CheckRows(Planning):
-    """It draws the very rows of the output's first shard. This is post-processing."""
+class CheckRows(PostProcessing):
+    """It draws the very rows of the output's first shard. This is post-processing.
+
+    If the output has none, the verdicts are of the rows that the model would give.
+    """
 
     rows: int | None = None
 
-    def plan(self, state: State) -> State:
-        return state
-
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
-        sampler, tables = Sampler.of(state), state[TablePlans]
-        shard, verdicts = next(sampler.shards(self.rows)), dict(state.get(Retentions) or {})
-        if shard.start == shard.stop:
-            return state
+        sampler, verdicts = Sampler.of(state), dict(state.get(Retentions) or {})
+        shard = next(sampler.shards(self.rows or (None if sampler.rows else 1)))
         try:
             drawn = sampler.drafts(shard, sampler.generator(shard, curator.key))
         except UserError:  # drawing the output fails too, and says why once the model is saved
             return state
-        for node, table, (draft, sizes) in zip(
-            sampler.root.nodes[::-1], tables[::-1], drawn[::-1], strict=False
-        ):
-            capped = (
-                np.ones(draft.rows)
-                if sizes is None
-                else np.repeat((table.max_rows / sizes).clip(max=1), sizes)
-            )
+        tables = zip(sampler.root.nodes[::-1], state[TablePlans][::-1], drawn[::-1], strict=False)
+        for node, table, (draft, sizes) in tables:
+            weights, merges = table.capped_weights(draft.rows, sizes), node.model.compression.merges
             for name in (name for name in node.columns if name in verdicts):
-                if verdicts[name]["verdict"] != "lost":
-                    share = distortion(
-                        node.model.compression.merges[name], draft.codes[name], capped
-                    )
-                    if share:
-                        verdicts[name] = {
-                            **verdicts[name],
-                            "verdict": "distorted",
-                            "share": round(share, 4),
-                        }
+                is_lost = verdicts[name]["verdict"] == "lost"
+                if share := not is_lost and distortion(merges[name], draft.codes[name], weights):
+                    verdicts[name] = {
+                        **verdicts[name],
+                        "verdict": "distorted",
+                        "share": round(share, 4),
+                    }
         curator.report(columns=tuple(verdicts.items()))
         return state

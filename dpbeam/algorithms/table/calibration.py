@@ -70,6 +70,11 @@ class Calibration:
     def reach(self) -> Reach:
         return Reach(self.space, [shift.column for shift in self.shifts])
 
+    def kept(self, among: np.ndarray) -> float:
+        """About the share of a moment that clipping leaves. `among` has the unclipped ones."""
+        whitening = self.space.whitening
+        return float(self.target[:-1, :-1].trace() / (whitening @ among @ whitening).trace())
+
     @property
     def moving(self) -> list[Shift]:
         return [shift for shift in self.shifts if shift.slopes.any() or np.ptp(shift.tilts)]
@@ -104,12 +109,12 @@ class Calibration:
             moved = transport.moved({shift.column: shift.slopes for shift in shifts})
         return draft.update(moved)
 
-    def fitted(self, draft: Draft, guard: Guard, rng: np.random.Generator) -> "Calibration":
-        """With shifts that give a plain draw from the model the target. The draft is moved too."""
+    def fitted(
+        self, draft: Draft, guard: Guard, rng: np.random.Generator, *, roughly: bool = False
+    ) -> "Calibration":
+        """With shifts that give a plain draw from the model the target."""
         fit = _Fit(self, draft, guard, rng)
-        slopes, moved = fit.run(_ROUNDS)
-        draft.update(moved)
-        shifts = []
+        slopes, shifts = fit.run(_FEW_ROUNDS if roughly else _ROUNDS)[0], []
         for shift, movable in zip(self.shifts, fit.transport.movables, strict=True):
             own, lines = slopes[shift.column], fit.transport.standardised
             own = own * (np.abs(own) > _LEAST_SHIFT)
@@ -166,8 +171,8 @@ class _Fit:
         self.transport = _Transport(
             space, calibration.shifts, draft, guard, rng, True, np.arange(len(space.features))
         )
-        lines = self.transport.standardised.astype(float)
-        self._among = lines @ lines.T / (draft.rows * UNIT**2) + _RIDGE * np.eye(len(lines))
+        lines = self.transport.standardised
+        self._among = space.products(lines) + _RIDGE * np.eye(len(lines))
         mobility = np.zeros(len(lines))
         for movable in self.transport.movables:
             # Of two columns, the one with the finer values makes most of the move.
@@ -178,11 +183,7 @@ class _Fit:
 
     def _step(self, gap: np.ndarray) -> dict[str, np.ndarray]:
         reach, among, steps = self._calibration.reach, self._among, {}
-        wanted = (
-            self._parts
-            * (reach.root @ gap @ reach.root)
-            / self._calibration.target.diagonal().mean()
-        )
+        wanted = self._parts * (reach.root @ gap @ reach.root) / self._calibration.kept(among)
         for movable in self.transport.movables:
             own, others = (
                 np.array(movable.features),

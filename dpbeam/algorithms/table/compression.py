@@ -23,7 +23,7 @@ from dpbeam.descriptors.columns.base import Attribute
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.drawing import Chooser
-from dpbeam.descriptors.weighting import Weighting
+from dpbeam.descriptors.weighting import STEPS, Weighting
 from dpbeam.errors import UserError
 from dpbeam.privacy.curator import SHAVE, Curator, Noisy
 from dpbeam.privacy.statistics.contingency import MarginalTable
@@ -121,6 +121,11 @@ class TablePlan:
     @property
     def bands(self) -> int:
         return affordable_bands(*_rows_and_noise(self.counts))
+
+    def capped_weights(self, rows: int, sizes: np.ndarray | None) -> np.ndarray:
+        """Whole numbers, in proportion to each drawn row's chance of being within the cap."""
+        sizes = np.ones(rows, int) if sizes is None else sizes
+        return np.repeat(np.ceil(STEPS * (self.max_rows / sizes).clip(max=1)), sizes)
 
     def curator_from(self, curator: Curator, rho: float) -> Curator:
         name = curator.grant.name + f" of {self.name}" * bool(self.name)

@@ -173,11 +173,11 @@ class RuleEnforcer:
             if isinstance(setter, FixedBy):
                 mending.look_up(setter, self._lookups[rule.text], draft, bound)
             else:
-                amounts = mending.derive(
-                    setter, draft, bound, hidden if isinstance(rule, Order) else None
-                )
-                hidden |= {target: amounts} if isinstance(rule, Order) else {}
+                is_order = isinstance(rule, Order)
+                amounts = mending.derive(setter, draft, bound, hidden if is_order else None)
                 self._round(target, draft, rng)
+                if is_order:
+                    hidden[target] = np.where(np.isnan(own := draft.amounts[target]), amounts, own)
 
     def _free(self, names: Iterable[str], draft: Draft) -> list[str]:
         return [n for n in names if n in draft.amounts and n not in (*self._frozen, *self._setters)]

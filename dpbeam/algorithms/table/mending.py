@@ -21,7 +21,8 @@ def scale_in(rule: Rule, name: str, draft: Draft) -> int:
 
 def _set(draft: Draft, name: str, where: np.ndarray, amounts: np.ndarray) -> None:
     """A cell that holds no amount stays as it is."""
-    rows = np.flatnonzero(where & np.isfinite(amounts) & ~np.isnan(draft.amounts[name]))
+    where = where & np.isfinite(amounts) & ~np.isnan(draft.amounts[name])
+    rows = slice(None) if where.all() else np.flatnonzero(where)
     draft.set_amounts(name, rows, amounts[rows])
 
 
@@ -42,7 +43,7 @@ def derive(
     """
     amounts = value_of(rule.right, rule.columns, draft, hidden) * scale_in(rule, rule.target, draft)
     _set(draft, rule.target, where, amounts)
-    return np.where(np.isnan(own := draft.amounts[rule.target]), amounts, own)
+    return amounts
 
 
 def round_to_multiple(rule: Multiple, draft: Draft, where: np.ndarray) -> None:
@@ -77,9 +78,8 @@ def share_out(
 
 def look_up(rule: FixedBy, lookup: Lookup, draft: Draft, where: np.ndarray) -> None:
     codes, amounts, _ = lookup.entries(draft)
-    rows = np.flatnonzero(
-        where & (codes != NOWHERE) & ~np.isin(draft.codes[rule.target], lookup.spared)
-    )
+    where = where & (codes != NOWHERE) & ~np.isin(draft.codes[rule.target], lookup.spared)
+    rows = slice(None) if where.all() else np.flatnonzero(where)
     draft.codes[rule.target][rows] = codes[rows]
     if rule.target in draft.amounts:
         draft.amounts[rule.target][rows] = amounts[rows]

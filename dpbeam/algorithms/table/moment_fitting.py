@@ -1,6 +1,6 @@
 """From noisy second moments to a calibration: how far to believe them, and how to reach them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,11 +13,13 @@ from dpbeam.algorithms.table.calibration import (
     covariance_of_entries,
     moments_of,
 )
+from dpbeam.algorithms.table.merging import Merge
 from dpbeam.algorithms.table.transport import Guard, Quantiles, Shift
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.features import UNIT, FeatureMap
 
-_TILTING_ROUNDS, _MOST_TILT = 2, 0.5
+_MOST_TILT = 1.5
+_TAIL_SHARE, _WORST_TAIL = 0.1, 0.5
 
 
 def _unmoved(space: FeatureMap, name: str, codes: np.ndarray, draft: Draft) -> Shift:
@@ -27,14 +29,23 @@ def _unmoved(space: FeatureMap, name: str, codes: np.ndarray, draft: Draft) -> S
     return Shift(name, shares / shares.sum(), tilts, slopes, np.zeros(0))
 
 
+def _doubt(merge: Merge, quantiles: Quantiles) -> np.ndarray:
+    """The variance of each piece's share, over that share. A tail's few rows are known least."""
+    doubt = np.square(merge.sigmas).sum() / max(merge.counts.sum(), 1) ** 2
+    below = quantiles.weights.cumsum() - quantiles.weights / 2
+    beyond = np.minimum(below, 1 - below).clip(1e-9)
+    in_tails = np.minimum(_TAIL_SHARE * doubt / beyond, _WORST_TAIL * beyond)
+    return doubt + in_tails * bool(quantiles.column.binned)
+
+
 def _tilted(
-    shift: Shift, own: Calibration, gap: np.ndarray, sigma: float, draft: Draft, guard: Guard
+    shift: Shift, own: Calibration, gap: np.ndarray, kept: float, draft: Draft, guard: Guard
 ) -> Shift:
     """The column's own means and variances, moved to close `gap` by generalised least squares.
 
-    Against its noise `sigma` stands that of the column's counts.
+    Against its noise stands that of the column's counts. Clipping left the share `kept` of it.
     """
-    space, name, clipping = own.space, shift.column, own.target.diagonal().mean()
+    space, name = own.space, shift.column
     quantiles, places = Quantiles(draft.columns[name], shift.shares), space.places_of(name)
     cells, shares = quantiles.middles, quantiles.weights
     lines = [space.standardise(i, space.features[i].of(cells)) / UNIT for i in places]
@@ -44,26 +55,38 @@ def _tilted(
     terms -= terms @ shares[:, None]
 
     given = (shift.shares > 0)[draft.codes[name]].mean()
-    root = block_diag(own.reach.root, 1)[[*places, -1]] / np.sqrt(clipping * max(given, 1e-6))
-    wanted = (root @ gap @ root.T)[one, other] + terms @ (shares * (shift.tilts - 1))
-    merge = guard.compression.merges[name]
-    doubt = np.square(merge.sigmas).sum() / max(merge.counts.sum(), 1) ** 2
-    noise = sigma**2 * covariance_of_entries(root @ root.T, one, other)
-    logs = doubt * np.linalg.solve(doubt * (terms * shares) @ terms.T + noise, wanted) @ terms
+    root = block_diag(own.reach.root, 1)[[*places, -1]] / np.sqrt(kept * max(given, 1e-6))
+    wanted = (root @ gap @ root.T)[one, other]
+    doubt = _doubt(guard.compression.merges[name], quantiles)
+    noise = own.errors[-1, 0] ** 2 * covariance_of_entries(root @ root.T, one, other)
+    logs = np.linalg.solve((terms * shares * doubt) @ terms.T + noise, wanted) @ terms * doubt
     tilts = np.exp(logs.clip(-_MOST_TILT, _MOST_TILT))
     return replace(shift, tilts=(tilts / (tilts @ shares)).round(6))
 
 
 def most_needed(space: FeatureMap, gap: np.ndarray, names: Sequence[str], count: int) -> list[str]:
     """So many of these columns: each in turn the one that can close the most of what is left."""
-    root = np.linalg.inv(space.whitening)
-    left = np.square(root @ gap[:-1, :-1] @ root) * Reach(space, names).is_free
+    reach = Reach(space, names)
+    left = np.square(reach.root @ gap[:-1, :-1] @ reach.root) * reach.is_free
     chosen: list[str] = []
     while len(chosen) < min(count, len(names)):
         gains = {name: left[space.places_of(name)].sum() for name in names if name not in chosen}
         chosen.append(max(gains, key=gains.__getitem__))
         left[space.places_of(chosen[-1])] = left[:, space.places_of(chosen[-1])] = 0
     return chosen
+
+
+def _aimed(own: Calibration, wanted: np.ndarray, held: np.ndarray, shrinks: bool) -> Calibration:
+    """With the moments `held`, moved as near to those `wanted` as shifts can, and noise allows."""
+    gap, errors = own.reach.nearest((wanted - held)[:-1, :-1]), own.errors.copy()
+    if shrinks:
+        one, other = upper = np.nonzero(np.triu(own.reach.is_free))
+        believed, errors[upper] = posterior(gap[upper], own.errors[-1, 0])
+        errors[other, one] = errors[upper]
+        # The other entries follow from these, so they shrink by as much on the whole.
+        gap = gap * (believed @ gap[upper] / (gap[upper] @ gap[upper] + 1e-30))
+        gap[one, other] = gap[other, one] = believed
+    return replace(own, target=held + block_diag(own.reach.nearest(gap), 0), errors=errors)
 
 
 def calibration_for(
@@ -82,22 +105,23 @@ def calibration_for(
     `movable` has the codes that lie in order, of each column that may move. The gap is believed
     as far as it stands out from its noise `sigma` or, if it never `shrinks`, in full.
     """
-    held = moments_of(space, draft)
-    wanted, shifts = held + gap, (_unmoved(space, *own, draft) for own in movable.items())
-    own = Calibration(space, held, sigma * np.sqrt(1 + np.eye(len(held))), tuple(shifts))
-    for _ in range(_TILTING_ROUNDS):
-        shifts = (_tilted(shift, own, wanted - held, sigma, draft, guard) for shift in own.shifts)
-        own = replace(own, shifts=tuple(shifts))
-        own.apply(moved := draft.copy(), guard, rng, is_whole=True)
-        held = moments_of(space, moved)
+    held, errors = moments_of(space, draft), sigma * np.sqrt(1 + np.eye(len(gap)))
+    wanted = held + gap
+    own = Calibration(
+        space, held, errors, tuple(_unmoved(space, *m, draft) for m in movable.items())
+    )
 
-    gap, errors = own.reach.nearest((wanted - held)[:-1, :-1]), own.errors.copy()
-    if shrinks:
-        one, other = upper = np.nonzero(np.triu(own.reach.is_free))
-        believed, errors[upper] = posterior(gap[upper], sigma)
-        errors[other, one] = errors[upper]
-        # The other entries follow from these, so they shrink by as much on the whole.
-        gap = gap * (believed @ gap[upper] / (gap[upper] @ gap[upper] + 1e-30))
-        gap[one, other] = gap[other, one] = believed
-    target = held + block_diag(own.reach.nearest(gap), 0)
-    return replace(own, target=target, errors=errors).fitted(draft, guard, rng)
+    def moments(shifts: Iterable[Shift]) -> np.ndarray:
+        replace(own, shifts=tuple(shifts)).apply(moved := draft.copy(), guard, rng, is_whole=True)
+        return moments_of(space, moved)
+
+    # How much a row is clipped depends on how its columns go together. So the gap tells of one
+    # column's own moments only once the rest of it is closed.
+    rough = _aimed(own, wanted, held, shrinks).fitted(draft, guard, rng, roughly=True)
+    left, kept = (
+        wanted - moments(rough.shifts),
+        rough.kept(space.products(space.standardised(draft))),
+    )
+    shifts = tuple(_tilted(shift, own, left, kept, draft, guard) for shift in rough.shifts)
+    held = moments(replace(shift, slopes=0 * shift.slopes) for shift in shifts)
+    return _aimed(replace(own, shifts=shifts), wanted, held, shrinks).fitted(draft, guard, rng)

@@ -2,7 +2,7 @@
 
 Each row has a normal score in each column. The score is shifted by a linear function of the row's
 other features, and the column's values are dealt out again in the new order, as Iman and Conover
-(1982) do. So that changes no column's own distribution. All of it is post-processing.
+(1982) do. Only a shift's tilts change a column's own distribution. All of it is post-processing.
 """
 
 import functools

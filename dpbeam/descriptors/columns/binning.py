@@ -10,6 +10,7 @@ import numpy as np
 from dpbeam.descriptors.drawing import Chooser
 
 _EXACT = 2.0**52  # past this many steps, every float counts as a point of the lattice
+_MANY, _MOST_LOOKED_UP = 10_000, 30_000
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Lattice:
 
     def _snap(self, values: np.ndarray, shift: int) -> np.ndarray:
         """The nearest point, moved by `shift` points."""
+        if self.step == 1 and not shift:
+            return np.rint(values) + 0.0
         with np.errstate(over="ignore"):
             floats = np.nextafter(values, shift * np.inf) if shift else values
             if self.step is None:
@@ -75,7 +78,18 @@ class Binning:
         return Lattice(self.step)
 
     def bin_of(self, values: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.edges[1:], values, side="right")
+        if np.size(values) < _MANY or (bins := self._bin_of_whole) is None:
+            return np.searchsorted(self.edges[1:], values, side="right")
+        places = np.fmin(np.floor(values) - (self.edges[1] - 1), len(bins) - 1)  # NaN sorts last
+        return bins.take(places.clip(0, out=places).astype(np.intp))
+
+    @functools.cached_property
+    def _bin_of_whole(self) -> np.ndarray | None:
+        """Of each number from the end of the first bin, if the edges are whole and lie close."""
+        edges = np.array(self.edges[1:])
+        if not len(edges) or np.abs(edges).max() > _MOST_LOOKED_UP or (edges % 1).any():
+            return None
+        return np.searchsorted(edges, np.arange(edges[0] - 1, edges[-1] + 1), side="right")
 
     @functools.cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray, Chooser]:

@@ -95,10 +95,21 @@ class SecondMoments(DenseStatistic):
             weighted = points if weights is None else points * weights[rows]
             accumulator += (weighted @ points.T)[upper].astype(np.int64)
 
+    @property
+    def _mass(self) -> int:
+        return self.max_rows * (STEPS if self.weighting else 1)
+
+    @property
+    def _norm(self) -> float:
+        return _ON_DIAGONAL * self._mass * (self.space.radius * UNIT) ** 2
+
+    @property
+    def step(self) -> float:
+        """What 1 in `as_matrix` stands for: in variances, of a unit that adds the most it may."""
+        return math.ceil(self._norm / _STEPS_A_UNIT) / (self._mass * UNIT**2)
+
     def _sealed(self, counts: np.ndarray) -> Exact:
-        mass = self.max_rows * (STEPS if self.weighting else 1)
-        norm = _ON_DIAGONAL * mass * (self.space.radius * UNIT) ** 2
-        divisor = math.ceil(norm / _STEPS_A_UNIT)
+        norm, divisor = self._norm, math.ceil(self._norm / _STEPS_A_UNIT)
         entries = counts.astype(object) * _weights(len(self.space.features) + 1).astype(object)
         # Rounding down moves the change in each entry by less than 1.
         most = math.ceil(norm / divisor + math.sqrt(len(counts)))
