@@ -91,7 +91,7 @@ HELD_OUT = [
     Study("plyr/baseball", "r ~ h + hr + bb + year"),
     Study("fpp2/elecdemand", "Demand ~ Temperature + WorkDay"),
     Study("ratdat/complete_old", "np.log(weight) ~ hindfoot_length + sex + year"),
-    Study("modeldata/check_times", "check_time ~ imports + r_count + authors + rd_count"),
+    Study("modeldata/check_times", "check_time ~ imports + r_count + authors"),
     Study("wooldridge/happiness", "tvhours ~ educ + prestige + babies + female"),
 ]
 

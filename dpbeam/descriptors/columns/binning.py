@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from dpbeam.descriptors.caching import cached_apart
 from dpbeam.descriptors.drawing import Chooser
 
 _EXACT = 2.0**52  # past this many steps, every float counts as a point of the lattice
@@ -83,7 +84,7 @@ class Binning:
         places = np.fmin(np.floor(values) - (self.edges[1] - 1), len(bins) - 1)  # NaN sorts last
         return bins.take(places.clip(0, out=places).astype(np.intp))
 
-    @functools.cached_property
+    @cached_apart
     def _bin_of_whole(self) -> np.ndarray | None:
         """Of each number from the end of the first bin, if the edges are whole and lie close."""
         edges = np.array(self.edges[1:])
