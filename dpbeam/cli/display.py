@@ -187,6 +187,10 @@ def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:
         say(f"The rows need no weights. Each stands for a weight of about {weight:g}.")
     show_retention(ledger)
     show_rules(ledger)
+    if ledger.across_rows:
+        say("Found along each person's rows, and kept:")
+    for fact in ledger.across_rows:
+        say(f"  {fact}")
     if (dropped := ledger.parameters.get("noisy_rows_over_cap")) is not None:
         people, cap = (ledger.parameters[k] for k in ("noisy_people", "max_rows_per_person"))
         cut = f"about {dropped:,} rows" if dropped else "next to no rows"

@@ -26,6 +26,9 @@ def synthesize(
     exclude: o.Exclude = None,
     person_id: o.PersonId = None,
     max_rows_per_person: o.MaxRowsPerPerson = None,
+    order_by: Annotated[
+        str | None, o.option("COL", "Each person's rows are a history, in this column's order.")
+    ] = None,
     weight: Annotated[
         str | None, o.option("COL", "Count each row by its survey weight here.")
     ] = None,

@@ -41,6 +41,7 @@ def synthesize(
     formula: FormulasLike = None,
     person_id: str | None = None,
     max_rows_per_person: int | None = None,
+    order_by: str | None = None,
     weight: str | None = None,
     max_weight: float | None = None,
     find_rules: bool = True,
@@ -63,6 +64,7 @@ def synthesize(
         formula: A regression such as "y ~ a + b", or several, whose slopes matter most.
         person_id: The column that tells whose row it is. Without it, each row is a person.
         max_rows_per_person: The cap on rows used. The default is chosen privately.
+        order_by: The time, date, wave or position that makes each person's rows a history.
         weight, max_weight: A column of survey weights, and their public cap.
         find_rules: Whether to look for rules that the rows keep, and keep them too.
         force: Go on even if a noisy count shows that the table is too small.

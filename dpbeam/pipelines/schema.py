@@ -7,7 +7,7 @@ from dataclasses import replace
 import apache_beam as beam
 
 from dpbeam.algorithms.discovery.public_schema import read_public
-from dpbeam.algorithms.relational.static_columns import StaticColumns
+from dpbeam.algorithms.discovery.static_columns import StaticColumns
 from dpbeam.algorithms.stage import State
 from dpbeam.algorithms.synthesis.config import SynthesisConfig
 from dpbeam.algorithms.synthesis.plan import SynthesisPlan

@@ -1,6 +1,7 @@
 """Contribution bounding: each unit's rows together, in an order that a keyed hash of them decides.
 
 A cap keeps the first rows of that order. So the choice is uniform, and depends on nobody else.
+Of a history that is too long to hold, a run of consecutive rows is kept.
 """
 
 import functools
@@ -20,10 +21,12 @@ from dpbeam.descriptors.header import Field
 from dpbeam.descriptors.parsing.cells import Cells
 from dpbeam.privacy.hashing import firsts, grouped, hash_texts, ranks_in_runs, runs, scramble
 from dpbeam.privacy.randomness import Key
-from dpbeam.privacy.unit import PrivacyUnit
+from dpbeam.privacy.unit import MAX_CAP, PrivacyUnit
 
 T = TypeVar("T")
 MAX_CHOSEN_CAP = 1_024
+MAX_RUN = MAX_CAP
+"""A statistic with this bound reads all that is held of a person."""
 TELLING_ROWS = 64
 """Facts about a person, which cost the same however many rows show them, are read from so many."""
 
@@ -76,6 +79,14 @@ class BoundedTable:
             return BoundedTable(self.rows.filter(ranks < cap), self.held.clip(max=cap), self.sizes)
 
         return self if self.max_rows <= cap else self.once(("capped", cap), cut)
+
+    def sampled(self, person: Field, rate: float) -> "BoundedTable":
+        """About this share of the units, each chosen by a hash of its own id."""
+        if rate >= 1:
+            return self
+        ids, places = storage.distinct_cells(self.rows[person.name].take(self.starts), trim=True)
+        kept = (hash_texts(ids, salt=1) >> np.uint64(32) < rate * 2**32)[places]
+        return BoundedTable(self.rows.filter(kept[self.owners]), self.held[kept], self.sizes[kept])
 
     def distinct(self, field: Field) -> DistinctCells:
         def read() -> DistinctCells:
@@ -162,7 +173,10 @@ def bound(unit: PrivacyUnit, pieces: Sequence[Callable[[], pa.Table]], key: Key)
     ceiling = max(unit.max_rows or MAX_CHOSEN_CAP, TELLING_ROWS)
     is_first = firsts(owner[order])
     sizes = np.diff(np.flatnonzero(is_first), append=len(order))
-    order = order[ranks_in_runs(is_first) < ceiling]
+    ranks = ranks_in_runs(is_first)
+    if unit.order and len(long := np.flatnonzero(np.repeat(sizes > ceiling, sizes))):
+        ranks[long] = _ranks_in_run(unit, pieces, order[long], sizes[sizes > ceiling], ceiling)
+    order = order[ranks < ceiling]
     if len(pieces) > 1:
         kept = np.zeros(len(owner), bool)
         kept[order] = True
@@ -170,6 +184,44 @@ def bound(unit: PrivacyUnit, pieces: Sequence[Callable[[], pa.Table]], key: Key)
         parts = [piece().filter(mask) for piece, mask in zip(pieces, masks, strict=True)]
         batch, order = _packed(pa.concat_tables(parts)), (np.cumsum(kept) - 1)[order]
     return BoundedTable(batch.take(order), sizes.clip(max=ceiling), sizes)
+
+
+def _readings(unit: PrivacyUnit, piece: pa.Table, rows: np.ndarray) -> np.ndarray:
+    """Each way to read these rows' times. The column's own is not yet learnt."""
+    assert unit.order
+    column = piece[unit.order.name].take(rows).combine_chunks()
+    texts, places = storage.distinct_cells(column, trim=True)
+    cells = Cells(texts)
+    hours, *days = (cells.quantity(own, unit.order_format) for own in ("clock", "dmy", "mdy"))
+    dates = [24 * own + np.nan_to_num(hours) for own in days]
+    return np.array([*map(cells.quantity, ".,"), *dates, hours])[:, places]
+
+
+def _ranks_in_run(
+    unit: PrivacyUnit,
+    pieces: Sequence[Callable[[], pa.Table]],
+    rows: np.ndarray,
+    sizes: np.ndarray,
+    length: int,
+) -> np.ndarray:
+    """Under `length` for a run of each person's consecutive rows, which their keyed order places.
+
+    `rows` are in that order. Each person's times are read in the way that most of them can be.
+    """
+    ascending, parts, first = np.argsort(rows), [], 0
+    for piece in (load() for load in pieces):
+        own = rows[ascending] - first
+        parts.append(_readings(unit, piece, own[(own >= 0) & (own < len(piece))]))
+        first += len(piece)
+    readings = np.concatenate(parts, axis=1)[:, np.argsort(ascending)]
+    owners, starts = np.repeat(np.arange(len(sizes)), sizes), np.cumsum(sizes) - sizes
+    best = np.add.reduceat(~np.isnan(readings), starts, axis=1, dtype=np.int64).argmax(axis=0)
+    in_time = grouped(
+        owners, np.argsort(readings[best[owners], np.arange(len(rows))], kind="stable")
+    )
+    ranks = np.argsort(in_time) - starts[owners]
+    offsets = ranks[starts] * (sizes - length + 1) // sizes
+    return (ranks - offsets[owners]) % sizes[owners]
 
 
 def _keyed_order(owners: np.ndarray, hashes: np.ndarray) -> np.ndarray:

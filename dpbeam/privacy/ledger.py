@@ -74,6 +74,7 @@ class Receipt:
     parameters: tuple[tuple[str, float | str | None], ...] = ()
     columns: tuple[tuple[str, Retention], ...] = ()
     rules: tuple[RuleFacts, ...] = ()
+    across_rows: tuple[str, ...] = ()
 
 
 def check_one_key(tags: Iterable[str]) -> None:
@@ -111,6 +112,8 @@ class Ledger:
     warnings: tuple[str, ...]
     columns: dict[str, Retention] = field(default_factory=dict, repr=False)
     rules: tuple[RuleFacts, ...] = field(default=(), repr=False)
+    across_rows: tuple[str, ...] = field(default=(), repr=False)
+    """What was found to hold along each person's history, and is kept."""
     steps: tuple[Step, ...] = field(repr=False)
     key_tag: Annotated[str, pydantic.Field(exclude=True)] = field(
         default="", repr=False, compare=False
@@ -177,6 +180,7 @@ def close_ledger(terms: Terms, receipts: Iterable[Receipt]) -> Ledger:
         inherited=origin,
         columns=dict(pair for receipt in ordered for pair in receipt.columns),
         rules=tuple(rule for receipt in ordered for rule in receipt.rules),
+        across_rows=tuple(fact for receipt in ordered for fact in receipt.across_rows),
         parameters=dict(pair for receipt in ordered for pair in receipt.parameters),
         steps=steps,
         warnings=tuple(dict.fromkeys(warnings)),

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Field, Header, assumed_mark
@@ -53,6 +53,9 @@ class PrivacyUnit:
     max_rows: int | None = None
     """The cap on a person's rows, if the user gave one."""
     weighting: Weighting | None = None
+    order: Field | None = None
+    """If a person's rows are a history, the column of its times."""
+    order_format: str | None = None
 
     @classmethod
     def of(
@@ -63,8 +66,14 @@ class PrivacyUnit:
         max_rows_per_person: int | None = None,
         weight: str | None = None,
         max_weight: float | None = None,
+        order_by: str | None = None,
     ) -> "PrivacyUnit":
         check_cap(person_id, max_rows_per_person)
+        if order_by is not None and person_id is None:
+            raise UserError(
+                "--order-by puts each person's rows in order, so it needs to know who a person is. "
+                "Name that column with --person-id."
+            )
         if weight is None and max_weight is not None:
             raise UserError("--max-weight caps a column of weights. Name it with --weight.")
         if weight is not None:
@@ -75,7 +84,15 @@ class PrivacyUnit:
             return cls()
         (person,) = table.select([table.resolve(person_id, "--person-id")]).fields
         cap = max_rows_per_person and int(max_rows_per_person)
-        return cls(person=person, missing=schema.spec(person.name).missing, max_rows=cap)
+        unit = cls(person=person, missing=schema.spec(person.name).missing, max_rows=cap)
+        if order_by is None:
+            return unit
+        (order,) = table.select([table.resolve(order_by, "--order-by")]).fields
+        if order == person:
+            raise UserError(
+                f"{order.name!r} is the person's id. Give --order-by a time, date, wave or position."
+            )
+        return replace(unit, order=order, order_format=schema.spec(order.name).format)
 
     @property
     def person_id(self) -> str | None:

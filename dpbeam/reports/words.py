@@ -37,6 +37,8 @@ _STAGES = {
     "rules": "looking for rules",
     "rule checks": "counting the rows that break each rule, and learning its table",
     "correlation": "measuring how alike one person's rows are",
+    "trends": "finding what holds along each person's rows",
+    "steps": "measuring how each row follows from the last",
     "population": "counting the population",
     "histograms": "counting the combinations",
     "windows": "sampling people, and removing small cells",

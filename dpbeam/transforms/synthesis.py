@@ -61,6 +61,7 @@ class Synthesize(Composite):
         formula: FormulasLike = None,
         person_id: str | None = None,
         max_rows_per_person: int | None = None,
+        order_by: str | None = None,
         weight: str | None = None,
         max_weight: float | None = None,
         find_rules: bool = True,

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dpbeam.algorithms.discovery.contributions import Contributions
+from dpbeam.algorithms.discovery.static_columns import StaticColumns
 from dpbeam.algorithms.mechanisms.state import MEAN_ABSOLUTE_NORMAL
 from dpbeam.algorithms.pgm.domain import sum_out
 from dpbeam.algorithms.pgm.measurements import combine_repeats
 from dpbeam.algorithms.relational.correlation import learn_correlations, pairs_of_rows
-from dpbeam.algorithms.relational.static_columns import StaticColumns
 from dpbeam.algorithms.relational.tree import Child, GroupSizes, Node
 from dpbeam.algorithms.stage import Planning, Results, Stage, State, Statistics
 from dpbeam.algorithms.table.compression import TablePlan, TablePlans
@@ -96,6 +96,21 @@ def _links(model: TableModel, facts: list[str]) -> tuple[str, ...]:
     return tuple(name for name in ranked if strengths[name] > _WEAKEST_LINK)
 
 
+def facts_in(state: State) -> list[str]:
+    """The attributes of the persons' table."""
+    *persons, _ = state[TablePlans]
+    return list(persons[0].descriptor.domain) if persons else [state[GroupSizes].attribute]
+
+
+def people_tree(state: State, person_id: str) -> Node:
+    """The persons, and their rows tied to the facts about them."""
+    models, sizes, names = state[TableModels], state[GroupSizes], state[DatasetDescriptor].names
+    own = tuple(name for name in names if name in (person_id, *state[StaticColumns]))
+    rows = Node(tuple(name for name in names if name not in own), models[ROWS])
+    child = Child(rows, sizes, _links(models[ROWS], facts_in(state)))
+    return Node(own, models.get(PERSONS) or sizes.alone(), (child,))
+
+
 @dataclass(frozen=True)
 class LinkTables(Stage):
     """Makes the tree: ties the rows to their persons, and measures how alike one's rows are."""
@@ -104,13 +119,8 @@ class LinkTables(Stage):
 
     person_id: str
 
-    def _facts(self, state: State) -> list[str]:
-        """The attributes of the persons' table."""
-        *persons, _ = state[TablePlans]
-        return list(persons[0].descriptor.domain) if persons else [state[GroupSizes].attribute]
-
     def _changing(self, state: State) -> list[int]:
-        compression, facts = state[TablePlans][-1].compression, self._facts(state)
+        compression, facts = state[TablePlans][-1].compression, facts_in(state)
         assert compression
         sizes = enumerate(compression.domain.items())
         return [axis for axis, (name, size) in sizes if name not in facts and size > 1]
@@ -120,20 +130,17 @@ class LinkTables(Stage):
         return {"pairs": pairs_of_rows(state[TablePlans][-1], axes)} if axes else {}
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
-        models, sizes, names = state[TableModels], state[GroupSizes], state[DatasetDescriptor].names
-        own = tuple(name for name in names if name in (self.person_id, *state[StaticColumns]))
-        rows = Node(tuple(name for name in names if name not in own), models[ROWS])
-        child = Child(rows, sizes, _links(models[ROWS], self._facts(state)))
-        persons = models.get(PERSONS) or sizes.alone()
+        root = people_tree(state, self.person_id)
+        (child,), persons, sizes = root.children, root.model, state[GroupSizes]
         if exact:
             # As many rows as a shard has: how well targets are met depends on that.
             count, rng = max(min(sizes.rows, TRIAL_ROWS), 1), curator.key.generator("trial people")
             parents = persons.draft(min(max(round(count / sizes.mean(persons)), 1), count), rng)
             groups = sizes.draw(parents, count, rng)
             linked = child.draw_linked(parents, np.repeat(np.arange(len(groups)), groups), rng)
-            attributes = list(models[ROWS].compression.domain)
+            attributes = list(child.node.model.compression.domain)
             found = learn_correlations(
                 exact["pairs"], self._changing(state), attributes, (*linked, groups), curator
             )
             child = replace(child, correlations=found)
-        return state.plus(Node(own, persons, (child,)))
+        return state.plus(replace(root, children=(child,)))

@@ -11,6 +11,7 @@ import numpy as np
 from dpbeam.algorithms.discovery.contributions import rows_of
 from dpbeam.algorithms.relational.assignment import Assignment
 from dpbeam.algorithms.relational.correlation import Correlation, usual_rows
+from dpbeam.algorithms.sequences.model import SequenceModel
 from dpbeam.algorithms.table.model import TableModel
 from dpbeam.descriptors.columns.category import CategoryColumn
 from dpbeam.descriptors.dataset import DatasetDescriptor
@@ -54,13 +55,21 @@ class GroupSizes:
         count = parents.marginal([self.attribute])[: len(self.classes)].sum()
         return float(self.rows_by(parents, []).sum() / count)
 
-    def draw(self, parents: Draft, rows: int, rng: np.random.Generator) -> np.ndarray:
-        """A size for each parent, with a few rows more or fewer at random, to make up `rows`."""
+    def of_parents(self, parents: Draft, rng: np.random.Generator) -> np.ndarray:
+        """A size for each, from its class."""
         classes = parents.codes[self.attribute]
         classes.clip(max=len(self.classes) - 1, out=classes)
         chooser = Chooser(self.weights, np.diff([*self.classes, len(self.weights) + 1]))
-        sizes = chooser.choose(classes, rng) + 1
+        return chooser.choose(classes, rng) + 1
+
+    def draw(self, parents: Draft, rows: int, rng: np.random.Generator) -> np.ndarray:
+        """Sizes with a few rows more or fewer at random, to make up `rows`. None passes the
+        largest that was seen, if that can be helped."""
+        sizes = self.of_parents(parents, rng)
         if (gap := rows - int(sizes.sum())) >= 0:
+            room = np.minimum(len(self.weights) - sizes, sizes)
+            if gap <= room.sum():
+                return sizes + rng.multivariate_hypergeometric(room, gap)
             return sizes + rng.multinomial(gap, sizes / sizes.sum())
         return sizes - rng.multivariate_hypergeometric(sizes - 1, -gap)
 
@@ -112,6 +121,8 @@ class Child:
     links: tuple[str, ...] = ()
     """The parent's attributes that the rows depend on, the strongest first."""
     correlations: tuple[Correlation, ...] = ()
+    sequence: SequenceModel | None = None
+    """If a parent's rows are a history, how that is drawn. Links and correlations are then idle."""
 
     @property
     def _tilted_by(self) -> list[str]:

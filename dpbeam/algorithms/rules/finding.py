@@ -7,9 +7,10 @@ import numpy as np
 
 from dpbeam.algorithms.discovery.contributions import Contributions
 from dpbeam.algorithms.discovery.size_check import NoisyRows
-from dpbeam.algorithms.relational.static_columns import StaticColumns
+from dpbeam.algorithms.discovery.static_columns import StaticColumns
 from dpbeam.algorithms.rules import dependencies, equations, exclusions, lattices, orders
 from dpbeam.algorithms.rules.search import Search
+from dpbeam.algorithms.sequences.trends import Trends
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
 from dpbeam.algorithms.table.compression import TablePlans
 from dpbeam.algorithms.table.merging import PRESENT_SIGMAS
@@ -77,6 +78,28 @@ def _made_up(state: State) -> set[str]:
     }
 
 
+def _drawn_from(state: State) -> dict[str, set[str]]:
+    """An age may be worked out from a date of birth and the time. Nothing gives the time itself."""
+    if not (trends := state.get(Trends)):
+        return {}
+    held = {name: set[str]() for name in trends.held(state[DatasetDescriptor].by_name)}
+    return held | {name: {trends.order, *state[StaticColumns]} for name in trends.advancing}
+
+
+def _within_reach(descriptor: DatasetDescriptor, state: State) -> DatasetDescriptor:
+    """Without the found rules that only a history's fixed columns could be changed to keep."""
+    running, static = {*_drawn_from(state)} - {*descriptor.setters}, state.get(StaticColumns) or ()
+    order = [(trends.order,)] if (trends := state.get(Trends)) else []
+    return descriptor.without_rules(
+        {
+            rule.text
+            for rule in descriptor.rules
+            if rule.text in descriptor.found and rule.columns not in order
+            if running.intersection(rule.columns) and running.union(static).issuperset(rule.columns)
+        }
+    )
+
+
 @dataclass(frozen=True)
 class FindRules(Stage):
     """It spends on each rule that it finds, so a table that has none pays little."""
@@ -136,6 +159,7 @@ class FindRules(Stage):
             most_tables=max(int(most / (_TABLE_SIGMAS / units_of(state)) ** 2 * 2), _FEWEST_TABLES),
             static=state.get(StaticColumns) or (),
             made_up=_made_up(state),
+            drawn_from=_drawn_from(state),
         )
         with np.errstate(all="ignore"):  # a column may hold any float
             equations.solve_declared(search)
@@ -144,4 +168,4 @@ class FindRules(Stage):
                     orders.model_by_gaps(search, rule)
             for find in _FINDERS if self._can_search(state) else ():
                 find(search)
-        return state.plus(search.descriptor, Chances(search.chances))
+        return state.plus(_within_reach(search.descriptor, state), Chances(search.chances))

@@ -7,7 +7,7 @@ and loses by those that do. The exponential mechanism picks one, or picks stoppi
 import collections
 import functools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -61,6 +61,7 @@ class Search:
         most_tables: int,
         static: Collection[str] = (),
         made_up: Collection[str] = (),
+        drawn_from: Mapping[str, Collection[str]] | None = None,
     ) -> None:
         self.descriptor, self.sample, self.curator = descriptor, sample, curator
         self.rows, self.pick_rho = rows, pick_rho
@@ -74,7 +75,8 @@ class Search:
         """For each rule that was found, the share of such rows that broke it."""
         self.rng = curator.key.generator("rules")
         self._static, self._floor = static, curator.remaining - most_rho
-        self._most_tables = most_tables
+        self._most_tables, self._drawn_from = most_tables, drawn_from or {}
+        """For the columns that run along a history, all that they may be worked out from."""
         self.partition = functools.cache(lambda name, *how: partition(self.columns[name], *how))
         """As the function of that name, for a column's name."""
         self._numbers: collections.Counter[str] = collections.Counter()
@@ -142,6 +144,7 @@ class Search:
         rules = self.descriptor.rules
         shared_out = any(isinstance(rule, FixedSum) and target in rule.columns for rule in rules)
         from_facts = target not in self._static or set(inputs) <= set(self._static)
+        from_facts &= set(inputs) <= set(self._drawn_from.get(target, inputs))
         is_free = not (self.is_set(target) or shared_out)
         reads = set(self.descriptor.inputs_of(inputs))
         reads |= {

@@ -21,6 +21,7 @@ class SynthesisConfig(MechanismSettings):
     rows: int | None = None
     person_id: str | None = None
     max_rows_per_person: int | None = None
+    order_by: str | None = None
     weight: str | None = None
     max_weight: float | None = None
     formula: FormulasLike = None

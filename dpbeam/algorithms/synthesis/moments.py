@@ -79,8 +79,10 @@ def _noise(features: float, rho: float, table: TablePlan) -> float:
 
 
 def _settled(state: State, place: int) -> set[str]:
-    """The columns that a table takes from its parent."""
-    return {name for table in state[TablePlans][:place] for name in table.descriptor.names}
+    """The columns that a table takes from its parent, or from the past of its histories."""
+    names = {name for table in state[TablePlans][:place] for name in table.descriptor.names}
+    children = root.children if (root := state.get(Node)) else ()
+    return names.union(*(child.sequence.steady for child in children if child.sequence))
 
 
 def _usual(table: TablePlan, rho: float) -> tuple[list[Feature], int, float]:
@@ -121,10 +123,10 @@ class ChooseFeatures(Planning):
     by_default: bool
 
     def plan(self, state: State) -> State:
-        wanted = []
+        wanted, reserved = [], state.get(Reserved) or Reserved()
         for place, table in enumerate(state[TablePlans]):
             assert table.compression
-            pot, own = state.spare.rho * table.share, table.descriptor.names
+            pot, own = (state.spare.rho - reserved.steps) * table.share, table.descriptor.names
             formulas = [formula for formula in self.formulas if set(formula.columns) <= set(own)]
             rest = pot * (1 - _FORMULAS_SHARE * bool(formulas))
             offers = [("second moments", *_usual(table, rest))] if self.by_default else []
@@ -143,7 +145,8 @@ class ChooseFeatures(Planning):
                     rho *= min((noise / enough) ** 2, 1)
                     wanted += [_Wanted(place, name, features, blocks, rho)] * (noise < _MOST_NOISE)
         moved = Moved(n for own in wanted for feature in own.features for n in feature.columns)
-        return state.plus(_WantedMoments(wanted), Reserved(sum(own.rho for own in wanted)), moved)
+        reserved = reserved._replace(moments=sum(own.rho for own in wanted))
+        return state.plus(_WantedMoments(wanted), reserved, moved)
 
 
 def _level(state: State, sampler: Sampler, table: int) -> int:
@@ -221,7 +224,7 @@ class MeasureMoments(Stage):
         )
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
-        blocks, pot = state[_Blocks], min(curator.remaining * SHAVE, state[Reserved])
+        blocks, pot = state[_Blocks], min(curator.remaining * SHAVE, state[Reserved].moments)
         for place, block in enumerate(blocks):
             rho, table = (
                 pot * block.rho / sum(own.rho for own in blocks),

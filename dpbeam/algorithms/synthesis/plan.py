@@ -11,16 +11,18 @@ from dpbeam.algorithms.discovery.contributions import CountContributions
 from dpbeam.algorithms.discovery.identifiers import CheckIdentifiers, identifiers_share
 from dpbeam.algorithms.discovery.rare_values import FindRareValues, may_be_searched
 from dpbeam.algorithms.discovery.size_check import CountRows, least_rows
+from dpbeam.algorithms.discovery.static_columns import FindStaticColumns
 from dpbeam.algorithms.discovery.tails import FindTails
 from dpbeam.algorithms.formulas import Formula, parse_formulas
 from dpbeam.algorithms.mechanisms.state import mechanism_named
+from dpbeam.algorithms.relational.histories import LinkSteps, PlanSteps
 from dpbeam.algorithms.relational.stages import LinkTables, PlanPeople
-from dpbeam.algorithms.relational.static_columns import FindStaticColumns
 from dpbeam.algorithms.rules.calibration import CalibrateToRules
 from dpbeam.algorithms.rules.checking import CheckRules
 from dpbeam.algorithms.rules.finding import FindRules
 from dpbeam.algorithms.rules.missing_codes import SetMissingCodesApart
 from dpbeam.algorithms.rules.shaping import ShapeModels
+from dpbeam.algorithms.sequences.trends import FindTrends
 from dpbeam.algorithms.stage import Job, Stage
 from dpbeam.algorithms.synthesis.config import SynthesisConfig
 from dpbeam.algorithms.synthesis.moments import ChooseFeatures, MeasureMoments, PlanMoments
@@ -39,6 +41,7 @@ from dpbeam.privacy.unit import PrivacyUnit
 _SEARCH, _TAILS = 0.24, 0.06
 _FINDING, _CHECKING = 0.25, 0.3
 """The most that rules take, of what is left for the model when they come."""
+_TRENDS = 0.04
 _SCHEMA_COUNTS, _SCHEMA_RULES = 0.04, 0.12
 """Where no model follows, the counts that rules are judged against, and the rules."""
 _PEOPLE, _FIRST_ROWS, _PEOPLES_VALUES, _STATIC, _CORRELATION = 0.03, 0.8, 0.15, 0.022, 0.04
@@ -47,6 +50,20 @@ _PEOPLE, _FIRST_ROWS, _PEOPLES_VALUES, _STATIC, _CORRELATION = 0.03, 0.8, 0.15, 
 
 def _names(columns: list[str] | str | None) -> list[str]:
     return [columns] if isinstance(columns, str) else list(columns or ())
+
+
+def _check_order(name: str, modelled: list[str], schema: Schema) -> None:
+    spec = schema.spec(name)
+    if name not in modelled or spec.type == "text" or spec.constant:
+        raise UserError(
+            f"--order-by names {name!r}, which is left out, or declared as an id, free text or "
+            "constant. Keep it, as a number, a date or a category."
+        )
+    for rule in (rule for rule in schema.rules if rule.target == name and len(rule.columns) > 1):
+        raise UserError(
+            f"The rule {rule.text!r} works out {name!r}, but a history's times are drawn first. "
+            "Write the rule for another of its columns, or order by another."
+        )
 
 
 @dataclass(frozen=True)
@@ -62,7 +79,7 @@ class SynthesisPlan:
         config = self.config
         people = (config.person_id, config.max_rows_per_person)
         weights = (config.weight, config.max_weight)
-        return PrivacyUnit.of(self.table, config.schema, *people, *weights)
+        return PrivacyUnit.of(self.table, config.schema, *people, *weights, config.order_by)
 
     @functools.cached_property
     def schema(self) -> Schema:
@@ -78,15 +95,16 @@ class SynthesisPlan:
     def header(self) -> Header:
         """The columns of the output."""
         config, unit = self.config, self.unit
-        columns = (
-            None if config.columns is None else _names(config.columns) + _names(unit.person_id)
-        )
+        needed = _names(unit.person_id) + _names(unit.order and unit.order.name)
+        columns = None if config.columns is None else _names(config.columns) + needed
         weight = [unit.weighting.field.name] if unit.weighting else []
         header = self.schema.select(self.table, columns, _names(config.exclude) + weight)
         modelled = [name for name in header.names if self.schema.spec(name).type != "id"]
         if not modelled and (self.models or unit.person):
             raise UserError("Every column is an id, so there is nothing to model. Keep another.")
         config.workload(modelled)
+        if unit.order:
+            _check_order(unit.order.name, modelled, self.schema)
         self.schema.warn_of_rules_beyond(header)
         return header
 
@@ -109,7 +127,7 @@ class SynthesisPlan:
 
     @property
     def _may_have_tails(self) -> tuple[ColumnProfile, ...]:
-        profiles = self.discovery.profiles
+        profiles = (p for p in self.discovery.profiles if p.field != self.unit.order)
         return tuple(p for p in profiles if p.readings and p.spec.type in (None, *NUMBERS))
 
     def _tails(self, grants: dict[str, Grant]) -> list[Stage]:
@@ -131,7 +149,8 @@ class SynthesisPlan:
                 "search": _PEOPLES_VALUES * discovery.thresholds,
                 "static columns": _STATIC,
             }
-            fixed = {"people": _PEOPLE, "correlation": _CORRELATION * self.models}
+            links = {"trends": _TRENDS} if self.unit.order else {"correlation": _CORRELATION}
+            fixed = {"people": _PEOPLE} | (links if self.models else {})
         else:
             shares = {
                 "initialization": discovery.share,
@@ -174,7 +193,13 @@ class SynthesisPlan:
             else:
                 passes[-1].append(PlanTable(unit.weighting))
             counting = [*last, CompressDomains(compression, self.models, reports=self.models)]
-            passes += self._with_rules(counting, grants, accountant.terms, is_counted=not last)
+            is_counted = not last
+            if unit.order and unit.person:
+                counting.append(
+                    FindTrends(grants["trends"], unit.order.name, unit.person, self.schema)
+                )
+            passes += self._with_rules(counting, grants, accountant.terms, is_counted=is_counted)
+            passes[-1] += [PlanSteps(unit.person)] if unit.order and unit.person else []
         else:
             passes.append(last)
         if self.models:
@@ -185,7 +210,10 @@ class SynthesisPlan:
         config, person = self.config, self.unit.person_id
         ties = mechanism_named(config.mechanism).max_order > 1 and len(self.header.names) > 1
         fitting: list[Stage] = [FitModels(Grant("model", 0.0), config), CalibrateToRules()]
-        fitting += [LinkTables(grants["correlation"], person)] if person else []
+        if person and self.unit.order:
+            fitting.append(LinkSteps(Grant("steps", 0.0), person))
+        elif person:
+            fitting.append(LinkTables(grants["correlation"], person))
         if not (ties or self.formulas):
             return [[*fitting, CheckRows(config.rows)]]
         measuring = MeasureMoments(Grant("moments", 0.0))
@@ -222,7 +250,7 @@ class SynthesisPlan:
         return [first, [check], [search, *self._tails(grants)], []]
 
     def _learning_people(self, grants: dict[str, Grant], terms: Terms) -> list[list[Stage]]:
-        others = [field for field in self.header.fields if field != self.unit.person]
+        others = [f for f in self.header.fields if f not in (self.unit.person, self.unit.order)]
         constant = {field: self.schema.spec(field.name).constant for field in others}
         declared = frozenset(field.name for field in others if constant[field])
         undeclared = tuple(field for field in others if constant[field] is None)

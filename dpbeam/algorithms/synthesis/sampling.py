@@ -96,11 +96,16 @@ class Sampler:
     def _enforcers(self) -> list[RuleEnforcer]:
         """A rule is kept in the first table with all its columns. Those above it are settled."""
         enforcers, rules, settled = [], self.descriptor.rules, tuple[str, ...]()
-        for node in self.root.nodes:
+        sequences = [None, *(child.sequence for _, child in self.root.descendants())]
+        for node, sequence in zip(self.root.nodes, sequences, strict=True):
             own = [rule for rule in rules if set(rule.columns) <= {*settled, *node.columns}]
-            how: dict[str, Any] = {"frozen": settled, "wanted": () if settled else self.wanted}
+            descriptor, more = (
+                sequence.with_ends(self.descriptor) if sequence else (self.descriptor, [])
+            )
+            frozen = settled + (sequence.frozen if sequence else ())
+            how: dict[str, Any] = {"frozen": frozen, "wanted": () if settled else self.wanted}
             enforcers.append(
-                RuleEnforcer(self.descriptor, own, node.model, given=self.root.model.given, **how)
+                RuleEnforcer(descriptor, own + more, node.model, given=self.root.model.given, **how)
             )
             rules, settled = (
                 tuple(rule for rule in rules if rule not in own),
@@ -164,14 +169,25 @@ class Sampler:
         ]
         parents.settle(shared, rng)
 
-        def draft(owners: np.ndarray, sizes: np.ndarray | None = None) -> Draft:
-            own = child.draft(parents, owners, rng, sizes)
+        owners = np.repeat(np.arange(len(sizes)), sizes)
+
+        def finished(own: Draft, owners: np.ndarray, is_whole: bool = False) -> Draft:
             own.update(parents.only(shared).take(owners))
-            is_whole = sizes is not None and not (self.root.model.given or self.wanted)
+            is_whole &= not (self.root.model.given or self.wanted)
             return model.calibrate(own, rng, is_whole=is_whole, fits=fits)
 
-        owners = np.repeat(np.arange(len(sizes)), sizes)
-        return Unfinished(level, draft(owners, sizes), lambda places: draft(owners[places]), sizes)
+        if child.sequence:
+            draft, redraw = child.sequence.draw(model.compression, parents, sizes, rng)
+        else:
+            draft = child.draft(parents, owners, rng, sizes)
+
+            def redraw(places: np.ndarray) -> Draft:
+                return child.draft(parents, owners[places], rng)
+
+        whole = finished(draft.copy() if child.sequence else draft, owners, True)
+        return Unfinished(
+            level, whole, lambda places: finished(redraw(places), owners[places]), sizes
+        )
 
     def finish(self, rows: Unfinished, rng: np.random.Generator) -> Draft:
         return self._enforcers[rows.level].keep(rows.draft, rows.redraw, rng)
@@ -220,6 +236,7 @@ class Sampler:
         is_alone = len(names) == 1 and not self.root.model.given
         for own in (own for node in self.root.nodes for own in node.model.calibrations):
             mended |= {shift.column for shift in own.moving if np.ptp(shift.tilts) or not is_alone}
+        mended.update(*(own.node.columns for own in self.root.children if own.sequence))
         return mended.isdisjoint(names) and not (self.wanted or self._redraws)
 
     def marginal(self, names: list[str]) -> np.ndarray:

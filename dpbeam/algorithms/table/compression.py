@@ -80,16 +80,19 @@ class Compression:
         codes = self.axes.with_bands([merge.mapping for merge in self.merges.values()])
         return [(places.index(names[axis]), codes[axis]) for axis in axes]
 
+    @property
+    def finer_sources(self) -> list[str]:
+        """The columns that are drawn again inside their compressed codes, to agree with others."""
+        setters = self.descriptor.setters
+        return sorted({setters[n][1].columns[1] for n in self.descriptor.finer if n in setters})
+
     def uncompress(self, columns: list[np.ndarray], rng: np.random.Generator) -> Draft:
         """Each `Other` becomes one of the codes that it merged, by their noisy counts."""
         compressed, descriptor = dict(zip(self.merges, columns, strict=True)), self.descriptor
         codes = {
             name: self.merges[name].expand(compressed[name], rng) for name in descriptor.domain
         }
-        sources = {
-            descriptor.setters[n][1].columns[1] for n in descriptor.finer if n in descriptor.setters
-        }
-        codes |= {group_name(name): compressed[name].copy() for name in sources}
+        codes |= {group_name(name): compressed[name].copy() for name in self.finer_sources}
         return Draft(descriptor.by_name, codes, {}, len(columns[0]))
 
     def independent_draft(self, rows: int, rng: np.random.Generator) -> Draft:

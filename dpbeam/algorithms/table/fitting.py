@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dpbeam.algorithms.discovery.size_check import NoisyRows
 from dpbeam.algorithms.limits import MAX_MODEL_CELLS, check_at_most
@@ -53,8 +54,11 @@ class TableModels(dict[str, TableModel]):
     """By the name of each table's plan."""
 
 
-class Reserved(float):
-    """The part of the budget that the marginals leave to a later stage."""
+class Reserved(NamedTuple):
+    """The parts of the budget that the marginals leave to later stages."""
+
+    steps: float = 0.0
+    moments: float = 0.0
 
 
 def _room(compression: Compression, mass: int, rho: float) -> int:
@@ -139,7 +143,7 @@ class FitModels(Stage):
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
         models, tables = TableModels(), state[TablePlans]
-        pot = (curator.remaining - (state.get(Reserved) or 0)) * SHAVE
+        pot = (curator.remaining - sum(state.get(Reserved) or ())) * SHAVE
         for table in tables:
             assert table.compression
             model = self._fit(

@@ -207,6 +207,11 @@ class BinnedColumn(Column):
     def bin_of_amounts(self, amounts: np.ndarray) -> np.ndarray:
         return self.binning.bin_of(self.points_of(amounts))
 
+    def codes_of(self, amounts: np.ndarray) -> list[np.ndarray]:
+        """For each attribute."""
+        parts = zip(self.binnings, self._parts(amounts), strict=False)
+        return [binning.bin_of(points) for binning, points in parts]
+
     def read_amounts(self, cells: pa.Array) -> np.ndarray:
         texts, places = self._distinct(cells)
         return self.amounts_in(Cells(texts)).take(places)

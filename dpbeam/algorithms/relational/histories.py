@@ -1,0 +1,171 @@
+"""The stages that make each person's rows a history: they plan, measure and fit its steps."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dpbeam.algorithms.discovery.contributions import Contributions
+from dpbeam.algorithms.relational.stages import ROWS, facts_in, people_tree
+from dpbeam.algorithms.relational.tree import GroupSizes
+from dpbeam.algorithms.sequences import planning
+from dpbeam.algorithms.sequences.fitting import Measured
+from dpbeam.algorithms.sequences.learning import facts_of, learn_sequence
+from dpbeam.algorithms.sequences.model import Rows
+from dpbeam.algorithms.sequences.network import Population
+from dpbeam.algorithms.sequences.trends import Trends, reading
+from dpbeam.algorithms.stage import Planning, Results, Stage, State, Statistics
+from dpbeam.algorithms.table.compression import Compression, TablePlans
+from dpbeam.algorithms.table.fitting import Reserved, TableModels
+from dpbeam.descriptors.clipping import FULL
+from dpbeam.descriptors.header import Field
+from dpbeam.descriptors.sequences.histories import NONE, Histories
+from dpbeam.descriptors.sequences.states import States
+from dpbeam.descriptors.sequences.steps import StateSteps, TimeSteps
+from dpbeam.descriptors.sequences.terms import ONE
+from dpbeam.privacy.bounding import MAX_RUN
+from dpbeam.privacy.curator import SHAVE, Curator
+from dpbeam.privacy.statistics.sequences import ClippedSteps, Ordering
+
+_SHARE, _MOST_SHARE = 0.42, 0.85
+"""Of what the marginals would have: in a table of many changing columns, and of one."""
+_USUAL_TERMS, _SPREAD, _ENOUGH_SIGMAS = 6, 1.4, 4_000
+_LEAST_STEPS, _FIRSTS_ONLY = 0.2, 0.25
+_TRIAL_ROWS, _TRIAL_CELLS, _LEAST_TRIAL_ROWS = (30_000, 150_000), 3_000_000, 5_000
+
+
+@dataclass(frozen=True)
+class _Planned:
+    """What is measured of the times, by the order column's name, and of each attribute."""
+
+    ordering: Ordering
+    steps: dict[str, TimeSteps | StateSteps]
+    radii: dict[str, int]
+    rhos: dict[str, float]
+
+
+def _radius(terms: int, length: float) -> int:
+    """About the norm of a history of this length. Its steps fall partly in the same cells."""
+    return math.ceil(ONE * math.sqrt(terms * max(length - 1, 1) ** _SPREAD + 1))
+
+
+def _with_carry(states: States, trends: Trends, compression: Compression) -> States:
+    for carry in trends.carries:
+        if carry.column == states.name and carry.source not in compression.descriptor.setters:
+            of_carried = np.where(carry.codes == NONE, NONE, states.of_codes[carry.codes])
+            return replace(states, carried_from=carry.source, of_carried=of_carried)
+    return states
+
+
+@dataclass(frozen=True)
+class PlanSteps(Planning):
+    """It sets their budget aside, before the marginals take the rest."""
+
+    person: Field
+
+    def plan(self, state: State) -> State:
+        table, people, trends = state[TablePlans][-1], state[Contributions], state.get(Trends)
+        assert table.compression
+        if not trends:
+            return state
+        compression, descriptor = table.compression, table.descriptor
+        order = descriptor.by_name[trends.order]
+        settled = {*facts_in(state), *(own.name for own in order.attributes), *descriptor.setters}
+        moving = [a.name for a in descriptor.attributes if a.name not in settled and not a.alone]
+        sources = {carry.source for carry in trends.carries}
+        moving = [name for name in moving if compression.domain[name] > 1 or name in sources]
+        ordering = reading(state, trends.order, self.person, table.encoder.columns)
+        ordering = replace(ordering, gaps=table.encoder.gaps)
+
+        # More states need more budget. What follows by itself needs only its start.
+        weights = {name: math.log2(max(compression.domain[name], 2)) ** 0.7 for name in moving}
+        weights |= {name: _FIRSTS_ONLY for name in trends.advancing if name in weights}
+        weights[trends.order] = _FIRSTS_ONLY if trends.is_regular else 2.5
+        several = people.weights[1:]
+        steps = ordering.rate * (people.rows - people.people)
+        length = (people.rows - people.weights[0]) / several.sum() if several.sum() > 0 else 2
+        rho = state.spare.rho * (_SHARE + (_MOST_SHARE - _SHARE) / max(len(moving), 1))
+        rho *= min(max(steps / ordering.rate / people.rows / _LEAST_STEPS, 0.1), 1)
+        rhos = {name: rho * own / sum(weights.values()) for name, own in weights.items()}
+
+        line = planning.timeline_of(order, descriptor.rules, trends.is_regular, trends.cuts)
+        planned: dict[str, TimeSteps | StateSteps] = {trends.order: planning.time_steps(line)}
+        for name in moving:
+            sigma = _radius(_USUAL_TERMS, length) / ONE / math.sqrt(2 * rhos[name])
+            states = _with_carry(
+                planning.states_of(compression, name, finely=True), trends, compression
+            )
+            facts = trends.cuts, planning.affordable_cells(steps, sigma)
+            planned[name] = planning.state_steps(
+                states, compression, *facts, moves=name not in trends.advancing
+            )
+        radii = {}
+        for name, own in planned.items():
+            radius = _radius(len(own.later), length) + ONE * (len(own.first) > 1)
+            # Where the noise is slight, fewer people need be clipped.
+            slack = steps * math.sqrt(2 * rhos[name]) * ONE / radius / _ENOUGH_SIGMAS
+            radii[name] = math.ceil(radius * np.clip(slack, 1, 4))
+        return state.plus(_Planned(ordering, planned, radii, rhos), Reserved(steps=rho))
+
+
+@dataclass(frozen=True)
+class LinkSteps(Stage):
+    """Makes the tree, with histories for children."""
+
+    title = "Counting each person's steps"
+    takes_spare = True
+
+    person_id: str
+
+    def statistics(self, state: State) -> Statistics:
+        if not (plan := state.get(_Planned)):
+            return {}
+        return {
+            name: ClippedSteps(plan.ordering, own, plan.radii[name], max_rows=MAX_RUN)
+            for name, own in plan.steps.items()
+        }
+
+    def _trial(self, state: State, plan: _Planned, rng: np.random.Generator) -> Rows:
+        root, compression = people_tree(state, self.person_id), state[TableModels][ROWS].compression
+        sizes, facts = state[GroupSizes], facts_in(state)
+        widest = max(
+            len(own.states) if isinstance(own, StateSteps) else 48 for own in plan.steps.values()
+        )
+        count = np.clip(_TRIAL_CELLS / max(len(plan.steps), 2) / 8, *_TRIAL_ROWS)
+        count = int(
+            max(
+                min(count, 2 * _TRIAL_CELLS / max(widest, *compression.domain.values())),
+                _LEAST_TRIAL_ROWS,
+            )
+        )
+        parents = root.model.draft(max(round(count / sizes.mean(root.model)), 1), rng)
+        rows = Rows(compression, Histories(sizes.of_parents(parents, rng).clip(max=1_024)))
+        rows.add_facts(parents, facts)
+        return rows
+
+    def learn(self, state: State, exact: Results, curator: Curator) -> State:
+        root, plan = people_tree(state, self.person_id), state.get(_Planned)
+        if not plan:
+            return state.plus(root)
+        trends, (child,), measured = state[Trends], root.children, {}
+        part = min(curator.remaining * SHAVE / sum(plan.rhos.values()), 1) * SHAVE
+        for name, own in plan.steps.items():
+            title = f"steps of {name!r}".replace("\\x1f", " ")
+            noisy = curator.gaussian(title, exact[name], part * plan.rhos[name])
+            measured[name] = (
+                own,
+                Measured(noisy.values / FULL, noisy.sigma / FULL, plan.radii[name]),
+            )
+        rng, model = curator.key.generator("trial histories"), child.model_under(root.model)
+        population, times = (
+            Population(model.compression, model.graph, rng),
+            measured.pop(trends.order),
+        )
+        sequence = learn_sequence(
+            population, self._trial(state, plan, rng), trends, times, measured, rng
+        )  # type: ignore[arg-type]
+        curator.report(across_rows=tuple(facts_of(sequence, trends, model.compression)))
+        # Rows that are turned down at random would break their histories.
+        node = replace(child.node, model=replace(child.node.model, acceptance={}))
+        child = replace(child, node=node, links=(), sequence=sequence)
+        return state.plus(replace(root, children=(child,)))

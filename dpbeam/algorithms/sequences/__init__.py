@@ -1,0 +1,1 @@
+"""Models the order of a person's rows: their times, and how each column steps along them."""

@@ -1,0 +1,154 @@
+"""Draws times and states, one step of every history at once. This is post-processing."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dpbeam.descriptors.columns.base import Column
+from dpbeam.descriptors.draft import Draft
+from dpbeam.descriptors.rule_checking import breaks
+from dpbeam.descriptors.rules import Rule
+from dpbeam.descriptors.sequences.histories import Histories
+from dpbeam.descriptors.sequences.states import Chain
+from dpbeam.descriptors.sequences.terms import Contexts, Term
+from dpbeam.descriptors.sequences.timeline import Timeline, codes_in_order
+
+_CHUNK_CELLS, _TRIES = 1 << 18, 60
+
+
+def weighed(terms: Iterable[Term], contexts: Contexts, chances: np.ndarray) -> np.ndarray:
+    for term in terms:
+        term.weigh(chances, contexts)
+    return chances
+
+
+def choose(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One state for each line of chances, which are used up."""
+    running = np.cumsum(chances, axis=1, out=chances)
+    shares = rng.random(len(chances), np.float32) * np.float32(1 - 1e-6)
+    return (running > (shares * running[:, -1])[:, None]).argmax(axis=1)
+
+
+def draw_states(
+    terms: Sequence[Term], contexts: Contexts, shares: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """`shares` are the states' before any term."""
+    count, size = len(next(iter(contexts.values()))), max(_CHUNK_CELLS // len(shares), 1)
+    states = np.empty(count, np.int64)
+    for first in range(0, count, size):
+        rows = slice(first, first + size)
+        own = contexts if count <= size else {name: c[rows] for name, c in contexts.items()}
+        states[rows] = choose(weighed(terms, own, np.tile(shares, (len(states[rows]), 1))), rng)
+    return states
+
+
+def draw_chain(
+    chain: Chain,
+    first: Sequence[Term],
+    later: Sequence[Term],
+    given: Contexts,
+    shares: np.ndarray,
+    scores: np.ndarray,
+    rng: np.random.Generator,
+) -> None:
+    """Fill in its states. `given` has the contexts that come from each row's other attributes."""
+    states, totals, rows = chain.states, chain.totals, chain.histories.starts
+    contexts = chain.first_contexts() | {name: own[rows] for name, own in given.items()}
+    states[rows], totals[rows] = draw_states(first, contexts, shares, rng), 0
+    looks_back = any(term.context not in (*given, "before", "after") for term in later)
+    for rows in chain.histories.steps() if looks_back else [chain.histories.later]:
+        totals[rows] = totals[rows - 1] + scores[states[rows - 1]]
+        contexts = chain.contexts(rows) | {name: own[rows] for name, own in given.items()}
+        states[rows] = draw_states(later, contexts, shares, rng)
+
+
+def draft_of_times(column: Column, times: np.ndarray) -> Draft:
+    if binned := column.binned:
+        amounts = binned.nearest_amounts(times)
+        codes = dict(
+            zip((a.name for a in column.attributes), binned.codes_of(amounts), strict=True)
+        )
+        return Draft({column.name: column}, codes, {column.name: amounts}, len(times))
+    own = np.array(codes_in_order(column)).take(times.astype(int), mode="clip")
+    return Draft({column.name: column}, {column.name: own}, {}, len(times))
+
+
+@dataclass(frozen=True)
+class TimeModel:
+    """A history's first time, and then each gap, given the room that is left and the last gap."""
+
+    timeline: Timeline
+    least_gap: int
+    """1 tick if no person has a time twice, or else 0."""
+    first: tuple[Term, ...]
+    later: tuple[Term, ...]
+    clock: np.ndarray = field(repr=False)
+    """For a timestamp, a weight for each bin of the time of day."""
+
+    def _step(
+        self,
+        column: Column,
+        rules: Sequence[Rule],
+        starts: np.ndarray,
+        ends: np.ndarray,
+        chances: np.ndarray,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A tick from one cell of each line; and whether that keeps the rules."""
+        ticks = starts + (rng.random(chances.shape) * (ends - starts)).astype(np.int64)
+        able = np.ones(chances.shape, bool)
+        if rules or len(self.clock):
+            offers = draft_of_times(column, self.timeline.times(ticks.ravel()))
+            for rule in rules:
+                able &= ~breaks(rule, offers).reshape(able.shape)
+            if len(self.clock):
+                chances = chances * self.clock[offers.codes_of(column.name)[1]].reshape(able.shape)
+        cells = np.arange(len(ticks)), choose(chances * np.where(able, 1, 1e-20), rng)
+        return ticks[cells], able[cells]
+
+    def room(
+        self, cells: np.ndarray, end: int, before: np.ndarray, left: np.ndarray, least: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where each cell starts and ends after the ticks `before`, so as to leave room for the
+        rows that are `left`; and the share of it that does. A history too long for the range takes
+        the least gap."""
+        limits = (self.timeline.length - left * self.least_gap - before).clip(least + 1)[:, None]
+        starts, ends = cells.clip(least), np.append(cells[1:], end)
+        held = np.minimum(ends, limits)
+        shares = ((held - starts).clip(0) / (ends - starts).clip(1)).astype(np.float32)
+        return before[:, None] + starts, before[:, None] + np.maximum(held, starts), shares
+
+    def first_room(self, histories: Histories) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        line, sizes = self.timeline, histories.sizes
+        return self.room(line.firsts, line.length, 0 * sizes, sizes - 1, 0)
+
+    def later_room(
+        self, histories: Histories, rows: np.ndarray, ticks: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        line, left = self.timeline, histories.left[rows]
+        return self.room(line.gaps, max(line.length, 2), ticks[rows - 1], left, self.least_gap)
+
+    def draw(
+        self, column: Column, rules: Sequence[Rule], histories: Histories, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Each row's tick. `rules` are those about this column alone."""
+        ticks, line = np.zeros(histories.rows, np.int64), self.timeline
+
+        def fill(
+            rows: np.ndarray, starts: np.ndarray, ends: np.ndarray, chances: np.ndarray
+        ) -> None:
+            for _ in range(_TRIES):
+                ticks[rows], able = self._step(column, rules, starts, ends, chances, rng)
+                if able.all():
+                    return
+                rows, starts, ends, chances = (own[~able] for own in (rows, starts, ends, chances))
+                # At the end of the range, the next time that keeps them may lie past it.
+                ends = ends + (ends - starts + 1) * (chances > 0) // 4 + (chances > 0)
+
+        *cells, shares = self.first_room(histories)
+        fill(histories.starts, *cells, weighed(self.first, line.first_contexts(histories), shares))
+        for rows in histories.steps():
+            *cells, shares = self.later_room(histories, rows, ticks)
+            fill(rows, *cells, weighed(self.later, line.contexts(histories, rows, ticks), shares))
+        return ticks

@@ -1,0 +1,128 @@
+"""From a model of rows and the noisy counts of steps to a model of histories. Post-processing."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from dpbeam.algorithms.sequences import zeros
+from dpbeam.algorithms.sequences.fitting import Measured, fit_alone, fit_steps, fit_times
+from dpbeam.algorithms.sequences.model import Rows, SequenceModel, Variable, contexts_of
+from dpbeam.algorithms.sequences.network import Population
+from dpbeam.algorithms.sequences.planning import states_of
+from dpbeam.algorithms.sequences.trends import Trends
+from dpbeam.algorithms.table.compression import Compression
+from dpbeam.descriptors.sequences.steps import StateSteps, TimeSteps
+from dpbeam.descriptors.sequences.terms import NEVER, Pull, Table
+
+_MOST_NAMED = 4
+
+
+def _persistence(steps: StateSteps, measured: Measured) -> float:
+    """From 0 for an attribute that forgets its past, to 1. One with no steps to take has 2."""
+    counts = measured.of_terms([*steps.first, *steps.later])[len(steps.first) :]
+    found = [0.0 if steps.later else 2.0]
+    for term, own in zip(steps.later, counts, strict=False):
+        if isinstance(term, Pull):
+            found.append(1 - own[0] / max(own[1], 4 * measured.sigma) if own[1] > 0 else 0)
+        elif term.context == "stay":
+            usual = np.square(steps.states.shares).sum()
+            found.append((own[1::2].sum() / max(own.sum(), 1) - usual) / max(1 - usual, 0.02))
+    return float(np.clip(max(found), 0, 2))
+
+
+def learn_sequence(
+    population: Population,
+    rows: Rows,
+    trends: Trends,
+    times: tuple[TimeSteps, Measured],
+    attributes: Mapping[str, tuple[StateSteps, Measured]],
+    rng: np.random.Generator,
+) -> SequenceModel:
+    """`rows` are trial histories, which have only their people's facts so far."""
+    compression, (steps, measured) = rows.compression, times
+    _, *clock = (own.name for own in compression.descriptor.by_name[trends.order].attributes)
+    shares = [compression.merges[name].spread(population.shares(name), 0)[:-1] for name in clock]
+    steps = zeros.with_empty_times(steps, measured, trends.is_regular)
+    time = fit_times(steps, measured, int(trends.is_unique), np.ravel(shares), rows, rng)
+    rows.add_times(time, rng)
+
+    # What lasts comes first, so that it is not drawn given what is fleeting.
+    ranks = {name: _persistence(*own) for name, own in attributes.items()}
+    for name, (own, _) in attributes.items():
+        if source := own.states.carried_from:
+            ranks[name] = min(ranks[name], ranks[source] - 1e-6)
+    variables = []
+    for name in sorted(
+        (n for n in compression.merges if n not in rows.groups), key=lambda n: -ranks.get(n, -1)
+    ):
+        states = (
+            attributes[name][0].states
+            if name in ranks
+            else states_of(compression, name, finely=False)
+        )
+        variable, shares = population.variable(states, rows.groups)
+        given = contexts_of(variable.axes, compression, rows.groups)
+        variable = fit_alone(variable, shares, given)
+        if name in ranks:
+            own, measured = attributes[name]
+            own, direction = zeros.with_zeros(own, measured), trends.directions.get(name, 0)
+            variable = replace(variable, direction=direction, advancing=trends.advancing.get(name))
+            against = (
+                [*zeros.against_direction(states, direction, compression)] if direction else []
+            )
+            barred = {"first": [*zeros.final_states(own)], "later": against}
+            variable = fit_steps(variable, own, measured, shares, barred, rows, rng)
+        rows.add(variable.along(variable.chain(rows, given, rng).states, rows, rng))
+        variables.append(variable)
+    return SequenceModel(time, tuple(variables), trends.ends)
+
+
+def _values(variable: Variable, compression: Compression, states: np.ndarray) -> str:
+    own = variable.states
+    labels, members = (
+        compression.descriptor.by_name[own.name].labels(),
+        compression.merges[own.name].members,
+    )
+    texts = list(
+        dict.fromkeys(labels[code] or "blank" for g in own.groups[states] for code in members[g])
+    )
+    return " or ".join(texts[:_MOST_NAMED]) + " or others" * (len(texts) > _MOST_NAMED)
+
+
+def _of_zeros(variable: Variable, compression: Compression) -> Iterator[str]:
+    name, carried_from = repr(variable.states.name), variable.states.carried_from
+    for term in variable.later[len(variable.alone) + bool(variable.direction) :]:
+        if not (never := term.logs < NEVER / 2).any():
+            continue
+        if not isinstance(term, Table):
+            yield f"{name} is the previous row's {carried_from!r}"
+        elif term.context == "after":
+            yield f"a history ends once {name} is {_values(variable, compression, never[-1][term.outcomes])}"
+        elif not variable.direction:
+            for line in np.flatnonzero(never.any(axis=1)):
+                ends = (
+                    _values(variable, compression, own)
+                    for own in (term.lines == line, never[line][term.outcomes])
+                )
+                yield "{} never goes from {} to {}".format(name, *ends)
+
+
+def facts_of(model: SequenceModel, trends: Trends, compression: Compression) -> Iterator[str]:
+    """What the histories keep across rows, in words."""
+    order = repr(trends.order)
+    if trends.is_regular:
+        yield f"{order} rises by one step from each row to the next"
+    elif trends.is_unique:
+        yield f"no person has one {order} twice"
+    yield from (f"{name!r} is no later than the next row's {order}" for name in model.ends)
+    for own in (
+        own for own in model.variables if own.states.name in compression.descriptor.by_name
+    ):
+        name = repr(own.states.name)
+        if own.advancing:
+            yield f"{name} advances with {order if own.advancing.by_time else 'each row'}"
+        elif own.direction:
+            yield f"{name} never {'falls' if own.direction > 0 else 'rises'}"
+        if "\x1f" not in own.states.name:
+            yield from _of_zeros(own, compression)

@@ -1,0 +1,195 @@
+"""Chooses the states and the terms whose counts are measured. It rests on noisy counts alone."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dpbeam.algorithms.discovery.binning import even_runs, skewness
+from dpbeam.algorithms.table.compression import Compression
+from dpbeam.algorithms.table.merging import Merge
+from dpbeam.descriptors.columns.base import Column
+from dpbeam.descriptors.columns.binned import BinnedColumn
+from dpbeam.descriptors.profile import DEFAULT_BINS
+from dpbeam.descriptors.rule_checking import scale_of, unit_of
+from dpbeam.descriptors.rules import Multiple, Rule
+from dpbeam.descriptors.sequences.states import LEVELS, STAYS, States
+from dpbeam.descriptors.sequences.steps import StateSteps, TimeSteps
+from dpbeam.descriptors.sequences.terms import Pull, Repeat, Table, Term
+from dpbeam.descriptors.sequences.timeline import LENGTHS, ROOMS, Timeline, codes_in_order
+from dpbeam.privacy.hashing import firsts
+
+_NEARLY_ALL, _FIRST_CELLS, _FINEST = 0.97, 48, 2.0**-30
+_MANY_PIECES, _SCORE_STEP, _SKEWED, _FAR = 10, 0.3, 1.5, 6
+_MOST_IN_FULL, _CELL_SIGMAS, _FEW = 100, 2.0, 6
+
+
+def step_of(column: Column) -> float:
+    """The least gap that the order column can show."""
+    if not (binned := column.binned):
+        return 1.0
+    span = binned.pieces[1][-1] - binned.pieces[0][0]
+    return max(binned.step, span * _FINEST) or 1.0
+
+
+def timeline_of(
+    column: Column, rules: Sequence[Rule], is_regular: bool, cuts: tuple[float, ...]
+) -> Timeline:
+    """A list of waves has a tick for each, unless every gap `is_regular`: one step."""
+    if not (binned := column.binned):
+        count = len(codes_in_order(column))
+        return Timeline(column.name, np.zeros(1), 1.0, count, np.arange(count), cuts)
+    (lows, highs, weights), step, origin = binned.pieces, step_of(column), binned.pieces[0][:1]
+    for rule in rules:
+        if isinstance(rule, Multiple) and rule.columns == (column.name,):
+            unit = scale_of(column, unit_of(rule.columns, {column.name: column}))
+            step = max(step, rule.step * unit)
+            origin = np.ceil((lows[:1] - rule.offset * unit) / step) * step + rule.offset * unit
+    is_listed = weights[lows == highs].sum() > _NEARLY_ALL * weights.sum() and not is_regular
+    line = Timeline(
+        column.name, lows[lows == highs] if is_listed else origin, step, 0, origin, cuts
+    )
+    length = len(line.points) if is_listed else int(line.ticks(highs[-1:])[0]) + 1
+    if length <= _FIRST_CELLS:
+        return replace(line, length=length, firsts=np.arange(length))
+    starts = line.ticks(lows[even_runs(weights + 1e-9, lows == highs, _FIRST_CELLS)])
+    if len(starts) < _FIRST_CELLS / 2:  # a timestamp's pieces are whole days
+        starts = np.append(starts, np.linspace(0, length, _FIRST_CELLS // 2, endpoint=False))
+    return replace(line, length=length, firsts=np.unique(np.append(starts, [0, 1]).astype(int)))
+
+
+def _in_runs(count: int, runs: int) -> np.ndarray:
+    return np.arange(count) * min(runs, count) // count
+
+
+def time_steps(line: Timeline) -> TimeSteps:
+    one, starts, gaps = np.zeros(1, int), np.arange(len(line.firsts)), np.arange(len(line.gaps))
+    coarse = _in_runs(len(gaps), 8)
+    first = (
+        Table.flat("length", np.arange(len(LENGTHS) + 1), _in_runs(len(starts), _FEW)),
+        Table.flat("any", one, starts),
+    )
+    later = (
+        Table.flat("room", np.arange(ROOMS), coarse),
+        Table.flat("previous", coarse, coarse),
+        Table.flat("any", one, gaps),
+    )
+    return TimeSteps(line, first, later)
+
+
+def is_rich(column: Column | None) -> bool:
+    """Whether it is a number with so many values that its steps are best told by their size."""
+    if not (column and (binned := column.binned) and binned.is_number and not binned.period):
+        return False
+    lows, highs, _ = binned.pieces
+    is_tame = len(lows) and max(-lows[0], highs[-1]) < 1e100
+    return bool(is_tame) and _MANY_PIECES < len(lows) <= (
+        DEFAULT_BINS if binned.listed else math.inf
+    )
+
+
+def _normal_scores(shares: np.ndarray) -> np.ndarray:
+    from scipy.special import ndtri
+
+    return ndtri(((shares.cumsum() - shares / 2) / shares.sum()).clip(1e-4, 1 - 1e-4))
+
+
+def _standardised(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    values = values - np.average(values, weights=shares)
+    values = values / max(math.sqrt(np.average(values**2, weights=shares)), 1e-300)
+    return np.rint(16 * values.clip(-_FAR, _FAR)) / 16
+
+
+def _ranges(column: BinnedColumn, merge: Merge) -> States:
+    """Each bin is cut at even steps of the normal score, so a tail has ranges of its own."""
+    (lows, _, weights), bins = column.pieces, len(column.binning)
+    counts, of_pieces = merge.spread(merge.counts.clip(0), 0), column.binning.bin_of(lows)
+    weights = weights + 1e-9
+    weights = weights / np.bincount(of_pieces, weights)[of_pieces] * (counts[of_pieces] + 1e-3)
+    starts = np.flatnonzero(firsts(of_pieces) | firsts(_normal_scores(weights) // _SCORE_STEP))
+    others = np.intersect1d(np.concatenate(merge.members), np.arange(bins, len(counts)))
+    shares = np.append(np.add.reduceat(weights, starts), counts[others] + 1e-3)
+    of_codes = np.full(len(counts), shares.argmax())
+    of_codes[others] = len(starts) + np.arange(len(others))
+    scores = np.zeros(len(shares))
+    scores[: len(starts)] = _standardised(_normal_scores(own := shares[: len(starts)]), own)
+    groups = merge.mapping[np.append(of_pieces[starts], others)]
+    return States(column.name, of_codes, groups, shares / shares.sum(), lows[starts], scores)
+
+
+def states_of(compression: Compression, name: str, *, finely: bool) -> States:
+    merge, column = compression.merges[name], compression.descriptor.by_name.get(name)
+    if finely and column and column.binned and is_rich(column):
+        return _ranges(column.binned, merge)
+    shares, groups = merge.counts.clip(0) + 1e-3, np.arange(len(merge.counts))
+    return States(name, merge.mapping, groups, shares / shares.sum(), np.zeros(0), 0.0 * groups)
+
+
+def bands_of(states: States, compression: Compression) -> np.ndarray:
+    """Of each state, numbered from 0 with none left out."""
+    domain, axis = compression.axes, list(compression.merges).index(states.name)
+    bands = domain.band_of.get(domain.coarsest[axis], np.arange(domain.sizes[axis]))
+    return np.unique(bands[states.groups], return_inverse=True)[1]
+
+
+def _pulls(states: States, column: BinnedColumn) -> list[Term]:
+    """By normal scores, to the last row and to the person's level; by amounts too, if skewed."""
+    count, (lows, highs, weights) = len(states.edges), column.pieces
+    scores, shares = states.scores[:count], states.shares
+    pulls = [("previous", scores, scores), ("level", LEVELS, scores)]
+    if abs(skewness(lows, highs, weights)) > _SKEWED:
+        owners, weights = np.searchsorted(states.edges[1:], lows, "right"), weights + 1e-9
+        means = np.bincount(owners, weights * (lows / 2 + highs / 2)) / np.bincount(owners, weights)
+        pulls.append(("previous", *[_standardised(means, shares[:count])] * 2))
+    return [Pull(name, np.zeros(1), centres, own, shares) for name, centres, own in pulls]
+
+
+def _is_wide(states: States, compression: Compression) -> np.ndarray:
+    """Which states hold several values."""
+    column, merge = compression.descriptor.by_name.get(states.name), compression.merges[states.name]
+    is_wide = np.array([len(own) > 1 for own in merge.members])[states.groups]
+    if column and (binned := column.binned) and binned.binning and len(column.attributes) == 1:
+        lows, highs, _ = binned.pieces
+        if len(states.edges):
+            owners, is_wide = np.searchsorted(states.edges[1:], lows, "right"), is_wide & False
+        else:
+            owners = merge.mapping[binned.bin_of_amounts(lows)]
+        is_wide |= np.bincount(owners, 1 + (highs > lows), len(states)) > 1
+    return is_wide
+
+
+def state_steps(
+    states: States, compression: Compression, cuts: tuple[float, ...], cells: float, *, moves: bool
+) -> StateSteps:
+    """`cells` is how many a table may have and stay above its noise. An attribute that never
+    `moves` by chance has only a first state."""
+    each, bands, gaps = (
+        np.arange(len(states)),
+        bands_of(states, compression),
+        np.arange(len(cuts) + 2),
+    )
+    is_fine = not len(states.edges) and len(states) <= _MOST_IN_FULL
+    pairs = each if is_fine and len(states) ** 2 <= max(cells, _FEW**2) else bands
+    singles = each if is_fine and 4 * len(states) <= cells else bands
+    first: list[Term] = [Table.flat("any", np.zeros(1, int), singles)]
+    later: list[Term] = [Table.flat("previous", pairs, pairs), Table.flat("after", gaps, singles)]
+    later += [Table.flat("before", (gaps - 1).clip(0), bands)] * bool(cuts)
+    stays = np.arange(STAYS)
+    later.append(Repeat.flat("stay", stays if cells >= 4 * STAYS else stays // 4))
+    if len(states.edges):
+        column = compression.descriptor.by_name[states.name].binned
+        assert column
+        later += _pulls(states, column)
+    else:
+        later += [Repeat.flat("earlier", singles), Repeat.flat("far", np.arange(2))]
+        later += [Repeat.flat("run", each)] * (singles is each and len(states) > 2)
+    later += [Repeat.flat("carried", np.zeros(1, int))] * bool(states.carried_from)
+    return StateSteps(
+        states, cuts, tuple(first), tuple(later) * moves, _is_wide(states, compression)
+    )
+
+
+def affordable_cells(steps: float, sigma: float) -> float:
+    """In a table of so many steps, with this noise on each count."""
+    return steps / (_CELL_SIGMAS * sigma)
