@@ -78,7 +78,7 @@ class ColumnBins:
             return dict(zip(texts.take(rows).to_pylist(), counts[rows].tolist(), strict=True))
 
         evidence = Evidence(profile, separator, +seen, commonest(counts > 0))
-        self._column = evidence.column()
+        self.column = evidence.column()
         values = self._quantities(cells, typed=not storage.is_text(profile.field.stored))
         readable = ~np.isnan(values) & (counts > 0)
         self._words = list(
@@ -97,11 +97,25 @@ class ColumnBins:
         self.size = len(self._points) + 1 + len(self._words) + 2
 
     def _folded(self, texts: pa.Array) -> pa.Array:
-        return pc.utf8_lower(texts) if self._column.ignore_case else texts
+        return pc.utf8_lower(texts) if self.column.ignore_case else texts
 
     def _quantities(self, cells: Cells, typed: bool) -> np.ndarray:
-        binned = self._column.binned
+        binned = self.column.binned
         return binned.read_whole(cells, typed) if binned else np.full(len(cells.texts), np.nan)
+
+    def amounts(self, column: pa.Array, typed: bool) -> np.ndarray:
+        """Each row's quantity. NaN for a word, a blank, or a code such as -999."""
+        if not (binned := self.column.binned):
+            return np.full(len(column), np.nan)
+        texts, places = storage.distinct_cells(column, trim=True)
+        cells = Cells(texts)
+        values = np.where(binned._marker_of(cells) < 0, binned.read_whole(cells, typed), np.nan)
+        return (values + 0.0).take(places)
+
+    @property
+    def is_number(self) -> bool:
+        binned = self.column.binned
+        return bool(binned and binned.is_number and not binned.period)
 
     @property
     def ordered(self) -> int:
@@ -109,8 +123,8 @@ class ColumnBins:
         return len(self._points) + (not self._listed)
 
     def spell(self, value: float) -> str:
-        assert self._column.binned
-        return self._column.binned.spell(value)
+        assert self.column.binned
+        return self.column.binned.spell(value)
 
     def labels(self) -> list[Label]:
         points = [self.spell(point) for point in self._points.tolist()]
@@ -140,8 +154,8 @@ class ColumnBins:
             codes[np.append(self._points, np.nan)[codes] != values] = other
         words = place_in(folded, self._words)
         codes = np.where(is_word, np.where(words < 0, other, len(self._points) + 1 + words), codes)
-        codes[cells.blank | (place_in(texts, self._column.missing) >= 0)] = blank
-        if self._column.values is None:
+        codes[cells.blank | (place_in(texts, self.column.missing) >= 0)] = blank
+        if self.column.values is None:
             codes[place_in(pc.utf8_lower(texts), sorted(MISSING_MARKERS)) >= 0] = blank
 
         histogram = np.zeros(len(self.edges) + 1)

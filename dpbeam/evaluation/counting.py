@@ -5,11 +5,12 @@ byte each. One shuffle then takes the codes to tasks that each count a few margi
 So no counts are shuffled, though a wide table has billions of them.
 """
 
+import functools
 import hashlib
 import math
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
@@ -20,7 +21,7 @@ from apache_beam.pvalue import AsIter, AsSingleton
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Header, assumed_mark
 from dpbeam.errors import UserError
-from dpbeam.evaluation import copies, row_samples
+from dpbeam.evaluation import copies, person_samples, row_samples
 from dpbeam.evaluation.bins import ColumnBins
 from dpbeam.evaluation.blocks import Block, read_weights
 from dpbeam.evaluation.distances import REAL, Scorer
@@ -37,6 +38,7 @@ _BLOCK_CELLS, _BLOCK_ROWS = 16_000_000, 1_000_000
 _ROW_COUNT = -1
 """Among the columns' samples, the key of the count of rows."""
 _MARGINALS, _HISTOGRAMS, _SAMPLE, _ROWS = "marginals", "histograms", "sample", "rows"
+_PEOPLE = "people"
 _Parts = Iterable[tuple[str, Any]]
 """What the shuffle gathers for a task, each part with its table's role."""
 
@@ -52,7 +54,7 @@ def _no_rows(path: str) -> UserError:
 
 
 def _sample(split: Split, request: Request, workspace: Workspace) -> Iterator[tuple[int, Any]]:
-    fields = [profile.field for profile in request.profiles]
+    fields = [profile.field for profile in request.binned]
     batches = Batcher(fields, workspace, "Choosing bins").add(split)
     most = max(math.ceil(_SAMPLE_CELLS * split.share / len(fields)), _LEAST_ROWS_A_SPLIT)
     columns, rows = sample_values(batches, most, _rng_of(split, "bins"))
@@ -67,7 +69,7 @@ def _merge_samples(parts: list[Any]) -> Values | int:
 def _choose_bins(sample: tuple[int, Any], request: Request) -> Iterator[tuple[int, Any]]:
     axis, values = sample
     if axis != _ROW_COUNT:
-        values = ColumnBins(request.profiles[axis], values.texts, values.counts, request.separator)
+        values = ColumnBins(request.binned[axis], values.texts, values.counts, request.separator)
     yield axis, values
 
 
@@ -75,7 +77,8 @@ def _plan(request: Request, chosen: Iterable[tuple[int, Any]]) -> Iterator[Plan]
     bins = dict(chosen)
     if not (rows := bins.pop(_ROW_COUNT, 0)):
         raise _no_rows(request.paths[REAL])
-    plan = Plan(request, tuple(bins[axis] for axis in sorted(bins)), rows)
+    order = next((own for own in bins.values() if own.name in request.history_keys), None)
+    plan = Plan(request, tuple(bins[axis] for axis in range(len(request.profiles))), rows, order)
     assert plan.tasks  # cached here, so that no worker has to find them again
     yield plan
 
@@ -89,7 +92,9 @@ class _Encode:
         self._fields = [fields[name] for name in plan.request.names]
         request, self._mark = plan.request, assumed_mark(header.separator)
         self._weight = request.weight if role in request.weighted else None
-        self._read_fields = self._fields + ([fields[self._weight]] if self._weight else [])
+        read = [*request.names, *request.history_keys, *filter(None, [self._weight])]
+        self._read_fields = [fields[name] for name in dict.fromkeys(read)]
+        self._people = person_samples.PersonSampler(plan, header) if request.unit.person else None
         self._histograms = [np.zeros(len(bins.edges) + 1) for bins in plan.bins]
         self._blocks: list[Block] = []
         self._hashes: list[np.ndarray] = []
@@ -130,6 +135,8 @@ class _Encode:
                 self._priorities.append(rng.random(len(batch)))
             if self._plan.request.whole_rows:
                 self._keep_rows(batch, shuffler.random(len(batch)))
+            if self._people:
+                self._people.add(batch)
             if sum(block.rows for block in self._blocks) >= most:
                 yield from self._send()
 
@@ -158,6 +165,8 @@ class _Encode:
         if self._rows:
             sample = row_samples.lowest(self._rows, self._plan.request.sample_rows)
             yield (_ROWS, 0), (self._role, self._workspace.park_table(sample))
+        if self._people and (people := self._people.sample()):
+            yield (_PEOPLE, 0), (self._role, self._workspace.park_table(people))
         yield (_HISTOGRAMS, 0), (self._role, self._histograms)
 
 
@@ -194,12 +203,12 @@ def _merge_rows(request: Request, workspace: Workspace, parts: _Parts) -> dict[s
     return {role: sample.block for role, (sample,) in held.items()}
 
 
-def _merge_whole_rows(request: Request, workspace: Workspace, parts: _Parts) -> dict[str, str]:
+def _merge_tables(
+    merge: Callable[[list[pa.Table]], pa.Table], workspace: Workspace, parts: _Parts
+) -> dict[str, str]:
     held: dict[str, list[pa.Table]] = defaultdict(list)
     for role, parked in parts:
-        held[role] = [
-            row_samples.lowest([*held[role], workspace.fetch_table(parked)], request.sample_rows)
-        ]
+        held[role] = [merge([*held[role], workspace.fetch_table(parked)])]
     return {role: row_samples.to_text(sample) for role, (sample,) in held.items()}
 
 
@@ -217,7 +226,11 @@ def _run_task(task: tuple[Any, _Parts], workspace: Workspace, plan: Plan) -> Ite
     elif kind == _HISTOGRAMS:
         yield kind, _sum_histograms(parts)
     elif kind == _ROWS:
-        yield kind, _merge_whole_rows(plan.request, workspace, parts)
+        rows = functools.partial(row_samples.lowest, rows=plan.request.sample_rows)
+        yield kind, _merge_tables(rows, workspace, parts)
+    elif kind == _PEOPLE:
+        people = functools.partial(person_samples.lowest, request=plan.request)
+        yield kind, _merge_tables(people, workspace, parts)
     elif kind == _SAMPLE:
         yield kind, _merge_rows(plan.request, workspace, parts)
     else:
@@ -236,7 +249,10 @@ def _conclude(plan: Plan, results: Iterable[tuple[str, Any]]) -> Iterator[Json]:
         by_kind[_HISTOGRAMS][0],
         sum(by_kind[copies.VALUES] + by_kind[copies.BINS], Counter()),
         next(iter(by_kind[_SAMPLE]), {}),
-    ) | {"whole_rows": next(iter(by_kind[_ROWS]), {})}
+    ) | {
+        "whole_rows": next(iter(by_kind[_ROWS]), {}),
+        "whole_people": next(iter(by_kind[_PEOPLE]), {}),
+    }
 
 
 class CompareTables(Composite):

@@ -11,14 +11,16 @@ import pyarrow as pa
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from dpbeam.algorithms.formulas import FormulasLike, parse_formulas
+from dpbeam.descriptors.column_spec import ColumnSpec
 from dpbeam.descriptors.header import Header
-from dpbeam.descriptors.profile import profiles_of
+from dpbeam.descriptors.profile import ColumnProfile, profiles_of
 from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError, check_installed
 from dpbeam.evaluation import prediction, realism, row_samples
 from dpbeam.evaluation.counting import CompareTables
 from dpbeam.evaluation.distances import HOLDOUT, REAL, SYNTHETIC
 from dpbeam.evaluation.findings import Json, samples_in
+from dpbeam.evaluation.histories import compare_histories
 from dpbeam.evaluation.plan import Request
 from dpbeam.evaluation.worst import worst_three
 from dpbeam.formats.options import ReadOptions
@@ -26,6 +28,7 @@ from dpbeam.formats.sink import Destination
 from dpbeam.formats.source import Source
 from dpbeam.pipelines.engine import Engine
 from dpbeam.pipelines.inputs import read_file, read_schema
+from dpbeam.privacy.unit import PrivacyUnit
 from dpbeam.transforms.filesystems import locate
 from dpbeam.transforms.reading import OpenTable
 from dpbeam.transforms.wiring import apply
@@ -89,8 +92,41 @@ class EvaluationConfig:
     target: str | None = None
     formula: FormulasLike = None
     weight: str | None = None
+    person_id: str | None = None
+    order_by: str | None = None
     copies: bool = False
     realism: bool = False
+
+    def __post_init__(self) -> None:
+        if self.order_by is not None and self.person_id is None:
+            raise UserError(
+                "--order-by puts each person's rows in order, so it needs to know who a person "
+                "is. Name that column with --person-id."
+            )
+
+
+def _order(config: EvaluationConfig, whole: Header, unit: PrivacyUnit) -> ColumnProfile | None:
+    if config.order_by is None:
+        return None
+    (column,) = whole.select([whole.resolve(config.order_by, "--order-by")]).fields
+    if column == unit.person:
+        raise UserError(
+            f"--order-by and --person-id both name {column.name!r}. Give --order-by the column "
+            "that says when a row happened."
+        )
+    spec = config.schema.spec(column.name)
+    return ColumnProfile.about(column, ColumnSpec() if spec.type in ("id", "drop") else spec)
+
+
+def _check_history_keys(request: Request, sources: dict[str, Source]) -> None:
+    for role, source in sources.items():
+        for option, name in zip(("--person-id", "--order-by"), request.history_keys, strict=False):
+            if name not in source.header.names:
+                raise UserError(
+                    f"{option} names {name!r}, which {request.paths[role]} lacks. Give it that "
+                    f"column, or leave {option} out."
+                )
+            source.header.select([name])
 
 
 def _request(
@@ -107,6 +143,8 @@ def _request(
     wanted = drawn.select(config.columns, exclude).names
     whole.check_names(wanted, config.synthetic)
     ids = [name for name, spec in schema.columns.items() if spec.type == "id"]
+    unit = PrivacyUnit.of(whole, schema, config.person_id)
+    ids += filter(None, [unit.person_id])
     weight, target = config.weight, config.target
     weights = [] if weight is None else whole.select([whole.resolve(weight, "--weight")]).names
     header = schema.select(whole, wanted, ids + weights)
@@ -124,6 +162,8 @@ def _request(
         weighted=tuple(r for r, s in sources.items() if set(weights) & set(s.header.names)),
         copies=config.copies or HOLDOUT in paths,
         whole_rows=config.realism or bool(config.formula),
+        unit=unit,
+        order=_order(config, whole, unit),
     )
 
 
@@ -142,6 +182,7 @@ class Comparison:
         sources = {role: table._source for role, table in self._tables.items()}
         self.files = [info.path for source in sources.values() for info in source.infos]
         self.request, self._schema = _request(config, paths, sources), config.schema
+        _check_history_keys(self.request, sources)
         self._formulas = parse_formulas(config.formula, self.request.names)
 
     def run(self, engine: Engine) -> Json:
@@ -167,9 +208,13 @@ class Comparison:
                 samples_in(findings, request), request.target, findings["ordered"]
             )
             findings["scores"]["prediction"] = {"target": request.names[request.target], **found}
-        samples = {
-            role: row_samples.from_text(own) for role, own in findings.pop("whole_rows").items()
-        }
+        samples, people = (
+            {role: row_samples.from_text(own) for role, own in findings.pop(key).items()}
+            for key in ("whole_rows", "whole_people")
+        )
+        if request.unit.person:
+            histories = compare_histories(people, request, findings["numbers"])
+            findings["scores"]["histories"] = histories
         if samples and min(map(len, samples.values())) >= realism.LEAST_ROWS:
             findings["scores"] |= self._of_whole_rows(samples)
         elif self._formulas:

@@ -162,6 +162,7 @@ def findings_of(
         "pairs": [(*score.clique, score.tvd) for score in averaged if len(score.clique) == 2],
         "worst": [_worst(plan, score) for k in ORDERS for score in worst_of(scores, k)],
         "ordered": [bins.ordered for bins in plan.bins],
+        "numbers": [bins.name for bins in plan.bins if bins.is_number],
         "samples": {role: base64.b64encode(c.to_bytes()).decode() for role, c in samples.items()},
     }
 

@@ -31,7 +31,8 @@ def weights_of(sample: pa.Table) -> np.ndarray:
 
 
 def to_text(sample: pa.Table) -> str:
-    sink, table = pa.BufferOutputStream(), sample.drop_columns(_PRIORITY)
+    sink = pa.BufferOutputStream()
+    table = sample.select([name for name in sample.column_names if name != _PRIORITY])
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
     return base64.b64encode(sink.getvalue()).decode()

@@ -12,6 +12,7 @@ from dpbeam.evaluation.findings import Json
 
 _IMPOSSIBLE, _CORRELATION, _MEAN, _TAIL, _STANDARD_ERRORS = 0.02, 0.05, 0.04, 0.1, 2.0
 _MARGINAL = {1: 0.04, 2: 0.08, 3: 0.15}
+_TIMING, _SHARE_OF_STEPS, _AUTOCORRELATION = 0.08, 0.05, 0.1
 _SHOWN = 3
 
 
@@ -74,6 +75,35 @@ def _of_marginals(marginals: list[Json]) -> Iterator[_Fault]:
         yield _Fault((own["tvd"] - own["floor"]) / _MARGINAL[len(own["columns"])], "marginal", text)
 
 
+def _of_history(own: Json, matters: float, kind: str, subject: str, style: str) -> Iterator[_Fault]:
+    """Only the error beyond that of other real people counts."""
+    if own["error"] is not None and own["baseline"] is not None:
+        told = f"is {own['error']:{style}}, against {own['baseline']:{style}} for other real people"
+        text = f"{subject} {_both(own, style) if REAL in own else told}."
+        yield _Fault((own["error"] - own["baseline"]) / matters, kind, text)
+
+
+def _of_histories(scores: Json) -> Iterator[_Fault]:
+    if not (found := scores.get("histories")):
+        return
+    subject = "The TVD of the rows a person"
+    yield from _of_history(found["lengths"]["tvd"], _TIMING, "timing", subject, ".2f")
+    if gaps := found.get("gaps"):
+        subject = f"The TVD of the gaps in {found['order_by']!r}"
+        yield from _of_history(gaps["tvd"], _TIMING, "timing", subject, ".2f")
+        subject = f"The share of a person's steps that repeat their {found['order_by']!r}"
+        yield from _of_history(gaps["repeated"], _SHARE_OF_STEPS, "timing", subject, ".1%")
+    for name, own in found.get("columns", {}).items():
+        for key, size in ("pairs", 2), ("triples", 3):
+            subject = f"The TVD of consecutive {key} of {name!r}"
+            yield from _of_history(own[key], _MARGINAL[size], "steps", subject, ".2f")
+        subject = f"The share of a person's steps that leave {name!r} unchanged"
+        yield from _of_history(own["unchanged"], _SHARE_OF_STEPS, "steps", subject, ".1%")
+        for each in own.get("autocorrelation", ()):
+            subject = f"The autocorrelation of {name!r} at lag {each['lag']}"
+            yield from _of_history(each, _AUTOCORRELATION, "steps", subject, ".2f")
+
+
 def worst_three(scores: Json, marginals: list[Json]) -> list[str]:
     """Each of another kind. `marginals` are those furthest above their sampling floor."""
     faults = [
@@ -81,6 +111,7 @@ def worst_three(scores: Json, marginals: list[Json]) -> list[str]:
         *_of_quantities(scores),
         *_of_formulas(scores),
         *_of_marginals(marginals),
+        *_of_histories(scores),
     ]
     by_kind: dict[str, str] = {}
     for fault in sorted(faults, reverse=True):
