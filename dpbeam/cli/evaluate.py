@@ -1,6 +1,7 @@
 """`dpbeam evaluate`."""
 
 import json
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -8,7 +9,8 @@ import typer
 from dpbeam.cli import display
 from dpbeam.cli import options as o
 from dpbeam.errors import UserError, check_choice
-from dpbeam.reports.figures import side_by_side
+from dpbeam.reports.figures import Figures, side_by_side
+from dpbeam.reports.histories import history_tables, scope
 
 if TYPE_CHECKING:
     from dpbeam.evaluation.files import EvaluationConfig
@@ -59,8 +61,8 @@ def _show_table(title: str, heads: list[str], lines: list[list[str]]) -> None:
         display.say("  ".join(["", name.ljust(widths[0]), *cells]))
 
 
-def _show_quantities(scores: dict[str, Any]) -> None:
-    for title, heads, lines in side_by_side(scores):
+def _show_figures(tables: Iterable[Figures]) -> None:
+    for title, heads, lines in tables:
         more = f" (the first {_MOST_LINES}; --json has all)" * (len(lines) > _MOST_LINES)
         _show_table(f"{title}{more}:", heads, lines[:_MOST_LINES])
 
@@ -79,7 +81,11 @@ def _show_distances(scores: dict[str, Any]) -> None:
     display.say("Furthest columns: " + ", ".join(f"{name!r} {tvd:.3f}" for name, tvd in worst))
     if found := scores.get("possible_rows"):
         _show_realism(found, scores["auc"])
-    _show_quantities(scores)
+    _show_figures(side_by_side(scores))
+    if found := scores.get("histories"):
+        for line in scope(found):
+            display.say(line)
+        _show_figures(history_tables(found))
     for column, groups in scores.get("groups", {}).items():
         lost = sum(not group["rows"]["synthetic"] for group in groups)
         held = sum(group["rows"]["real"] > 0 for group in groups)
@@ -126,6 +132,8 @@ _TVD_ONLY = (
     "target",
     "formula",
     "weight",
+    "person_id",
+    "order_by",
     "columns",
     "exclude",
 )
@@ -139,7 +147,7 @@ def _nist_scores(context: typer.Context, metric: str, real: str, synthetic: str)
     if given := [name for name in _TVD_ONLY if context.params[name]]:
         raise UserError(
             "The NIST scores fix their own columns and bins, and have no report. "
-            f"Leave out --{given[0]}."
+            f"Leave out --{given[0].replace('_', '-')}."
         )
     o.engine_of(context)
     return score_files(metric, real, synthetic, o.reading_of(context))
@@ -191,6 +199,12 @@ def evaluate(
     ] = None,
     weight: Annotated[
         str | None, o.option("COL", "Count each row by its survey weight here.")
+    ] = None,
+    person_id: Annotated[
+        str | None, o.option("COL", "Rows with one value here are one person. Scores their counts.")
+    ] = None,
+    order_by: Annotated[
+        str | None, o.option("COL", "Puts a person's rows in order, to score their histories.")
     ] = None,
     metric: Annotated[str, o.choice("tvd, nist-sprint2 or nist-sprint3.")] = "tvd",
     as_json: o.Json = False,

@@ -1,6 +1,6 @@
 """The evaluation report. It shows the real table without noise, so it is not private."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from dpbeam.evaluation.distances import HOLDOUT, REAL, SYNTHETIC
@@ -9,7 +9,8 @@ from dpbeam.evaluation.prediction import MAX_CLASSES
 from dpbeam.reports import pairs
 from dpbeam.reports.bars import MAX_LISTED, Bar, card
 from dpbeam.reports.drawing import legend, meter
-from dpbeam.reports.figures import side_by_side
+from dpbeam.reports.figures import Figures, side_by_side
+from dpbeam.reports.histories import history_tables, scope
 from dpbeam.reports.markup import Content, joined, name, percent, section, table, tag, tiles
 from dpbeam.reports.page import page
 
@@ -289,18 +290,48 @@ def _opening(scores: Json) -> Content:
     return section("The worst that a researcher would meet", tag("ol", items))
 
 
-def _quantities(scores: Json) -> Content:
-    parts = [
+def _tables(tables: Iterable[Figures]) -> list[Content]:
+    return [
         [
             tag("h3", name(title)),
             table(
-                [heads[0].capitalize(), *(f"#{head.capitalize()}" for head in heads[1:])],
+                [heads[0].capitalize(), *(f"#{head[0].upper()}{head[1:]}" for head in heads[1:])],
                 ([name(first), *figures] for first, *figures in lines),
             ),
         ]
-        for title, heads, lines in side_by_side(scores)
+        for title, heads, lines in tables
     ]
+
+
+def _quantities(scores: Json) -> Content:
+    parts = _tables(side_by_side(scores))
     return section("Means, tails and slopes", parts) if parts else None
+
+
+def _histories(scores: Json) -> Content:
+    if not (found := scores.get("histories")):
+        return None
+    steps: Content = " --order-by COL adds how their rows follow each other."
+    if found["order_by"] is not None:
+        steps = [
+            " A step goes from one of their rows to the next, in the order of ",
+            name(found["order_by"]),
+            ". Pairs and triples are of a column's values in consecutive rows, and unchanged is "
+            "the share of steps that keep its value.",
+        ]
+    return section(
+        "People's histories",
+        tag(
+            "p.lead",
+            "A person is the rows with one value of ",
+            name(found["person_id"]),
+            ".",
+            steps,
+            " TVD is the total variation distance: 0 is identical, and 1 is disjoint.",
+        ),
+        tag("p.note", " ".join(scope(found))),
+        _tables(history_tables(found)),
+    )
 
 
 def _not_asked(scores: Json) -> Content:
@@ -335,6 +366,7 @@ def evaluation_page(findings: Json, paths: Mapping[str, str]) -> str:
         _summary(scores, findings["draws"]),
         _realism(scores),
         _quantities(scores),
+        _histories(scores),
         _columns(findings),
         _pairs(findings),
         _worst(findings),
