@@ -99,7 +99,9 @@ def _of_histories(scores: Json) -> Iterator[_Fault]:
             yield from _of_history(own[key], _MARGINAL[size], "steps", subject, ".2f")
         subject = f"The share of a person's steps that leave {name!r} unchanged"
         yield from _of_history(own["unchanged"], _SHARE_OF_STEPS, "steps", subject, ".1%")
-        for each in own.get("autocorrelation", ()):
+        # If a column seldom changes, a few rows decide its autocorrelation.
+        unchanged = min(1 if (u := own["unchanged"][r]) is None else u for r in (REAL, SYNTHETIC))
+        for each in own.get("autocorrelation", ()) if unchanged < 1 - _SHARE_OF_STEPS else ():
             subject = f"The autocorrelation of {name!r} at lag {each['lag']}"
             yield from _of_history(each, _AUTOCORRELATION, "steps", subject, ".2f")
 

@@ -9,6 +9,7 @@ import pytest
 from dpbeam.descriptors.schema import Schema
 from dpbeam.evaluation import plan
 from dpbeam.evaluation.files import Comparison, EvaluationConfig
+from dpbeam.evaluation.worst import worst_three
 from dpbeam.pipelines.engine import Engine
 
 
@@ -155,6 +156,14 @@ def test_the_sample_is_of_whole_people_however_they_are_split(tmp_path, monkeypa
     long, rest = divmod(rows - 6 * people, 500 - 6)
     assert (rest, long > 0) == (0, True)
     assert 1_000 <= 6 * (people - long) + 10 * long < 1_010
+
+
+def test_an_autocorrelation_that_rests_on_a_few_rows_is_not_among_the_worst(histories):
+    real, synthetic = panel().assign(x=0.0), panel().assign(x=0.0)
+    real.loc[(real.id == 0) & (real.t == 2), "x"] = synthetic.loc[synthetic.id == 0, "x"] = 1.5
+    found = histories(real, synthetic)
+    assert found["columns"]["x"]["autocorrelation"][0]["error"] > 0.9
+    assert "autocorrelation" not in "".join(worst_three({"histories": found}, []))
 
 
 def test_the_command_prints_ranks_and_reports_them(dpbeam_command, tmp_path):
