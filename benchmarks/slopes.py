@@ -79,8 +79,6 @@ TUNING = [
         "total_credit_limit",
     ),
     Study("dplyr/storms", "wind ~ pressure + lat + long + month"),
-]
-HELD_OUT = [
     Study("AER/CPSSW3", "earnings ~ gender + year"),
     Study(
         "causaldata/close_elections_lmb", "score ~ democrat + demvoteshare + lagdemvoteshare + year"
@@ -93,6 +91,18 @@ HELD_OUT = [
     Study("ratdat/complete_old", "np.log(weight) ~ hindfoot_length + sex + year"),
     Study("modeldata/check_times", "check_time ~ imports + r_count + authors"),
     Study("wooldridge/happiness", "tvhours ~ educ + prestige + babies + female"),
+]
+HELD_OUT = [
+    Study("Ecdat/CPSch3", "ahe ~ year + sex"),
+    Study("COUNT/rwm", "docvis ~ age + educ + hhninc"),
+    Study("AER/GSS7402", "kids ~ age + education + siblings + year"),
+    Study("AER/SmokeBan", "age ~ smoker + ban + education + gender"),
+    Study("wooldridge/alcohol", "educ ~ age + famsize + unemrate + married + white"),
+    Study("openintro/birds", "speed ~ height + num_engs + sky"),
+    Study("medicaldata/covid_testing", "age ~ pan_day + drive_thru_ind + orderset + gender"),
+    Study("nycflights13/weather", "humid ~ temp + visib + pressure + month"),
+    Study("stevedata/wvs_usa_abortion", "aj ~ age + ideology + godimportant + female"),
+    Study("stevedata/anes_partytherms", "therm_dem ~ therm_gop + age + year"),
 ]
 
 

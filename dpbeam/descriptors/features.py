@@ -22,6 +22,9 @@ class Feature:
 
     formula: str = "1"
     codes: tuple[tuple[str, int], ...] = ()
+    cuts: tuple[float, ...] = ()
+    levels: tuple[float, ...] = ()
+    """If given, the expression counts as one of these: the next one from each of `cuts` on."""
 
     @functools.cached_property
     def expression(self) -> Expression:
@@ -34,6 +37,8 @@ class Feature:
     def of(self, rows: Draft) -> np.ndarray:
         """It is not finite where the row has none."""
         values = compute(self.expression, rows.amount)
+        if self.levels:
+            values = np.array(self.levels)[np.searchsorted(self.cuts, values, "right")] + 0 * values
         for name, code in self.codes:
             values = values * (rows.codes[name] == code)
         return values

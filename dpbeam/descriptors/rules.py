@@ -111,6 +111,11 @@ class Derived(Equation):
     def target(self) -> str:
         return self.columns[0]
 
+    @property
+    def is_sum(self) -> bool:
+        """Whether it only adds columns and constants, each times a factor."""
+        return all(isinstance(term, str | float) for _, term in terms_of(self.right))
+
     @classmethod
     def of(cls, target: str, formula: Expression) -> "Derived":
         columns = tuple(dict.fromkeys([target, *names_in(formula)]))

@@ -16,7 +16,6 @@ from dpbeam.algorithms.table.fitting import TableModels
 from dpbeam.algorithms.table.merging import Merge
 from dpbeam.algorithms.table.model import TableModel
 from dpbeam.descriptors.draft import Draft
-from dpbeam.descriptors.expressions import terms_of
 from dpbeam.descriptors.rules import Derived
 
 _ROUNDS, _FIRST_ROWS, _ROWS = 25, 10_000, 40_000
@@ -54,10 +53,6 @@ def _trial(model: TableModel, rows: int) -> tuple[list[np.ndarray], Draft, np.nd
     return columns, draft, RuleEnforcer(descriptor, descriptor.rules, model).kept(draft, rng)
 
 
-def _is_sum(formula: Derived) -> bool:
-    return all(isinstance(term, str | float) for _, term in terms_of(formula.right))
-
-
 def _worked_out(
     model: TableModel, draft: Draft, kept: np.ndarray, moved: Set[str]
 ) -> dict[str, tuple]:
@@ -69,7 +64,7 @@ def _worked_out(
     found, descriptor = {}, model.compression.descriptor
     for name, (_, setter) in descriptor.setters.items():
         inputs = {*descriptor.inputs_of([name])} - {*descriptor.setters}
-        if isinstance(setter, Derived) and inputs <= moved and _is_sum(setter):
+        if isinstance(setter, Derived) and inputs <= moved and setter.is_sum:
             continue
         if (own := model.compression.merges[name].apart) and name in draft.amounts and kept.any():
             codes = own.mapping[draft.codes[name][kept]]

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +15,10 @@ from dpbeam.descriptors.columns.base import Column
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.expressions import Call, Expression, Operation, names_in, spelled
 from dpbeam.descriptors.features import Feature, FeatureMap
+from dpbeam.descriptors.lookups import Lookup
 from dpbeam.descriptors.profile import DEFAULT_BINS
-from dpbeam.descriptors.rules import Near
+from dpbeam.descriptors.rules import Derived, Near
+from dpbeam.privacy.hashing import firsts
 
 _SKEWED, _LEAST_LOGGED_VALUES = 1.3, 12
 _COMMON, _MOST_LEVELS, _NAMED, _MOST_NAMED_LEVELS = 0.015, 6, 0.005, 15
@@ -90,6 +92,35 @@ def usable_columns(compression: Compression) -> list[str]:
         if column.name not in descriptor.setters and "`" not in column.name
         if "\x1f" not in column.name or column.name in gaps
     ]
+
+
+def _of_bands(lookup: Lookup, is_amount: bool) -> Iterator[Feature]:
+    """The amount of a number's band, or indicators of its bands but the first."""
+    (source,) = lookup.sources
+    known = [place for place, key in enumerate(lookup.keys) if key < len(source.lows)]
+    lows, codes = np.array(source.lows)[np.array(lookup.keys)[known]], np.array(lookup.codes)[known]
+    amounts = np.nan_to_num(np.array(lookup.lows, float)[known])
+    others = np.unique(codes)[1 : _MOST_LEVELS + 1]
+    for levels in [amounts] if is_amount else (1.0 * (codes == code) for code in others):
+        starts = firsts(levels)
+        cuts, own = (tuple(values[starts].tolist()) for values in (lows, levels))
+        yield Feature(spelled(source.column), (), cuts[1:], own)
+
+
+def worked_out_features(compression: Compression, amounts: Collection[str]) -> Iterator[Feature]:
+    """For the columns that rules work out of these, other than by sums: a band, or a ratio."""
+    descriptor = compression.descriptor
+    for target, (text, setter) in descriptor.setters.items():
+        column, lookup = descriptor.by_name[target], descriptor.lookups.get(text)
+        are_numbers = all(descriptor.by_name[name].seconds is None for name in setter.columns)
+        if not (are_numbers and {*setter.columns[1:]} <= {*amounts}):
+            continue
+        if isinstance(setter, Derived):
+            yield from [Feature(spelled(setter.right))] * (not setter.is_sum)
+        elif (
+            lookup and len(lookup.sources) == 1 and lookup.keys[:1] < (len(lookup.sources[0].lows),)
+        ):
+            yield from _of_bands(lookup, is_quantity(column)) if lookup.keys else ()
 
 
 def _of_factor(compression: Compression, factor: Factor) -> list[Feature]:

@@ -19,7 +19,7 @@ from dpbeam.algorithms.rules.calibration import Moved
 from dpbeam.algorithms.stage import Planning, Results, Stage, State, Statistics
 from dpbeam.algorithms.synthesis import feature_choice
 from dpbeam.algorithms.synthesis.sampling import Sampler
-from dpbeam.algorithms.table.calibration import moments_of
+from dpbeam.algorithms.table.calibration import Calibration, moments_of
 from dpbeam.algorithms.table.compression import TablePlan, TablePlans
 from dpbeam.algorithms.table.fitting import Reserved
 from dpbeam.algorithms.table.moment_fitting import calibration_for, most_needed
@@ -104,6 +104,9 @@ def _usual(table: TablePlan, rho: float) -> tuple[list[Feature], int, float]:
     room = float(np.clip(_USEFUL_NOISE / _noise(1, rho, table), _LEAST_FEATURES, _MOST_FEATURES))
     # Indicators fill the room that quantities leave, each column's commonest first.
     features = [own for name in amounts for own in lists.pop(name)]
+    features += itertools.islice(
+        feature_choice.worked_out_features(compression, amounts), _INDICATORS[0]
+    )
     ranked = filter(None, itertools.chain(*itertools.zip_longest(*lists.values())))
     features += itertools.islice(ranked, int(np.clip(room - len(features), *_INDICATORS)))
     blocks = math.ceil(len(features) / _MOST_FEATURES)
@@ -219,9 +222,19 @@ class MeasureMoments(Stage):
         every = int(np.clip(sampler.rows // _LONG_ROWS, 1, _MOST_SKIPPED))
         own = calibration_for(space, every * gap, every * sigma, movable, drawn, model.guard, rng)
         own = replace(own, every=every)
-        return sampler.root.with_model(
-            level, replace(model, calibrations=(*model.calibrations, own))
-        )
+
+        def drawing_with(own: Calibration) -> Sampler:
+            calibrated = replace(model, calibrations=(*model.calibrations, own))
+            return replace(sampler, root=sampler.root.with_model(level, calibrated))
+
+        if model.compression.descriptor.rules and every == 1:
+            # Rows that were moved break the rules more often, and those drawn again move less.
+            wanted, second = expected + own.target - moments_of(space, drawn), drawing_with(own)
+            trial = second.trial(level, count, space.columns, rng)
+            weights = table.capped_weights(trial.draft.rows, trial.sizes)
+            left = wanted - moments_of(space, second.finish(trial, rng), weights)
+            own = own.corrected(left, drawn, model.guard, rng)
+        return drawing_with(own).root
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
         blocks, pot = state[_Blocks], min(curator.remaining * SHAVE, state[Reserved].moments)

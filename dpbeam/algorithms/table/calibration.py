@@ -109,6 +109,18 @@ class Calibration:
             moved = transport.moved({shift.column: shift.slopes for shift in shifts})
         return draft.update(moved)
 
+    def corrected(
+        self, left: np.ndarray, draft: Draft, guard: Guard, rng: np.random.Generator
+    ) -> "Calibration":
+        """Fitted again, to close what is `left` of the gap, if that is more than a draw's error."""
+        gap = self.reach.nearest(left[:-1, :-1])
+        signal = 1 - 2 * np.count_nonzero(self.reach.is_free) / draft.rows / (gap**2 + 1e-30).sum()
+        if signal <= 0:
+            return self
+        return replace(self, target=self.target + signal * np.pad(gap, (0, 1))).fitted(
+            draft, guard, rng
+        )
+
     def fitted(
         self, draft: Draft, guard: Guard, rng: np.random.Generator, *, roughly: bool = False
     ) -> "Calibration":

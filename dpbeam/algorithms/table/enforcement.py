@@ -73,6 +73,11 @@ class RuleEnforcer:
             for target, (text, setter) in descriptor.setters.items()
             if text in self._rules and target not in frozen
         }
+        self._gaps = {
+            own.rule: own.gap
+            for own in descriptor.derivations
+            if own.formula.target in self._setters
+        }
         self._found_formulas = {
             rule.text: setter
             for rule, setter in self._setters.values()
@@ -110,7 +115,13 @@ class RuleEnforcer:
         """All rows but the rule's exceptions. Those are chosen once, among rows that break it."""
         if not (share := self._exceptions.get(rule.text)):
             return np.ones(draft.rows, bool)
-        if (name := f"\x1f{rule.text}") not in draft.codes:
+        if (name := f"\x1f{rule.text}") in draft.codes:
+            return draft.codes[name]
+        if isinstance(rule, Order) and (gap := self._gaps.get(rule.text)):
+            draft.codes[name] = ~mending.overstep(
+                gap.column, len(rule.sides) > 2, share, draft, rng
+            )
+        else:
             broken = breaks(rule, draft, self._lookups.get(rule.text))
             draft.codes[name] = ~broken | (rng.random(draft.rows) * broken.mean() >= share)
         return draft.codes[name]
@@ -174,6 +185,7 @@ class RuleEnforcer:
                 mending.look_up(setter, self._lookups[rule.text], draft, bound)
             else:
                 is_order = isinstance(rule, Order)
+                bound = bound | bool(self._gaps.get(rule.text))  # its exceptions are in the gap
                 amounts = mending.derive(setter, draft, bound, hidden if is_order else None)
                 self._round(target, draft, rng)
                 if is_order:

@@ -12,6 +12,7 @@ from dpbeam.descriptors.rules import Derived, FixedBy, FixedSum, Multiple, Rule
 from dpbeam.privacy.hashing import firsts
 
 _OVERSHOOT = 0.1
+_NEAR_AN_END, _OVERSTEP = 2, 0.02
 
 
 def scale_in(rule: Rule, name: str, draft: Draft) -> int:
@@ -74,6 +75,29 @@ def share_out(
     running = np.floor(running / step + shifts) * step if step else running
     for name, amounts in zip(free, np.diff(running, axis=0, prepend=0), strict=True):
         _set(draft, name, broken, amounts)
+
+
+def overstep(
+    gap: BinnedColumn, is_two_sided: bool, share: float, draft: Draft, rng: np.random.Generator
+) -> np.ndarray:
+    """Put this share of the gaps a little outside their range, and say which.
+
+    Rows that break an order mostly break it narrowly, so those near an end are mirrored there.
+    """
+    (lows, highs, weights), amounts = gap.pieces, draft.amounts[gap.name]
+    below, ends = (weights.cumsum() - weights) / weights.sum(), 1 + is_two_sided
+    is_low = below < _NEAR_AN_END * share / ends
+    is_near = is_low | is_two_sided & (
+        1 - below - weights / weights.sum() < _NEAR_AN_END * share / ends
+    )
+    pieces = np.searchsorted(lows[1:], amounts, side="right")
+    chances = is_near[pieces] * ~np.isnan(amounts) * share * weights.sum() / weights[is_near].sum()
+    rows = np.flatnonzero(strays := rng.random(draft.rows) < chances)
+    signs = np.where(is_low[pieces[rows]], -1, 1)
+    edges, spread = np.where(signs < 0, lows[0], highs[-1]), _OVERSTEP * (highs[-1] - lows[0])
+    beyond = np.abs(amounts[rows] - edges) + gap.step + rng.exponential(spread, len(rows))
+    amounts[rows] = gap.nearest_amounts(edges + signs * beyond)
+    return strays
 
 
 def look_up(rule: FixedBy, lookup: Lookup, draft: Draft, where: np.ndarray) -> None:
