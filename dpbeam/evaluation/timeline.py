@@ -7,15 +7,8 @@ import pyarrow.compute as pc
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.functions import DAY, HOUR
 from dpbeam.descriptors.parsing.dates import minutes_of
+from dpbeam.descriptors.sequences.timeline import sort_keys
 from dpbeam.evaluation.bins import ColumnBins
-
-_DIGITS = 24
-
-
-def _padded(texts: pa.Array) -> pa.Array:
-    """Runs of digits get one width, so that `wave 9` sorts before `wave 10`."""
-    texts = pc.replace_substring_regex(texts, "([0-9]+)", "0" * _DIGITS + r"\1")
-    return pc.replace_substring_regex(texts, f"0*([0-9]{{{_DIGITS},}})", r"\1")
 
 
 def times_of(bins: ColumnBins, cells: pa.Array, typed: bool) -> pa.Array:
@@ -33,4 +26,4 @@ def times_of(bins: ColumnBins, cells: pa.Array, typed: bool) -> pa.Array:
     if declared := column.attributes[0].ordered:
         (ranks,) = column.encode(texts)
         return pa.array(ranks.astype(float), mask=blank | (ranks >= declared)).take(places)
-    return pc.if_else(blank, None, _padded(texts)).take(places)
+    return pc.if_else(blank, None, sort_keys(texts)).take(places)

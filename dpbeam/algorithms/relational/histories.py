@@ -29,8 +29,8 @@ from dpbeam.privacy.statistics.sequences import ClippedSteps, Ordering
 
 _SHARE, _MOST_SHARE = 0.42, 0.85
 """Of what the marginals would have: in a table of many changing columns, and of one."""
-_USUAL_TERMS, _SPREAD, _ENOUGH_SIGMAS = 6, 1.4, 4_000
-_LEAST_STEPS, _FIRSTS_ONLY = 0.2, 0.25
+_ENOUGH_SIGMAS = 1_500
+_LEAST_STEPS, _FIRSTS_ONLY, _BIAS_OF_CAP = 0.2, 0.25, 0.2
 _TRIAL_ROWS, _TRIAL_CELLS, _LEAST_TRIAL_ROWS = (30_000, 150_000), 3_000_000, 5_000
 
 
@@ -44,9 +44,11 @@ class _Planned:
     rhos: dict[str, float]
 
 
-def _radius(terms: int, length: float) -> int:
-    """About the norm of a history of this length. Its steps fall partly in the same cells."""
-    return math.ceil(ONE * math.sqrt(terms * max(length - 1, 1) ** _SPREAD + 1))
+def _leads(steps: StateSteps, counts: np.ndarray, sigma: float, people: Contributions) -> bool:
+    """Whether its counts' noise is less than the bias that the cap may have left in the model."""
+    (first,), states = steps.first, len(steps.states)
+    noise = 2 * states * sigma / max(counts[: first.size].sum(), sigma)
+    return first.size == states and noise < _BIAS_OF_CAP * (1 - people.kept / people.rows)
 
 
 def _with_carry(states: States, trends: Trends, compression: Compression) -> States:
@@ -91,17 +93,16 @@ class PlanSteps(Planning):
         line = planning.timeline_of(order, descriptor.rules, trends.is_regular, trends.cuts)
         planned: dict[str, TimeSteps | StateSteps] = {trends.order: planning.time_steps(line)}
         for name in moving:
-            sigma = _radius(_USUAL_TERMS, length) / ONE / math.sqrt(2 * rhos[name])
             states = _with_carry(
                 planning.states_of(compression, name, finely=True), trends, compression
             )
-            facts = trends.cuts, planning.affordable_cells(steps, sigma)
+            facts = trends.cuts, planning.affordable_cells(steps, length, rhos[name])
             planned[name] = planning.state_steps(
                 states, compression, *facts, moves=name not in trends.advancing
             )
         radii = {}
         for name, own in planned.items():
-            radius = _radius(len(own.later), length) + ONE * (len(own.first) > 1)
+            radius = planning.radius_of(len(own.later), length)
             # Where the noise is slight, fewer people need be clipped.
             slack = steps * math.sqrt(2 * rhos[name]) * ONE / radius / _ENOUGH_SIGMAS
             radii[name] = math.ceil(radius * np.clip(slack, 1, 4))
@@ -152,10 +153,11 @@ class LinkSteps(Stage):
         for name, own in plan.steps.items():
             title = f"steps of {name!r}".replace("\\x1f", " ")
             noisy = curator.gaussian(title, exact[name], part * plan.rhos[name])
-            measured[name] = (
-                own,
-                Measured(noisy.values / FULL, noisy.sigma / FULL, plan.radii[name]),
+            counts, sigma = noisy.values / FULL / own.scales, noisy.sigma / FULL / own.scales
+            leads = isinstance(own, StateSteps) and _leads(
+                own, counts, sigma[0], state[Contributions]
             )
+            measured[name] = own, Measured(counts, sigma, plan.radii[name], leads)
         rng, model = curator.key.generator("trial histories"), child.model_under(root.model)
         population, times = (
             Population(model.compression, model.graph, rng),

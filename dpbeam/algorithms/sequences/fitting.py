@@ -14,11 +14,12 @@ from dpbeam.algorithms.sequences.drawing import TimeModel, draft_of_times, weigh
 from dpbeam.algorithms.sequences.model import Rows, Variable, contexts_of
 from dpbeam.algorithms.sequences.updates import Aim, expected, normalised, raked, updated
 from dpbeam.descriptors.clipping import FULL, clipped_sum
+from dpbeam.descriptors.sequences.states import Chain
 from dpbeam.descriptors.sequences.steps import OrderedRows, StateSteps, TimeSteps
 from dpbeam.descriptors.sequences.terms import ONE, Contexts, Table, Term
 
 _ROUNDS, _SWEEPS, _ALONE_SWEEPS = 9, 2, 6
-_PRIOR_ROWS = 25
+_PRIOR_ROWS, _LASTING = 25, 1.5
 _SLIGHT = 0.012
 """A term is left out if it moves less of the rows' chances than this."""
 
@@ -27,11 +28,16 @@ class Measured(NamedTuple):
     """Noisy counts, as of people with a weight of 1, and the radius that they were clipped to."""
 
     counts: np.ndarray
-    sigma: float
+    sigmas: np.ndarray
     radius: int
+    leads: bool = False
+    """Whether they tell the attribute's own distribution better than the model of capped rows."""
 
-    def of_terms(self, terms: Sequence[Term]) -> list[np.ndarray]:
-        return _split(self.counts, terms)
+    def aims(self, steps: TimeSteps | StateSteps) -> tuple[list[Aim], list[Aim]]:
+        """Of the terms of first rows, and of later ones."""
+        terms = [*steps.first, *steps.later]
+        aims = [*map(Aim, _split(self.counts, terms), _split(self.sigmas, terms))]
+        return aims[: len(steps.first)], aims[len(steps.first) : -1]
 
 
 def _split(counts: np.ndarray, terms: Sequence[Term]) -> list[np.ndarray]:
@@ -42,8 +48,8 @@ def _split(counts: np.ndarray, terms: Sequence[Term]) -> list[np.ndarray]:
 class _Calibrated:
     """Some terms, with their aims, and what clipping has done to their counts so far."""
 
-    def __init__(self, terms: Sequence[Term], counts: Sequence[np.ndarray], sigma: float) -> None:
-        self.terms, self._aims = list(terms), [Aim(own, sigma) for own in counts]
+    def __init__(self, terms: Sequence[Term], aims: Sequence[Aim]) -> None:
+        self.terms, self._aims = list(terms), list(aims)
         self._sums = [np.zeros((2, term.size)) for term in terms]
 
     def compare(
@@ -72,15 +78,14 @@ def _clipped(
     """As the statistic counts them; and each person's weight."""
     people = len(rows.histories.sizes)
     counts, weights = clipped_sum(steps.entries(rows), people, steps.size, radius)
-    return _split(counts / FULL, [*steps.first, *steps.later]), (weights / FULL).astype(np.float32)
+    return _split(counts / FULL / steps.scales, [*steps.first, *steps.later]), (
+        weights / FULL
+    ).astype(np.float32)
 
 
 def _both(steps: TimeSteps | StateSteps, measured: Measured) -> tuple[_Calibrated, _Calibrated]:
-    counts, firsts = measured.of_terms([*steps.first, *steps.later]), len(steps.first)
-    return (
-        _Calibrated(steps.first, counts[:firsts], measured.sigma),
-        _Calibrated(steps.later, counts[firsts:-1], measured.sigma),
-    )
+    first, later = measured.aims(steps)
+    return _Calibrated(steps.first, first), _Calibrated(steps.later, later)
 
 
 def fit_times(
@@ -147,6 +152,14 @@ def _matters(term: Term, chances: np.ndarray, contexts: Contexts) -> bool:
     return bool(term.logs.min() < -20 or np.abs(again - chances).sum() / 2 > _SLIGHT * len(chances))
 
 
+def _stays(chain: Chain) -> float:
+    """As `Variable.stays`."""
+    states, later = chain.states, chain.histories.later
+    stays = (states[later] == states[later - 1]).sum() / max(len(later), 1)
+    by_chance = np.square(np.bincount(states) / len(states)).sum()
+    return float(max(stays - by_chance, 0) / max(1 - by_chance, 1e-9))
+
+
 def fit_steps(
     variable: Variable,
     steps: StateSteps,
@@ -184,18 +197,15 @@ def fit_steps(
         later.compare(drawn[len(steps.first) :], chances, contexts, weights)
         for _ in range(_SWEEPS):
             later.sweep(chances, contexts, weights)
-            for place, term in enumerate(own):
-                own[place] = raked(term, chances, contexts, shares[place], firsts[place])
+        # A change of odds in one step builds up over the steps for which a state lasts.
+        stays, last = _stays(chain), len(own) - 1
+        for place, term in enumerate(own):
+            how = {"is_free": measured.leads or place < last, "pace": 1 / (1 + _LASTING * stays)}
+            own[place] = raked(term, chances, contexts, shares[place], firsts[place], **how)  # type: ignore[arg-type]
     if not later.terms:
         return assembled()
     later.terms = [term for term in later.terms if _matters(term, chances, contexts)]
     real, by_chance = measured.counts[-2:].clip(0), drawn[-1][1] / max(drawn[-1].sum(), 1)
     same = (real[1] - by_chance * real.sum()) / max((1 - by_chance) * real.sum(), 1e-9)
-    is_clear = real[1] - by_chance * real.sum() > 2 * measured.sigma
-    stays = (chain.states[rest] == chain.states[rest - 1]).mean()
-    usual = np.square(np.bincount(chain.states) / len(chain.states)).sum()
-    return replace(
-        assembled(),
-        same=float(min(same, 1) * is_clear),
-        stays=float(max(stays - usual, 0) / max(1 - usual, 1e-9)),
-    )
+    is_clear = real[1] - by_chance * real.sum() > 2 * measured.sigmas[-1]
+    return replace(assembled(), same=float(min(same, 1) * is_clear), stays=_stays(chain))

@@ -20,11 +20,10 @@ _MOST_NAMED = 4
 
 def _persistence(steps: StateSteps, measured: Measured) -> float:
     """From 0 for an attribute that forgets its past, to 1. One with no steps to take has 2."""
-    counts = measured.of_terms([*steps.first, *steps.later])[len(steps.first) :]
     found = [0.0 if steps.later else 2.0]
-    for term, own in zip(steps.later, counts, strict=False):
+    for term, (own, sigmas, _) in zip(steps.later, measured.aims(steps)[1], strict=True):
         if isinstance(term, Pull):
-            found.append(1 - own[0] / max(own[1], 4 * measured.sigma) if own[1] > 0 else 0)
+            found.append(1 - own[0] / max(own[1], 4 * sigmas[0]) if own[1] > 0 else 0)
         elif term.context == "stay":
             usual = np.square(steps.states.shares).sum()
             found.append((own[1::2].sum() / max(own.sum(), 1) - usual) / max(1 - usual, 0.02))
@@ -68,6 +67,9 @@ def learn_sequence(
             own, measured = attributes[name]
             own, direction = zeros.with_zeros(own, measured), trends.directions.get(name, 0)
             variable = replace(variable, direction=direction, advancing=trends.advancing.get(name))
+            variable = replace(
+                variable, is_sorted=name in trends.held(compression.descriptor.by_name)
+            )
             against = (
                 [*zeros.against_direction(states, direction, compression)] if direction else []
             )

@@ -21,7 +21,7 @@ from dpbeam.descriptors.sequences.histories import Histories
 from dpbeam.descriptors.sequences.states import Chain, States
 from dpbeam.descriptors.sequences.terms import Term
 
-_STEADY, _MOST_KEPT = 0.35, 0.98
+_STEADY, _SPIKE, _MOST_KEPT = 0.35, 0.3, 0.98
 
 
 class Advancing(NamedTuple):
@@ -99,12 +99,21 @@ class Variable:
     """The share of steps that stay in a state, beyond those that would by chance."""
     direction: int = 0
     """1 if its amounts never fall, and -1 if they never rise."""
+    is_sorted: bool = False
+    """Whether its amounts are put in that order, as its states alone would not."""
     advancing: Advancing | None = None
 
     @property
     def is_frozen(self) -> bool:
         """Whether a row's value cannot change without its neighbours'."""
-        return bool(self.advancing or (self.direction and len(self.states.edges)))
+        return bool(self.advancing or self.is_sorted)
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether moving values among the rows would cut them off from their past. A shift keeps
+        neighbours together, but breaks the ties within a common value at random."""
+        has_spike = self.states.shares.max() > _SPIKE and self.stays > _STEADY / 3
+        return bool(self.direction or self.states.carried_from or self.stays > _STEADY or has_spike)
 
     @property
     def shares(self) -> np.ndarray:
@@ -162,7 +171,7 @@ class Variable:
             draft = draft.take(np.maximum.accumulate(np.arange(len(states)) * ~is_kept))
         if self.advancing:
             self._advance(draft, rows, rng)
-        elif self.is_frozen:
+        elif self.is_sorted:
             given = np.flatnonzero(~np.isnan(amounts := draft.amounts[name]))
             order = np.lexsort([self.direction * amounts[given], rows.histories.owners[given]])
             draft.put(given, draft.take(given[order]))
@@ -190,10 +199,7 @@ class SequenceModel:
     @property
     def steady(self) -> set[str]:
         """Those that would lose their past if values were moved among the rows."""
-        held = (
-            v for v in self.variables if v.direction or v.stays > _STEADY or v.states.carried_from
-        )
-        return {*self.frozen, *(own.states.name for own in held)}
+        return {*self.frozen, *(own.states.name for own in self.variables if own.is_steady)}
 
     def _following(self, descriptor: DatasetDescriptor) -> Column:
         column = descriptor.by_name[self.time.timeline.column]

@@ -16,13 +16,16 @@ from dpbeam.descriptors.rule_checking import scale_of, unit_of
 from dpbeam.descriptors.rules import Multiple, Rule
 from dpbeam.descriptors.sequences.states import LEVELS, STAYS, States
 from dpbeam.descriptors.sequences.steps import StateSteps, TimeSteps
-from dpbeam.descriptors.sequences.terms import Pull, Repeat, Table, Term
+from dpbeam.descriptors.sequences.terms import ONE, Pull, Repeat, Table, Term
 from dpbeam.descriptors.sequences.timeline import LENGTHS, ROOMS, Timeline, codes_in_order
 from dpbeam.privacy.hashing import firsts
 
 _NEARLY_ALL, _FIRST_CELLS, _FINEST = 0.97, 48, 2.0**-30
-_MANY_PIECES, _SCORE_STEP, _SKEWED, _FAR = 10, 0.3, 1.5, 6
-_MOST_IN_FULL, _CELL_SIGMAS, _FEW = 100, 2.0, 6
+_SCORE_STEP, _SKEWED, _FAR = 0.3, 1.5, 6
+_OF_CHANGES, _OF_FIRSTS, _OF_PULLS, _OF_REPEATED = 8, 5, 3, 2
+_CHANGING, _SPREAD, _USUAL_TERMS = 0.3, 1.6, 6
+_LEAST_POINTS, _WELL_MEASURED = 3, 3
+_MOST_IN_FULL, _CELL_SIGMAS, _FEW = 100, 5.0, 6
 
 
 def step_of(column: Column) -> float:
@@ -63,6 +66,28 @@ def _in_runs(count: int, runs: int) -> np.ndarray:
     return np.arange(count) * min(runs, count) // count
 
 
+def _scales(first: Sequence[Term], later: Sequence[Term]) -> np.ndarray:
+    """A person adds to some counts again and again, as to that of staying put. Those would take
+    up their whole norm, and are large enough to bear more noise."""
+    parts = [np.full(term.size, _OF_FIRSTS) for term in first]
+    for term in later:
+        scales = np.full(term.size, _OF_PULLS if isinstance(term, Pull) else _OF_REPEATED)
+        if isinstance(term, Table) and term.context == "previous":
+            changes = _OF_CHANGES if len(term.logs) > _FEW else _OF_FIRSTS
+            scales = np.where(np.eye(len(term.logs)), _OF_REPEATED, changes).ravel()
+        parts.append(scales)
+    return np.concatenate(parts)
+
+
+def radius_of(terms: int, length: float) -> int:
+    """About the norm of a history of this length, with so many terms for its later rows."""
+    steps = max(length - 1, 1)
+    changes = _CHANGING * steps * _OF_CHANGES**2 * bool(terms)
+    return math.ceil(
+        ONE * math.sqrt(_OF_FIRSTS**2 + changes + terms * _OF_REPEATED**2 * steps**_SPREAD / 2)
+    )
+
+
 def time_steps(line: Timeline) -> TimeSteps:
     one, starts, gaps = np.zeros(1, int), np.arange(len(line.firsts)), np.arange(len(line.gaps))
     coarse = _in_runs(len(gaps), 8)
@@ -75,18 +100,23 @@ def time_steps(line: Timeline) -> TimeSteps:
         Table.flat("previous", coarse, coarse),
         Table.flat("any", one, gaps),
     )
-    return TimeSteps(line, first, later)
+    return TimeSteps(line, first, later, _scales(first, later))
 
 
-def is_rich(column: Column | None) -> bool:
-    """Whether it is a number with so many values that its steps are best told by their size."""
-    if not (column and (binned := column.binned) and binned.is_number and not binned.period):
-        return False
+def _points(column: Column | None) -> float:
+    """How many amounts a number column can have. A long list is of codes, and has none."""
+    if not (column and (binned := column.binned) and binned.is_number and binned.binning):
+        return 0
     lows, highs, _ = binned.pieces
-    is_tame = len(lows) and max(-lows[0], highs[-1]) < 1e100
-    return bool(is_tame) and _MANY_PIECES < len(lows) <= (
-        DEFAULT_BINS if binned.listed else math.inf
-    )
+    is_codes = binned.listed and len(lows) > DEFAULT_BINS
+    if binned.period or is_codes or max(-lows[0], highs[-1]) > 1e100:
+        return 0
+    return float(((highs - lows) / (binned.step or 1e-200) + 1).sum())
+
+
+def is_rich(column: Column) -> bool:
+    """Whether it has so many values that a rise within a state must be told from a fall."""
+    return _points(column) > DEFAULT_BINS
 
 
 def _normal_scores(shares: np.ndarray) -> np.ndarray:
@@ -107,7 +137,8 @@ def _ranges(column: BinnedColumn, merge: Merge) -> States:
     counts, of_pieces = merge.spread(merge.counts.clip(0), 0), column.binning.bin_of(lows)
     weights = weights + 1e-9
     weights = weights / np.bincount(of_pieces, weights)[of_pieces] * (counts[of_pieces] + 1e-3)
-    starts = np.flatnonzero(firsts(of_pieces) | firsts(_normal_scores(weights) // _SCORE_STEP))
+    is_start = firsts(of_pieces) | firsts(_normal_scores(weights) // _SCORE_STEP)
+    starts = np.flatnonzero(is_start | (not is_rich(column)))
     others = np.intersect1d(np.concatenate(merge.members), np.arange(bins, len(counts)))
     shares = np.append(np.add.reduceat(weights, starts), counts[others] + 1e-3)
     of_codes = np.full(len(counts), shares.argmax())
@@ -120,7 +151,7 @@ def _ranges(column: BinnedColumn, merge: Merge) -> States:
 
 def states_of(compression: Compression, name: str, *, finely: bool) -> States:
     merge, column = compression.merges[name], compression.descriptor.by_name.get(name)
-    if finely and column and column.binned and is_rich(column):
+    if finely and column and column.binned and _points(column) > _LEAST_POINTS:
         return _ranges(column.binned, merge)
     shares, groups = merge.counts.clip(0) + 1e-3, np.arange(len(merge.counts))
     return States(name, merge.mapping, groups, shares / shares.sum(), np.zeros(0), 0.0 * groups)
@@ -169,7 +200,9 @@ def state_steps(
         bands_of(states, compression),
         np.arange(len(cuts) + 2),
     )
-    is_fine = not len(states.edges) and len(states) <= _MOST_IN_FULL
+    column = compression.descriptor.by_name.get(states.name)
+    has_few = not (len(states.edges) and column and is_rich(column))
+    is_fine = has_few and len(states) <= _MOST_IN_FULL
     pairs = each if is_fine and len(states) ** 2 <= max(cells, _FEW**2) else bands
     singles = each if is_fine and 4 * len(states) <= cells else bands
     first: list[Term] = [Table.flat("any", np.zeros(1, int), singles)]
@@ -177,19 +210,19 @@ def state_steps(
     later += [Table.flat("before", (gaps - 1).clip(0), bands)] * bool(cuts)
     stays = np.arange(STAYS)
     later.append(Repeat.flat("stay", stays if cells >= 4 * STAYS else stays // 4))
-    if len(states.edges):
-        column = compression.descriptor.by_name[states.name].binned
-        assert column
-        later += _pulls(states, column)
-    else:
+    is_known = is_fine and _WELL_MEASURED * len(states) ** 2 <= cells
+    if len(states.edges) and column and column.binned and not is_known:
+        later += _pulls(states, column.binned)
+    if has_few:
         later += [Repeat.flat("earlier", singles), Repeat.flat("far", np.arange(2))]
         later += [Repeat.flat("run", each)] * (singles is each and len(states) > 2)
     later += [Repeat.flat("carried", np.zeros(1, int))] * bool(states.carried_from)
-    return StateSteps(
-        states, cuts, tuple(first), tuple(later) * moves, _is_wide(states, compression)
-    )
+    terms = tuple(first), tuple(later) * moves
+    scales = np.append(_scales(*terms), [_OF_REPEATED] * 2)
+    return StateSteps(states, cuts, *terms, _is_wide(states, compression), scales)
 
 
-def affordable_cells(steps: float, sigma: float) -> float:
-    """In a table of so many steps, with this noise on each count."""
+def affordable_cells(steps: float, length: float, rho: float) -> float:
+    """In a table of so many steps, from histories of this length."""
+    sigma = radius_of(_USUAL_TERMS, length) / (ONE * _OF_CHANGES * math.sqrt(2 * rho))
     return steps / (_CELL_SIGMAS * sigma)

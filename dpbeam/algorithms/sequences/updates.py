@@ -14,14 +14,14 @@ from dpbeam.descriptors.sequences.terms import NEVER, ONE, Contexts, Pull, Repea
 
 _PRIOR = {"table": 1.0, "repeat": 2.5}
 """The standard deviation of a log-weight."""
-_MOST_STEP, _MOST_PULL = 2.0, 400.0
+_MOST_STEP, _MOST_PULL, _RAKES = 2.0, 400.0, 3
 
 
 class Aim(NamedTuple):
     """The counts that a term should give, and their noise."""
 
     counts: np.ndarray
-    sigma: float
+    sigmas: np.ndarray
     bias: np.ndarray | float = 1.0
     """What clipping multiplies each expected count by."""
 
@@ -75,8 +75,8 @@ def _pull_step(
     term: Pull, chances: np.ndarray, contexts: Contexts, weights: np.ndarray, aim: Aim
 ) -> float:
     """Newton's, for the ratio of its two counts."""
-    own, (differences, squares) = contexts[term.context], aim.counts
-    if squares < 4 * aim.sigma:
+    own, (differences, squares), sigma = contexts[term.context], aim.counts, aim.sigmas[0]
+    if squares < 4 * sigma:
         return -float(term.logs[0])
     now = expected(term, chances, contexts, weights)
     gaps = term.differences.astype(np.float32)[own]
@@ -85,7 +85,7 @@ def _pull_step(
     )
     slope = ONE / 2 * float((weights * variances).sum()) / max(now[1], 1e-9)
     now, pull = now * aim.bias, float(term.logs[0])
-    gap, doubt = now[0] / max(now[1], 1e-9) - differences / squares, (aim.sigma / squares) ** 2
+    gap, doubt = now[0] / max(now[1], 1e-9) - differences / squares, (sigma / squares) ** 2
     prior = (2 + 2 * abs(pull)) ** 2
     step = (slope * gap / doubt - pull / prior) / (slope**2 / doubt + 1 / prior)
     return (
@@ -94,7 +94,8 @@ def _pull_step(
 
 
 def _count_step(term: Term, now: np.ndarray, aim: Aim) -> np.ndarray:
-    counts, sigma, is_open = aim.counts.reshape(now.shape), aim.sigma, term.logs > NEVER / 2
+    counts, sigma = aim.counts.reshape(now.shape), aim.sigmas.reshape(now.shape)
+    is_open = term.logs > NEVER / 2
     now = now * aim.bias * is_open
     totals = now.sum(axis=1, keepdims=True)
     # Cells that are expected to be empty add only noise to their context's total.
@@ -137,12 +138,21 @@ def raked(
     contexts: Contexts,
     shares: np.ndarray,
     rest: np.ndarray | float = 0.0,
+    *,
+    is_free: bool = False,
+    pace: float = 1.0,
 ) -> Table:
-    """As `updated`, toward exact `shares` of each context's rows. Other rows have the counts `rest`."""
+    """As `updated`, toward exact `shares` of each context's rows. Other rows have the counts `rest`.
+
+    If the attribute's own distribution `is_free`, only the odds between contexts are fitted.
+    """
     now = expected(term, chances, contexts, np.ones(len(chances), np.float32)) + rest
     wanted = shares * now.sum(axis=1, keepdims=True)
+    for _ in range(_RAKES * is_free):
+        wanted *= now.sum(axis=0) / wanted.sum(axis=0).clip(1e-30)
+        wanted *= now.sum(axis=1, keepdims=True) / wanted.sum(axis=1, keepdims=True).clip(1e-30)
     slack = ONE * np.where(shares > 0, 0.5, 0.02)
-    step = np.log((wanted + slack) / (now + slack)) * shares.any(axis=1, keepdims=True)
+    step = pace * np.log((wanted + slack) / (now + slack)) * shares.any(axis=1, keepdims=True)
     step = (term.logs + step.clip(-2 * _MOST_STEP, _MOST_STEP)).clip(-14, 8) - term.logs
     replace(term, logs=step).weigh(chances, contexts)
     normalised(chances)

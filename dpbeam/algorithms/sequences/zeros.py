@@ -9,7 +9,7 @@ from dpbeam.algorithms.sequences.fitting import Measured
 from dpbeam.algorithms.table.compression import Compression
 from dpbeam.descriptors.sequences.states import States
 from dpbeam.descriptors.sequences.steps import StateSteps, TimeSteps
-from dpbeam.descriptors.sequences.terms import NEVER, Repeat, Table, Term
+from dpbeam.descriptors.sequences.terms import NEVER, Pull, Repeat, Table, Term
 
 _NONE_SIGMAS, _SURE_SIGMAS, _RUN_SIGMAS = 2.0, 8.0, 4.0
 _NEARLY_ALL, _MOST_ERASED = 0.97, 0.02
@@ -30,14 +30,13 @@ def _empty_cells(counts: np.ndarray, sigma: float) -> np.ndarray:
 
 def with_empty_times(steps: TimeSteps, measured: Measured, is_regular: bool) -> TimeSteps:
     """Noise would give some people every first time, and every gap."""
-    counts = measured.of_terms([*steps.first, *steps.later])
-    starts, gaps = (_empty_cells(counts[i], measured.sigma) for i in (len(steps.first) - 1, -2))
+    starts, gaps = (_empty_cells(own[-1].counts, own[-1].sigmas[0]) for own in measured.aims(steps))
     gaps = steps.timeline.gaps != 1 if is_regular else gaps
     first = (*steps.first[:-1], _barring(steps.first[-1], starts))
     return replace(steps, first=first, later=(*steps.later[:-1], _barring(steps.later[-1], gaps)))
 
 
-def _never_next(counts: np.ndarray, sigma: float) -> np.ndarray:
+def _never_next(counts: np.ndarray, sigma: np.ndarray) -> np.ndarray:
     """A step that is not seen, though its reverse is, or chance would bring many."""
     before, after, total = (
         counts.sum(axis=1).clip(0),
@@ -62,12 +61,13 @@ def _final(counts: np.ndarray, sigma: float) -> np.ndarray:
 
 
 def with_zeros(steps: StateSteps, measured: Measured) -> StateSteps:
-    terms, sigma = [], measured.sigma
-    counts = measured.of_terms([*steps.first, *steps.later])[len(steps.first) :]
-    for term, own in zip(steps.later, counts, strict=False):
-        if isinstance(term, Table) and term.context == "previous":
-            term = _barring(term, _never_next(own.reshape(term.logs.shape), sigma))
-        elif isinstance(term, Table) and term.context == "after":
+    # Between far amounts, a step is only rare.
+    terms, are_states = [], not any(isinstance(term, Pull) for term in steps.later)
+    for term, (own, sigmas, _) in zip(steps.later, measured.aims(steps)[1], strict=True):
+        sigma = sigmas[0]
+        if isinstance(term, Table) and term.context == "previous" and are_states:
+            term = _barring(term, _never_next(*(a.reshape(term.logs.shape) for a in (own, sigmas))))
+        elif isinstance(term, Table) and term.context == "after" and are_states:
             is_early = np.arange(len(term.logs))[:, None] > 0
             term = _barring(term, is_early & _final(own.reshape(term.logs.shape), sigma))
         elif isinstance(term, Repeat) and term.context == "carried":

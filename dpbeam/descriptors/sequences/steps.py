@@ -1,6 +1,6 @@
 """What is counted of the steps in some histories. Real and drawn rows go through the same code."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -38,6 +38,10 @@ def _of_terms(
     return ((term.size, term.entries(owners, contexts, states)) for term in terms)
 
 
+def _scaled(parts: Iterable[Entries], scales: np.ndarray) -> Iterator[Entries]:
+    return (own._replace(values=own.values * scales[own.cells]) for own in parts)
+
+
 @dataclass(frozen=True)
 class TimeSteps:
     """The terms of a history's first time, and then those of its gaps."""
@@ -45,10 +49,12 @@ class TimeSteps:
     timeline: Timeline
     first: tuple[Term, ...]
     later: tuple[Term, ...]
+    scales: np.ndarray = field(repr=False)
+    """What each count is multiplied by before a person is clipped. A larger one has less noise."""
 
     @property
     def size(self) -> int:
-        return sum(term.size for term in (*self.first, *self.later))
+        return len(self.scales)
 
     def entries(self, rows: OrderedRows) -> Iterator[Entries]:
         line, histories = self.timeline, rows.histories
@@ -57,7 +63,8 @@ class TimeSteps:
         gaps = line.cells_of_gaps(ticks[later] - ticks[later - 1])
         steps = line.contexts(histories, later, ticks), gaps
         firsts = _of_terms(self.first, np.arange(len(histories.sizes)), *starts)
-        return laid_out([*firsts, *_of_terms(self.later, histories.owners[later], *steps)])
+        parts = [*firsts, *_of_terms(self.later, histories.owners[later], *steps)]
+        return _scaled(laid_out(parts), self.scales)
 
 
 @dataclass(frozen=True)
@@ -70,10 +77,12 @@ class StateSteps:
     first: tuple[Term, ...]
     later: tuple[Term, ...]
     is_wide: np.ndarray = field(repr=False)
+    scales: np.ndarray = field(repr=False)
+    """As of `TimeSteps`."""
 
     @property
     def size(self) -> int:
-        return sum(term.size for term in (*self.first, *self.later)) + 2
+        return len(self.scales)
 
     def entries(self, rows: OrderedRows) -> Iterator[Entries]:
         (draft, histories, times, _), name = rows, self.states.name
@@ -89,4 +98,4 @@ class StateSteps:
         stays = later[(states[later] == states[later - 1]) & self.is_wide[states[later]]]
         values = draft.amounts.get(name, draft.codes[name])
         same = Entries.of_counts(owners[stays], values[stays] == values[stays - 1])
-        return laid_out([*parts, (2, same)])
+        return _scaled(laid_out([*parts, (2, same)]), self.scales)

@@ -1,24 +1,26 @@
 """The column that orders a person's rows, and the times that it can hold."""
 
-import re
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dpbeam.descriptors.caching import cached_apart
 from dpbeam.descriptors.columns.base import MISSING_MARKERS, Column
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.sequences.histories import NONE, Histories
 
-_FURTHEST = 2.0**44
+_FURTHEST, _DIGITS = 2.0**44, 24
 GAPS = np.unique(np.concatenate([np.arange(8), np.rint(2 ** np.arange(3, 44, 0.5))])).astype(int)
 """Where each cell of gaps starts, in ticks."""
 ROOMS, LENGTHS = 12, (2, 4, 8, 24)
 
 
-def _as_people_sort(text: str) -> list[tuple[int, str]]:
-    parts = re.findall(r"(\d{1,18})|(\D+)", text.casefold())
-    return [(int(digits), "") if digits else (-1, letters) for digits, letters in parts]
+def sort_keys(texts: pa.Array) -> pa.Array:
+    """Runs of digits get one width, so that `wave 9` sorts before `wave 10`."""
+    texts = pc.replace_substring_regex(texts, "([0-9]+)", "0" * _DIGITS + r"\1")
+    return pc.replace_substring_regex(texts, f"0*([0-9]{{{_DIGITS},}})", r"\1")
 
 
 def codes_in_order(column: Column) -> list[int]:
@@ -28,7 +30,7 @@ def codes_in_order(column: Column) -> list[int]:
     codes = [code for code, text in enumerate(values) if text.lower() not in absent]
     if not np.isnan(places[codes]).any():
         return sorted(codes, key=places.__getitem__)
-    return sorted(codes, key=lambda code: _as_people_sort(values[code]))
+    return sorted(codes, key=sort_keys(pa.array(values, pa.string())).to_pylist().__getitem__)
 
 
 def times_of(column: Column, draft: Draft) -> np.ndarray:
