@@ -27,10 +27,12 @@ from dpbeam.privacy.bounding import MAX_RUN
 from dpbeam.privacy.curator import SHAVE, Curator
 from dpbeam.privacy.statistics.sequences import ClippedSteps, Ordering
 
-_SHARE, _MOST_SHARE = 0.42, 0.85
+_SHARE, _MOST_SHARE = 0.46, 0.85
 """Of what the marginals would have: in a table of many changing columns, and of one."""
 _ENOUGH_SIGMAS = 1_500
-_LEAST_STEPS, _FIRSTS_ONLY, _BIAS_OF_CAP = 0.2, 0.25, 0.2
+_FIRSTS_ONLY, _OF_TIMES = 0.25, 6.0
+"""Weights in the budget, beside 1 for an attribute of two values."""
+_LEAST_STEPS, _BIAS_OF_CAP = 0.2, 0.2
 _TRIAL_ROWS, _TRIAL_CELLS, _LEAST_TRIAL_ROWS = (30_000, 150_000), 3_000_000, 5_000
 
 
@@ -82,7 +84,7 @@ class PlanSteps(Planning):
         # More states need more budget. What follows by itself needs only its start.
         weights = {name: math.log2(max(compression.domain[name], 2)) ** 0.7 for name in moving}
         weights |= {name: _FIRSTS_ONLY for name in trends.advancing if name in weights}
-        weights[trends.order] = _FIRSTS_ONLY if trends.is_regular else 2.5
+        weights[trends.order] = _FIRSTS_ONLY if trends.is_regular else _OF_TIMES
         several = people.weights[1:]
         steps = ordering.rate * (people.rows - people.people)
         length = (people.rows - people.weights[0]) / several.sum() if several.sum() > 0 else 2
@@ -91,12 +93,14 @@ class PlanSteps(Planning):
         rhos = {name: rho * own / sum(weights.values()) for name, own in weights.items()}
 
         line = planning.timeline_of(order, descriptor.rules, trends.is_regular, trends.cuts)
-        planned: dict[str, TimeSteps | StateSteps] = {trends.order: planning.time_steps(line)}
+        cells = {name: planning.affordable_cells(steps, length, own) for name, own in rhos.items()}
+        planned: dict[str, TimeSteps | StateSteps] = {}
+        planned[trends.order] = planning.time_steps(line, cells[trends.order])
         for name in moving:
             states = _with_carry(
                 planning.states_of(compression, name, finely=True), trends, compression
             )
-            facts = trends.cuts, planning.affordable_cells(steps, length, rhos[name])
+            facts = trends.cuts, cells[name]
             planned[name] = planning.state_steps(
                 states, compression, *facts, moves=name not in trends.advancing
             )

@@ -111,12 +111,14 @@ class TimeModel:
         self, cells: np.ndarray, end: int, before: np.ndarray, left: np.ndarray, least: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Where each cell starts and ends after the ticks `before`, so as to leave room for the
-        rows that are `left`; and the share of it that does. A history too long for the range takes
-        the least gap."""
+        rows that are `left`; and its weight, which falls as it would if their times were uniform.
+        A history too long for the range takes the least gap."""
         limits = (self.timeline.length - left * self.least_gap - before).clip(least + 1)[:, None]
         starts, ends = cells.clip(least), np.append(cells[1:], end)
         held = np.minimum(ends, limits)
         shares = ((held - starts).clip(0) / (ends - starts).clip(1)).astype(np.float32)
+        rest = (1 - (starts + held - 1) / (2 * limits)).astype(np.float32).clip(1e-9)
+        shares *= (rest ** left[:, None].astype(np.float32)).clip(1e-9)
         return before[:, None] + starts, before[:, None] + np.maximum(held, starts), shares
 
     def first_room(self, histories: Histories) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -21,8 +21,11 @@ from dpbeam.descriptors.sequences.timeline import LENGTHS, ROOMS, Timeline, code
 from dpbeam.privacy.hashing import firsts
 
 _NEARLY_ALL, _FIRST_CELLS, _FINEST = 0.97, 48, 2.0**-30
-_SCORE_STEP, _SKEWED, _FAR = 0.3, 1.5, 6
+_SCORE_STEP, _SKEWED, _FAR = 0.3, 1.5, 10
 _OF_CHANGES, _OF_FIRSTS, _OF_PULLS, _OF_REPEATED = 8, 5, 3, 2
+_OF_AMOUNTS = 0.4
+"""A far amount must not use up its person's norm."""
+_RARE = 0.08
 _CHANGING, _SPREAD, _USUAL_TERMS = 0.3, 1.6, 6
 _LEAST_POINTS, _WELL_MEASURED = 3, 3
 _MOST_IN_FULL, _CELL_SIGMAS, _FEW = 100, 5.0, 6
@@ -53,7 +56,7 @@ def timeline_of(
     line = Timeline(
         column.name, lows[lows == highs] if is_listed else origin, step, 0, origin, cuts
     )
-    length = len(line.points) if is_listed else int(line.ticks(highs[-1:])[0]) + 1
+    length = len(line.points) if is_listed else int(max(highs[-1] - origin[0], 0) / step + 1e-6) + 1
     if length <= _FIRST_CELLS:
         return replace(line, length=length, firsts=np.arange(length))
     starts = line.ticks(lows[even_runs(weights + 1e-9, lows == highs, _FIRST_CELLS)])
@@ -66,7 +69,7 @@ def _in_runs(count: int, runs: int) -> np.ndarray:
     return np.arange(count) * min(runs, count) // count
 
 
-def _scales(first: Sequence[Term], later: Sequence[Term]) -> np.ndarray:
+def _scales(first: Sequence[Term], later: Sequence[Term], shares: np.ndarray) -> np.ndarray:
     """A person adds to some counts again and again, as to that of staying put. Those would take
     up their whole norm, and are large enough to bear more noise."""
     parts = [np.full(term.size, _OF_FIRSTS) for term in first]
@@ -74,7 +77,10 @@ def _scales(first: Sequence[Term], later: Sequence[Term]) -> np.ndarray:
         scales = np.full(term.size, _OF_PULLS if isinstance(term, Pull) else _OF_REPEATED)
         if isinstance(term, Table) and term.context == "previous":
             changes = _OF_CHANGES if len(term.logs) > _FEW else _OF_FIRSTS
-            scales = np.where(np.eye(len(term.logs)), _OF_REPEATED, changes).ravel()
+            stays = np.where(np.bincount(term.outcomes, shares) < _RARE, _OF_FIRSTS, _OF_REPEATED)
+            scales = np.where(np.eye(len(term.logs)), stays, changes).ravel()
+        elif term.context == "any":
+            scales += _OF_FIRSTS - _OF_REPEATED
         parts.append(scales)
     return np.concatenate(parts)
 
@@ -88,9 +94,10 @@ def radius_of(terms: int, length: float) -> int:
     )
 
 
-def time_steps(line: Timeline) -> TimeSteps:
+def time_steps(line: Timeline, cells: float) -> TimeSteps:
+    """`cells` is how many a table may have and stay above its noise."""
     one, starts, gaps = np.zeros(1, int), np.arange(len(line.firsts)), np.arange(len(line.gaps))
-    coarse = _in_runs(len(gaps), 8)
+    coarse = _in_runs(len(gaps), int(np.clip(math.sqrt(cells), 4, 12)))
     first = (
         Table.flat("length", np.arange(len(LENGTHS) + 1), _in_runs(len(starts), _FEW)),
         Table.flat("any", one, starts),
@@ -100,7 +107,7 @@ def time_steps(line: Timeline) -> TimeSteps:
         Table.flat("previous", coarse, coarse),
         Table.flat("any", one, gaps),
     )
-    return TimeSteps(line, first, later, _scales(first, later))
+    return TimeSteps(line, first, later, _scales(first, later, np.ones(len(gaps))))
 
 
 def _points(column: Column | None) -> float:
@@ -128,7 +135,7 @@ def _normal_scores(shares: np.ndarray) -> np.ndarray:
 def _standardised(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
     values = values - np.average(values, weights=shares)
     values = values / max(math.sqrt(np.average(values**2, weights=shares)), 1e-300)
-    return np.rint(16 * values.clip(-_FAR, _FAR)) / 16
+    return values.clip(-_FAR, _FAR)
 
 
 def _ranges(column: BinnedColumn, merge: Merge) -> States:
@@ -144,7 +151,8 @@ def _ranges(column: BinnedColumn, merge: Merge) -> States:
     of_codes = np.full(len(counts), shares.argmax())
     of_codes[others] = len(starts) + np.arange(len(others))
     scores = np.zeros(len(shares))
-    scores[: len(starts)] = _standardised(_normal_scores(own := shares[: len(starts)]), own)
+    normal = _normal_scores(own := shares[: len(starts)])
+    scores[: len(starts)] = np.rint(16 * (normal - np.average(normal, weights=own))) / 16
     groups = merge.mapping[np.append(of_pieces[starts], others)]
     return States(column.name, of_codes, groups, shares / shares.sum(), lows[starts], scores)
 
@@ -172,7 +180,7 @@ def _pulls(states: States, column: BinnedColumn) -> list[Term]:
     if abs(skewness(lows, highs, weights)) > _SKEWED:
         owners, weights = np.searchsorted(states.edges[1:], lows, "right"), weights + 1e-9
         means = np.bincount(owners, weights * (lows / 2 + highs / 2)) / np.bincount(owners, weights)
-        pulls.append(("previous", *[_standardised(means, shares[:count])] * 2))
+        pulls.append(("previous", *[_OF_AMOUNTS * _standardised(means, shares[:count])] * 2))
     return [Pull(name, np.zeros(1), centres, own, shares) for name, centres, own in pulls]
 
 
@@ -218,7 +226,7 @@ def state_steps(
         later += [Repeat.flat("run", each)] * (singles is each and len(states) > 2)
     later += [Repeat.flat("carried", np.zeros(1, int))] * bool(states.carried_from)
     terms = tuple(first), tuple(later) * moves
-    scales = np.append(_scales(*terms), [_OF_REPEATED] * 2)
+    scales = np.append(_scales(*terms, states.shares), [_OF_REPEATED] * 2)
     return StateSteps(states, cuts, *terms, _is_wide(states, compression), scales)
 
 

@@ -86,10 +86,11 @@ def _pull_step(
     slope = ONE / 2 * float((weights * variances).sum()) / max(now[1], 1e-9)
     now, pull = now * aim.bias, float(term.logs[0])
     gap, doubt = now[0] / max(now[1], 1e-9) - differences / squares, (sigma / squares) ** 2
+    least = -0.3 if differences > squares + 2 * sigma else 0.0
     prior = (2 + 2 * abs(pull)) ** 2
     step = (slope * gap / doubt - pull / prior) / (slope**2 / doubt + 1 / prior)
     return (
-        float(np.clip(pull + np.clip(step, -1 - pull / 2, 1 + abs(pull)), -0.3, _MOST_PULL)) - pull
+        float(np.clip(pull + np.clip(step, -1 - pull / 2, 1 + abs(pull)), least, _MOST_PULL)) - pull
     )
 
 

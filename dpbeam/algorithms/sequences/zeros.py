@@ -11,8 +11,8 @@ from dpbeam.descriptors.sequences.states import States
 from dpbeam.descriptors.sequences.steps import StateSteps, TimeSteps
 from dpbeam.descriptors.sequences.terms import NEVER, Pull, Repeat, Table, Term
 
-_NONE_SIGMAS, _SURE_SIGMAS, _RUN_SIGMAS = 2.0, 8.0, 4.0
-_NEARLY_ALL, _MOST_ERASED = 0.97, 0.02
+_NONE_SIGMAS, _SURE_SIGMAS, _FULL_SIGMAS = 2.0, 8.0, 3.5
+_MOST_HIDDEN, _MOST_ERASED = 0.04, 0.02
 
 
 def _barring(term: Term, never: np.ndarray) -> Term:
@@ -20,18 +20,22 @@ def _barring(term: Term, never: np.ndarray) -> Term:
 
 
 def _empty_cells(counts: np.ndarray, sigma: float) -> np.ndarray:
-    """Of a histogram: those that hold no more than noise, alone or with their neighbours."""
-    is_top, around = counts == counts.max(), np.convolve(counts, np.ones(3))[1:-1]
-    full = (counts > (_NONE_SIGMAS + 1) * sigma) | (counts > sigma) & (
-        around - counts.max() * (np.convolve(is_top, np.ones(3))[1:-1] > 0) > _RUN_SIGMAS * sigma
-    )
-    return ~is_top if counts.max() > _NEARLY_ALL * counts[full].sum() else ~(full | is_top)
+    """Of a histogram: those that hold no more than noise. If together they may hide many rows,
+    only those that lie past all the others."""
+    is_full = (counts > _FULL_SIGMAS * sigma) | (counts == counts.max())
+    hidden = counts[~is_full].sum() + sigma * np.sqrt(np.count_nonzero(~is_full))
+    if hidden < _MOST_HIDDEN * counts[is_full].sum():
+        return ~is_full
+    sizes = np.arange(len(counts), 0, -1)
+    goes_on = counts[::-1].cumsum()[::-1] > _NONE_SIGMAS * sigma * np.sqrt(sizes)
+    return np.arange(len(counts)) > np.flatnonzero(is_full | goes_on)[-1] + 1
 
 
 def with_empty_times(steps: TimeSteps, measured: Measured, is_regular: bool) -> TimeSteps:
     """Noise would give some people every first time, and every gap."""
     starts, gaps = (_empty_cells(own[-1].counts, own[-1].sigmas[0]) for own in measured.aims(steps))
     gaps = steps.timeline.gaps != 1 if is_regular else gaps
+    gaps[0] = False  # whether times repeat is known better from the votes
     first = (*steps.first[:-1], _barring(steps.first[-1], starts))
     return replace(steps, first=first, later=(*steps.later[:-1], _barring(steps.later[-1], gaps)))
 

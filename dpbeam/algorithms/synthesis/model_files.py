@@ -1,9 +1,7 @@
 """A model as one JSON document. It holds only what has paid for its release, and no code."""
 
-import base64
 import hashlib
 import json
-import zlib
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,6 +14,8 @@ from dpbeam.algorithms.pgm.model import GraphicalModel
 from dpbeam.algorithms.relational.correlation import Correlation
 from dpbeam.algorithms.relational.tree import Child, GroupSizes, Node
 from dpbeam.algorithms.synthesis.sampling import Sampler
+from dpbeam.algorithms.synthesis.stored_arrays import MAX_CELLS, Array, Stored
+from dpbeam.algorithms.synthesis.stored_sequences import StoredSequence
 from dpbeam.algorithms.table.calibration import Calibration
 from dpbeam.algorithms.table.compression import Compression
 from dpbeam.algorithms.table.merging import Merge
@@ -30,25 +30,6 @@ from dpbeam.privacy.ledger import Ledger
 from dpbeam.privacy.statistics.contingency import Clique, shape_of
 
 _FORMAT, _VERSION = "dpbeam.model", 2
-_MAX_CELLS = 1 << 28
-
-
-def _packed(values: np.ndarray) -> dict[str, Any]:
-    data = zlib.compress(values.astype("<f8").tobytes())
-    return {"shape": values.shape, "zlib": base64.b64encode(data).decode()}
-
-
-def _unpacked(packed: Any) -> np.ndarray:
-    if not isinstance(packed, dict):
-        return np.asarray(packed)
-    try:
-        data = zlib.decompressobj().decompress(base64.b64decode(packed["zlib"]), 8 * _MAX_CELLS)
-    except zlib.error:
-        raise ValueError("an array cannot be unpacked") from None
-    values = np.frombuffer(data, "<f8").reshape(packed["shape"])
-    if not np.isfinite(values).all():
-        raise ValueError("an array holds no number")
-    return values.copy()
 
 
 def _document(kind: Any) -> tuple[pydantic.PlainValidator, pydantic.PlainSerializer]:
@@ -61,27 +42,18 @@ def _document(kind: Any) -> tuple[pydantic.PlainValidator, pydantic.PlainSeriali
     )
 
 
-_Array = Annotated[
-    np.ndarray, pydantic.PlainValidator(_unpacked), pydantic.PlainSerializer(_packed)
-]
 _Descriptor = Annotated[Any, *_document(DatasetDescriptor)]
 _Ledger = Annotated[Any, *_document(Ledger)]
 
 
-class _Stored(
-    pydantic.BaseModel, defer_build=True, from_attributes=True, arbitrary_types_allowed=True
-):
-    pass
-
-
-class _Attribute(_Stored):
+class _Attribute(Stored):
     name: str
     mapping: list[int]
     members: list[list[int]]
     bands: tuple[int, ...]
-    weights: _Array
-    counts: _Array
-    sigmas: _Array
+    weights: Array
+    counts: Array
+    sigmas: Array
     apart: "_Attribute | None" = None
 
     @classmethod
@@ -104,43 +76,43 @@ class _Attribute(_Stored):
         )
 
 
-class _Measurement(_Stored):
+class _Measurement(Stored):
     clique: Clique
-    values: _Array
-    sigma: _Array
+    values: Array
+    sigma: Array
 
 
-class _Potential(_Stored):
+class _Potential(Stored):
     clique: Clique
-    logs: _Array
+    logs: Array
 
 
-class _Tree(_Stored):
+class _Tree(Stored):
     cliques: list[Clique]
     order: list[int]
 
 
-class _FeatureMap(_Stored):
+class _FeatureMap(Stored):
     features: list[Feature]
-    centres: _Array
-    scales: _Array
-    whitening: _Array
+    centres: Array
+    scales: Array
+    whitening: Array
     radius: float
-    knees: _Array
+    knees: Array
 
 
-class _Shift(_Stored):
+class _Shift(Stored):
     column: str
-    shares: _Array
-    tilts: _Array
-    slopes: _Array
-    knots: _Array
+    shares: Array
+    tilts: Array
+    slopes: Array
+    knots: Array
 
 
-class _Calibration(_Stored):
+class _Calibration(Stored):
     space: _FeatureMap
-    target: _Array
-    errors: _Array
+    target: Array
+    errors: Array
     shifts: list[_Shift]
     every: pydantic.PositiveInt
 
@@ -153,14 +125,14 @@ class _Calibration(_Stored):
         return Calibration(space, self.target, self.errors, shifts, self.every)
 
 
-class _Table(_Stored):
+class _Table(Stored):
     descriptor: _Descriptor
     attributes: list[_Attribute]
     measurements: list[_Measurement]
     total: float
     tree: _Tree
     potentials: list[_Potential]
-    acceptance: dict[str, _Array] = pydantic.Field(default_factory=dict)
+    acceptance: dict[str, Array] = pydantic.Field(default_factory=dict)
     calibrations: list[_Calibration] = pydantic.Field(default_factory=list)
 
     @classmethod
@@ -187,7 +159,7 @@ class _Table(_Stored):
         tree = JunctionTree(compression.axes, self.tree.cliques, self.tree.order)
         potentials = {p.clique: p.logs.reshape(shape_of(p.clique, sizes)) for p in self.potentials}
         held = all(tree.node_holding(clique) is not None for clique in potentials)
-        if set(merges) != set(domain) or not held or tree.cells > _MAX_CELLS:
+        if set(merges) != set(domain) or not held or tree.cells > MAX_CELLS:
             raise ValueError("its tree does not fit its columns")
         measurements = (
             Measurement(m.clique, m.values.reshape(shape_of(m.clique, sizes)), m.sigma[()])
@@ -198,32 +170,35 @@ class _Table(_Stored):
         return TableModel(compression, graph, tuple(measurements), self.acceptance, calibrations)
 
 
-class _Sizes(_Stored):
+class _Sizes(Stored):
     attribute: str
-    weights: _Array
+    weights: Array
     classes: tuple[int, ...]
 
 
-class _Correlation(_Stored):
+class _Correlation(Stored):
     axis: int
     strength: float
-    targets: _Array | None = pydantic.Field(
+    targets: Array | None = pydantic.Field(
         validation_alias=pydantic.AliasChoices("targets", "wishes")
     )
 
 
-class _Child(_Stored):
+class _Child(Stored):
     node: "_Node"
     sizes: _Sizes
     links: tuple[str, ...]
     correlations: list[_Correlation]
+    sequence: StoredSequence | None = None
 
     def child(self) -> Child:
         correlations = tuple(Correlation(**dict(own)) for own in self.correlations)
-        return Child(self.node.node(), GroupSizes(**dict(self.sizes)), self.links, correlations)
+        node, sizes = self.node.node(), GroupSizes(**dict(self.sizes))
+        sequence = self.sequence.sequence(node.model.compression) if self.sequence else None
+        return Child(node, sizes, self.links, correlations, sequence)
 
 
-class _Node(_Stored):
+class _Node(Stored):
     columns: tuple[str, ...]
     model: Annotated[
         _Table | None,
@@ -238,7 +213,7 @@ class _Node(_Stored):
         return Node(self.columns, model, children)
 
 
-class _Model(_Stored):
+class _Model(Stored):
     ledger: _Ledger
     separator: str | None
     labels: dict[str, str]
