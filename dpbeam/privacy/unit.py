@@ -90,7 +90,7 @@ class PrivacyUnit:
         (order,) = table.select([table.resolve(order_by, "--order-by")]).fields
         if order == person:
             raise UserError(
-                f"{order.name!r} is the person's id. Give --order-by a time, date, wave or position."
+                f"{order.name!r} is the person's id. Order by a time, date, wave or position."
             )
         return replace(unit, order=order, order_format=schema.spec(order.name).format)
 

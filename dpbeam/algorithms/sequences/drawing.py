@@ -1,20 +1,22 @@
 """Draws times and states, one step of every history at once. This is post-processing."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from dpbeam.descriptors.caching import cached_apart
 from dpbeam.descriptors.columns.base import Column
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.rule_checking import breaks
 from dpbeam.descriptors.rules import Rule
 from dpbeam.descriptors.sequences.histories import Histories
-from dpbeam.descriptors.sequences.states import Chain
+from dpbeam.descriptors.sequences.states import Chain, first_contexts
 from dpbeam.descriptors.sequences.terms import Contexts, Term
 from dpbeam.descriptors.sequences.timeline import Timeline, codes_in_order
 
-_CHUNK_CELLS, _TRIES = 1 << 18, 60
+_CHUNK_CELLS, _MANY, _TRIES = 1 << 18, 600, 60
 
 
 def weighed(terms: Iterable[Term], contexts: Contexts, chances: np.ndarray) -> np.ndarray:
@@ -24,10 +26,16 @@ def weighed(terms: Iterable[Term], contexts: Contexts, chances: np.ndarray) -> n
 
 
 def choose(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One state for each line of chances, which are used up."""
-    running = np.cumsum(chances, axis=1, out=chances)
+    """One state for each line of chances."""
+    running = np.array(chances.T, order="C")
+    if len(chances) < _MANY:
+        np.cumsum(running, axis=0, out=running)
+    else:  # several times as fast
+        for before, line in itertools.pairwise(running):
+            line += before
     shares = rng.random(len(chances), np.float32) * np.float32(1 - 1e-6)
-    return (running > (shares * running[:, -1])[:, None]).argmax(axis=1)
+    is_passed = running[:-1] <= shares * running[-1]
+    return is_passed.sum(axis=0, dtype=np.min_scalar_type(len(running))).astype(np.int64)
 
 
 def draw_states(
@@ -35,11 +43,15 @@ def draw_states(
 ) -> np.ndarray:
     """`shares` are the states' before any term."""
     count, size = len(next(iter(contexts.values()))), max(_CHUNK_CELLS // len(shares), 1)
-    states = np.empty(count, np.int64)
+    states = np.zeros(count, np.int64)
+    if len(shares) == 1:
+        return states
     for first in range(0, count, size):
         rows = slice(first, first + size)
         own = contexts if count <= size else {name: c[rows] for name, c in contexts.items()}
-        states[rows] = choose(weighed(terms, own, np.tile(shares, (len(states[rows]), 1))), rng)
+        states[rows] = choose(
+            weighed(terms, own, shares[None].repeat(len(states[rows]), axis=0)), rng
+        )
     return states
 
 
@@ -54,12 +66,18 @@ def draw_chain(
 ) -> None:
     """Fill in its states. `given` has the contexts that come from each row's other attributes."""
     states, totals, rows = chain.states, chain.totals, chain.histories.starts
-    contexts = chain.first_contexts() | {name: own[rows] for name, own in given.items()}
+    contexts = first_contexts(chain.histories, chain.before, chain.after) | {
+        name: own[rows] for name, own in given.items()
+    }
     states[rows], totals[rows] = draw_states(first, contexts, shares, rng), 0
-    looks_back = any(term.context not in (*given, "before", "after") for term in later)
-    for rows in chain.histories.steps() if looks_back else [chain.histories.later]:
+    # In the order in which rows are drawn, each step's contexts lie together.
+    steps, first_row = chain.histories.steps, 0
+    order = np.concatenate([rows[:0], *steps])
+    given = {name: own.take(order) for name, own in given.items()}
+    for rows in steps:
         totals[rows] = totals[rows - 1] + scores[states[rows - 1]]
-        contexts = chain.contexts(rows) | {name: own[rows] for name, own in given.items()}
+        span, first_row = slice(first_row, first_row + len(rows)), first_row + len(rows)
+        contexts = chain.contexts(rows, later) | {name: own[span] for name, own in given.items()}
         states[rows] = draw_states(later, contexts, shares, rng)
 
 
@@ -83,8 +101,22 @@ class TimeModel:
     """1 tick if no person has a time twice, or else 0."""
     first: tuple[Term, ...]
     later: tuple[Term, ...]
+    density: np.ndarray = field(repr=False)
+    """Of the rows, along the range in equal parts. Before any term, a history's times are a sorted
+    sample from it."""
     clock: np.ndarray = field(repr=False)
-    """For a timestamp, a weight for each bin of the time of day."""
+    """Where a part has many ticks of a timestamp, a weight for each bin of the time of day."""
+
+    @cached_apart
+    def _log_beyond(self) -> np.ndarray:
+        beyond = np.append(self.density[::-1].cumsum()[::-1], 0) / self.density.sum()
+        return np.log(beyond.clip(1e-12))
+
+    def _log_share_from(self, ticks: np.ndarray) -> np.ndarray:
+        logs, length = self._log_beyond, self.timeline.length
+        if len(self.density) == length:
+            return logs.take(ticks, mode="clip")
+        return np.interp(ticks, np.linspace(0, length, len(logs)), logs)
 
     def _step(
         self,
@@ -96,14 +128,18 @@ class TimeModel:
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """A tick from one cell of each line; and whether that keeps the rules."""
-        ticks = starts + (rng.random(chances.shape) * (ends - starts)).astype(np.int64)
+        if not (rules or len(self.clock)):
+            cells = np.arange(len(chances)), choose(chances, rng)
+            return rng.integers(
+                starts[cells], np.maximum(ends[cells], starts[cells] + 1)
+            ), np.array(True)
+        ticks = rng.integers(starts, np.maximum(ends, starts + 1))
+        offers = draft_of_times(column, self.timeline.times(ticks.ravel()))
         able = np.ones(chances.shape, bool)
-        if rules or len(self.clock):
-            offers = draft_of_times(column, self.timeline.times(ticks.ravel()))
-            for rule in rules:
-                able &= ~breaks(rule, offers).reshape(able.shape)
-            if len(self.clock):
-                chances = chances * self.clock[offers.codes_of(column.name)[1]].reshape(able.shape)
+        for rule in rules:
+            able &= ~breaks(rule, offers).reshape(able.shape)
+        if len(self.clock):
+            chances = chances * self.clock[offers.codes_of(column.name)[1]].reshape(able.shape)
         cells = np.arange(len(ticks)), choose(chances * np.where(able, 1, 1e-20), rng)
         return ticks[cells], able[cells]
 
@@ -111,15 +147,14 @@ class TimeModel:
         self, cells: np.ndarray, end: int, before: np.ndarray, left: np.ndarray, least: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Where each cell starts and ends after the ticks `before`, so as to leave room for the
-        rows that are `left`; and its weight, which falls as it would if their times were uniform.
-        A history too long for the range takes the least gap."""
-        limits = (self.timeline.length - left * self.least_gap - before).clip(least + 1)[:, None]
-        starts, ends = cells.clip(least), np.append(cells[1:], end)
-        held = np.minimum(ends, limits)
-        shares = ((held - starts).clip(0) / (ends - starts).clip(1)).astype(np.float32)
-        rest = (1 - (starts + held - 1) / (2 * limits)).astype(np.float32).clip(1e-9)
-        shares *= (rest ** left[:, None].astype(np.float32)).clip(1e-9)
-        return before[:, None] + starts, before[:, None] + np.maximum(held, starts), shares
+        rows that are `left`; and its chance before any term. A history too long for the range
+        takes the least gap."""
+        limits = np.maximum(self.timeline.length - left * self.least_gap - before, least + 1)
+        edges = before[:, None] + np.minimum(np.append(cells, end).clip(least), limits[:, None])
+        logs = self._log_share_from(edges)
+        beyond = np.exp(((logs - logs[:, :1]) * (left[:, None] + 1)).astype(np.float32))
+        starts, ends = edges[:, :-1], edges[:, 1:]
+        return starts, ends, np.maximum(beyond[:, :-1] - beyond[:, 1:], 1e-9) * (ends > starts)
 
     def first_room(self, histories: Histories) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         line, sizes = self.timeline, histories.sizes
@@ -150,7 +185,7 @@ class TimeModel:
 
         *cells, shares = self.first_room(histories)
         fill(histories.starts, *cells, weighed(self.first, line.first_contexts(histories), shares))
-        for rows in histories.steps():
+        for rows in histories.steps:
             *cells, shares = self.later_room(histories, rows, ticks)
             fill(rows, *cells, weighed(self.later, line.contexts(histories, rows, ticks), shares))
         return ticks

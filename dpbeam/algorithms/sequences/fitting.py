@@ -4,6 +4,7 @@ Each round draws histories from the terms so far, and refits the terms with thos
 The drawn histories are clipped as the real ones were, which takes the clip's bias out.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,16 +13,18 @@ import numpy as np
 
 from dpbeam.algorithms.sequences.drawing import TimeModel, draft_of_times, weighed
 from dpbeam.algorithms.sequences.model import Rows, Variable, contexts_of
-from dpbeam.algorithms.sequences.updates import Aim, expected, normalised, raked, updated
+from dpbeam.algorithms.sequences.updates import Aim, expected, misfit, normalised, raked, updated
 from dpbeam.descriptors.clipping import FULL, clipped_sum
-from dpbeam.descriptors.sequences.states import Chain
+from dpbeam.descriptors.columns.base import Column
+from dpbeam.descriptors.sequences.states import Chain, first_contexts
 from dpbeam.descriptors.sequences.steps import OrderedRows, StateSteps, TimeSteps
 from dpbeam.descriptors.sequences.terms import ONE, Contexts, Table, Term
+from dpbeam.descriptors.sequences.timeline import Timeline
 
 _ROUNDS, _SWEEPS, _ALONE_SWEEPS = 9, 2, 6
-_PRIOR_ROWS, _LASTING = 25, 1.5
-_SLIGHT = 0.012
-"""A term is left out if it moves less of the rows' chances than this."""
+_PRIOR_ROWS, _LASTING, _PACE, _PARTS = 25, 1.5, 0.7, 4_096
+_SLIGHT, _SLIGHT_IN_ALL = 0.012, 0.025
+"""A term is left out if it moves less of the rows' chances than this; and so is the whole past."""
 
 
 class Measured(NamedTuple):
@@ -51,6 +54,7 @@ class _Calibrated:
     def __init__(self, terms: Sequence[Term], aims: Sequence[Aim]) -> None:
         self.terms, self._aims = list(terms), list(aims)
         self._sums = [np.zeros((2, term.size)) for term in terms]
+        self._places = [*range(len(terms))]
 
     def compare(
         self,
@@ -63,9 +67,23 @@ class _Calibrated:
         for place, (term, sums) in enumerate(zip(self.terms, self._sums, strict=True)):
             own = expected(term, chances, contexts, weights)
             sums *= 0.75
-            sums += drawn[place], own.ravel()
+            sums += drawn[self._places[place]], own.ravel()
             bias = np.divide(*(sums + ONE * _PRIOR_ROWS)).reshape(own.shape)
             self._aims[place] = self._aims[place]._replace(bias=bias)
+
+    def keep_news(self, drawn: Sequence[np.ndarray], is_ruled: bool) -> None:
+        """Leave out the terms whose counts are about those of histories that have no past, as
+        `drawn` had none. All go if no term is far off, unless the attribute `is_ruled`."""
+        misfits = [*map(misfit, self.terms, self._aims, drawn)]
+        is_news = is_ruled or max(misfits, default=0) > _SLIGHT_IN_ALL
+        kept = [
+            is_news and (own > _SLIGHT or term.bars)
+            for term, own in zip(self.terms, misfits, strict=True)
+        ]
+        self.terms, self._aims, self._sums, self._places = (
+            [*itertools.compress(own, kept)]
+            for own in (self.terms, self._aims, self._sums, self._places)
+        )
 
     def sweep(self, chances: np.ndarray, contexts: Contexts, weights: np.ndarray) -> None:
         for place, aim in enumerate(self._aims):
@@ -88,18 +106,31 @@ def _both(steps: TimeSteps | StateSteps, measured: Measured) -> tuple[_Calibrate
     return _Calibrated(steps.first, first), _Calibrated(steps.later, later)
 
 
+def _along(column: Column, line: Timeline) -> list[np.ndarray]:
+    """For each attribute that the density can tell, its code in each part of the range."""
+    count = min(line.length, _PARTS)
+    ticks = ((np.arange(count) + 0.5) * line.length / count).astype(np.int64)
+    codes = draft_of_times(column, line.times(ticks)).codes_of(column.name)
+    return codes if count == line.length else codes[:1]
+
+
 def fit_times(
     steps: TimeSteps,
     measured: Measured,
     least_gap: int,
-    clock: np.ndarray,
+    shares: Sequence[np.ndarray],
     rows: Rows,
     rng: np.random.Generator,
 ) -> TimeModel:
-    """`clock` has the shares that the times of day should have, if there are any."""
+    """`shares` has those that the codes of each of the order column's attributes should have."""
     (first, later), line, histories = _both(steps, measured), steps.timeline, rows.histories
-    model = TimeModel(line, least_gap, steps.first, steps.later, np.ones(len(clock), np.float32))
     column, rest = rows.draft.columns[line.column], histories.later
+    along = _along(column, line)
+    density = np.prod(
+        [(own[c] + 1e-4) / np.bincount(c)[c] for own, c in zip(shares, along, strict=False)], 0
+    )
+    clock = np.ones(len(shares[-1]) * (len(along) < len(shares)), np.float32)
+    model = TimeModel(line, least_gap, steps.first, steps.later, density / density.sum(), clock)
     for _ in range(_ROUNDS):
         ticks = model.draw(column, (), histories, rng)
         draft = draft_of_times(column, times := line.times(ticks))
@@ -114,16 +145,23 @@ def fit_times(
                 weights[histories.owners[rest]],
             ),
         )
-        for own, counts, (*_, shares), contexts, of_rows in parts:
-            chances = normalised(weighed(own.terms, contexts, shares))
+        for own, counts, (*_, chances), contexts, of_rows in parts:
+            normalised(weighed(own.terms, contexts, chances))
             own.compare(counts, chances, contexts, of_rows)
             for _ in range(_SWEEPS):
                 own.sweep(chances, contexts, of_rows)
         model = replace(model, first=tuple(first.terms), later=tuple(later.terms))
-        if len(clock):
-            now = np.bincount(draft.codes_of(line.column)[1], minlength=len(clock)) / draft.rows
-            ratios = model.clock * ((clock + 1e-3) / (now + 1e-3)).clip(0.4, 2.5) ** 0.7
-            model = replace(model, clock=(ratios / ratios.max()).astype(np.float32))
+        now = (
+            np.bincount(own, minlength=len(s)) / draft.rows
+            for own, s in zip(draft.codes_of(line.column), shares, strict=True)
+        )
+        ratios = [
+            ((a + 1e-3) / (b + 1e-3)).clip(0.4, 2.5) ** _PACE
+            for a, b in zip(shares, now, strict=True)
+        ]
+        density = model.density * np.prod([r[c] for r, c in zip(ratios, along, strict=False)], 0)
+        clock = (model.clock * ratios[-1]).astype(np.float32) if len(clock) else clock
+        model = replace(model, density=density / density.sum(), clock=clock)
     return model
 
 
@@ -149,7 +187,7 @@ def fit_alone(variable: Variable, shares: Sequence[np.ndarray], given: Contexts)
 def _matters(term: Term, chances: np.ndarray, contexts: Contexts) -> bool:
     """Whether it moves the chances much, or rules out a step."""
     again = normalised(weighed([term], contexts, chances.copy()))
-    return bool(term.logs.min() < -20 or np.abs(again - chances).sum() / 2 > _SLIGHT * len(chances))
+    return bool(term.bars or np.abs(again - chances).sum() / 2 > _SLIGHT * len(chances))
 
 
 def _stays(chain: Chain) -> float:
@@ -175,16 +213,26 @@ def fit_steps(
     own = [term for term in variable.alone if isinstance(term, Table)]
     of_firsts, of_rest = _on(given, histories.starts), _on(given, rest)
 
+    is_ruled = bool(barred["later"]) or any(term.bars for term in steps.later)
+
     def assembled() -> Variable:
-        terms = (*own, *barred["later"], *later.terms) if later.terms else ()
+        terms = (*own, *barred["later"], *later.terms)
         return replace(variable, first=(*barred["first"], *first.terms), later=terms)
 
-    for _ in range(_ROUNDS if later.terms else 2):
-        chain = (variable := assembled()).chain(rows, given, rng)
+    def simulated(variable: Variable) -> tuple[Chain, list[np.ndarray], np.ndarray]:
+        chain = variable.chain(rows, given, rng)
         draft = rows.draft.only(filter(None, [variable.states.carried_from]))
         draft.update(variable.along(chain.states, rows, rng))
-        drawn, weights = _clipped(steps, OrderedRows(draft, histories, rows.times), measured.radius)
-        contexts = chain.first_contexts() | of_firsts
+        return chain, *_clipped(steps, OrderedRows(draft, histories, rows.times), measured.radius)
+
+    for number in range(_ROUNDS):
+        chain, drawn, weights = simulated(variable := assembled())
+        if not number:
+            later.keep_news(drawn[len(steps.first) :], is_ruled)
+            variable = assembled()
+        if not later.terms and number > 1:
+            break
+        contexts = first_contexts(histories, *rows.gaps) | of_firsts
         chances = _chances(variable, (*variable.alone, *variable.first), contexts)
         first.compare(drawn, chances, contexts, weights)
         for _ in range(_SWEEPS):
@@ -192,7 +240,10 @@ def fit_steps(
         if not later.terms:
             continue
         firsts = [expected(term, chances, contexts, np.ones_like(weights)) for term in own]
-        contexts, weights = chain.contexts(rest) | of_rest, weights[histories.owners[rest]]
+        contexts, weights = (
+            chain.contexts(rest, variable.later) | of_rest,
+            weights[histories.owners[rest]],
+        )
         chances = _chances(variable, variable.later, contexts)
         later.compare(drawn[len(steps.first) :], chances, contexts, weights)
         for _ in range(_SWEEPS):
@@ -203,7 +254,7 @@ def fit_steps(
             how = {"is_free": measured.leads or place < last, "pace": 1 / (1 + _LASTING * stays)}
             own[place] = raked(term, chances, contexts, shares[place], firsts[place], **how)  # type: ignore[arg-type]
     if not later.terms:
-        return assembled()
+        return replace(assembled(), later=assembled().later * bool(steps.later and barred["later"]))
     later.terms = [term for term in later.terms if _matters(term, chances, contexts)]
     real, by_chance = measured.counts[-2:].clip(0), drawn[-1][1] / max(drawn[-1].sum(), 1)
     same = (real[1] - by_chance * real.sum()) / max((1 - by_chance) * real.sum(), 1e-9)

@@ -40,10 +40,10 @@ def learn_sequence(
 ) -> SequenceModel:
     """`rows` are trial histories, which have only their people's facts so far."""
     compression, (steps, measured) = rows.compression, times
-    _, *clock = (own.name for own in compression.descriptor.by_name[trends.order].attributes)
-    shares = [compression.merges[name].spread(population.shares(name), 0)[:-1] for name in clock]
+    names = (own.name for own in compression.descriptor.by_name[trends.order].attributes)
+    shares = [compression.merges[name].spread(population.shares(name), 0) for name in names]
     steps = zeros.with_empty_times(steps, measured, trends.is_regular)
-    time = fit_times(steps, measured, int(trends.is_unique), np.ravel(shares), rows, rng)
+    time = fit_times(steps, measured, int(trends.is_unique), shares, rows, rng)
     rows.add_times(time, rng)
 
     # What lasts comes first, so that it is not drawn given what is fleeting.
@@ -75,7 +75,7 @@ def learn_sequence(
             )
             barred = {"first": [*zeros.final_states(own)], "later": against}
             variable = fit_steps(variable, own, measured, shares, barred, rows, rng)
-        rows.add(variable.along(variable.chain(rows, given, rng).states, rows, rng))
+        rows.add(variable.draw(rows, rng))
         variables.append(variable)
     return SequenceModel(time, tuple(variables), trends.ends)
 
@@ -100,7 +100,8 @@ def _of_zeros(variable: Variable, compression: Compression) -> Iterator[str]:
         if not isinstance(term, Table):
             yield f"{name} is the previous row's {carried_from!r}"
         elif term.context == "after":
-            yield f"a history ends once {name} is {_values(variable, compression, never[-1][term.outcomes])}"
+            values = _values(variable, compression, never[-1][term.outcomes])
+            yield f"a history ends once {name} is {values}"
         elif not variable.direction:
             for line in np.flatnonzero(never.any(axis=1)):
                 ends = (

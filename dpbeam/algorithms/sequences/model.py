@@ -18,7 +18,7 @@ from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.expressions import spelled
 from dpbeam.descriptors.rules import Rule, rule_of
 from dpbeam.descriptors.sequences.histories import Histories
-from dpbeam.descriptors.sequences.states import Chain, States
+from dpbeam.descriptors.sequences.states import Chain, States, first_contexts
 from dpbeam.descriptors.sequences.terms import Term
 
 _STEADY, _SPIKE, _MOST_KEPT = 0.35, 0.3, 0.98
@@ -120,11 +120,23 @@ class Variable:
         return self.states.shares.astype(np.float32)
 
     def chain(self, rows: Rows, given: Mapping[str, np.ndarray], rng: np.random.Generator) -> Chain:
-        states, own = np.zeros(rows.histories.rows, np.int64), self.states
+        states, own = np.zeros(rows.histories.rows, np.int16), self.states
         chain = Chain.of(own, rows.draft, rows.histories, rows.gaps, states)
-        terms = (*self.alone, *self.first), self.later or self.alone
-        draw_chain(chain, *terms, given, self.shares, own.scores, rng)
+        first = (*self.alone, *self.first)
+        draw_chain(chain, first, self.later, given, self.shares, own.scores, rng)
         return chain
+
+    def draw(self, rows: Rows, rng: np.random.Generator) -> Draft:
+        """Its values along whole histories."""
+        given, starts = contexts_of(self.axes, rows.compression, rows.groups), rows.histories.starts
+        if self.later:
+            return self.along(self.chain(rows, given, rng).states, rows, rng)
+        states = draw_states(self.alone, given, self.shares, rng)
+        if self.first:
+            contexts = first_contexts(rows.histories, *rows.gaps)
+            contexts |= {name: own[starts] for name, own in given.items()}
+            states[starts] = draw_states((*self.alone, *self.first), contexts, self.shares, rng)
+        return self.along(states, rows, rng)
 
     def cells(
         self, states: np.ndarray, compression: Compression, rng: np.random.Generator
@@ -256,8 +268,7 @@ class SequenceModel:
         )
         rows.add_times(self.time, rng)
         for own in self.variables:
-            states = own.chain(rows, contexts_of(own.axes, compression, rows.groups), rng).states
-            rows.add(own.along(states, rows, rng))
+            rows.add(own.draw(rows, rng))
         draft = rows.draft
         draft.codes |= {group_name(n): rows.groups[n].copy() for n in compression.finer_sources}
         if self.ends:

@@ -112,6 +112,22 @@ def _count_step(term: Term, now: np.ndarray, aim: Aim) -> np.ndarray:
     return (gain * ratios - (1 - gain) * logs / 2).clip(-_MOST_STEP, _MOST_STEP) * is_open
 
 
+def misfit(term: Term, aim: Aim, drawn: np.ndarray) -> float:
+    """The share of the rows whose outcome would have to change, beyond what noise explains; or half
+    the change in a correlation."""
+    if isinstance(term, Pull):
+        squares = max(aim.counts[1], 1e-9)
+        gap = abs(aim.counts[0] - drawn[0] / max(drawn[1], 1e-9) * squares) - 2 * aim.sigmas[0]
+        return float(gap / squares / 2)
+    counts, sigmas, drawn = (own.reshape(term.logs.shape) for own in (*aim[:2], drawn))
+    shares = drawn / drawn.sum(axis=1, keepdims=True).clip(1e-9)
+    totals = counts.sum(axis=1, keepdims=True).clip(0)
+    gaps = np.abs(counts - shares * totals) - sigmas
+    # A rare value's past matters too, so the commonest outcome's rows count for less.
+    varied = 1 - drawn.sum(axis=0).max() / max(drawn.sum(), 1e-9) * (term.context == "previous")
+    return float(gaps.clip(0).sum() / 2 / max(totals.sum() * min(3 * varied, 1), 1e-9))
+
+
 def normalised(chances: np.ndarray) -> np.ndarray:
     chances += np.float32(1e-37)
     chances /= np.einsum("rs->r", chances)[:, None]
@@ -143,7 +159,7 @@ def raked(
     is_free: bool = False,
     pace: float = 1.0,
 ) -> Table:
-    """As `updated`, toward exact `shares` of each context's rows. Other rows have the counts `rest`.
+    """As `updated`, toward exact `shares` in each context. Other rows have the counts `rest`.
 
     If the attribute's own distribution `is_free`, only the odds between contexts are fitted.
     """

@@ -86,7 +86,7 @@ def with_zeros(steps: StateSteps, measured: Measured) -> StateSteps:
 def final_states(steps: StateSteps) -> Iterator[Term]:
     """For first rows, the zeros that keep a final state to a history's end."""
     for term in steps.later:
-        if term.context == "after" and term.logs.min() == NEVER:
+        if term.context == "after" and term.bars:
             yield replace(term, logs=np.where(term.logs == NEVER, NEVER, 0))
 
 

@@ -50,6 +50,7 @@ class _TimeModel(Stored):
     least_gap: Literal[0, 1]
     first: list[_Term]
     later: list[_Term]
+    density: Array
     clock: Array
 
     def model(self) -> TimeModel:

@@ -1,6 +1,7 @@
 """Where each row stands among its person's, when those are together and in order."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,9 +15,8 @@ class Histories:
     def __init__(self, sizes: np.ndarray, is_whole: np.ndarray | None = None) -> None:
         self.sizes, self.starts = sizes, np.cumsum(sizes) - sizes
         self.owners = np.repeat(np.arange(len(sizes)), sizes)
-        self.places = np.arange(len(self.owners)) - self.starts[self.owners]
-        self.lengths = sizes[self.owners]
-        self.left = self.lengths - 1 - self.places
+        self.places = (np.arange(len(self.owners)) - self.starts[self.owners]).astype(np.int32)
+        self.left = sizes.astype(np.int32)[self.owners] - 1 - self.places
         """How many rows come after it."""
         self.is_whole = (
             np.ones(len(self.owners), bool) if is_whole is None else is_whole[self.owners]
@@ -31,11 +31,13 @@ class Histories:
         """The rows that have one before them."""
         return np.flatnonzero(self.places)
 
-    def steps(self) -> Iterator[np.ndarray]:
+    @functools.cached_property
+    def steps(self) -> list[np.ndarray]:
         """Everyone's second row, then everyone's third, and so on."""
-        rows = self.starts
+        rows, steps = self.starts, []
         while len(rows := rows[self.left[rows] > 0] + 1):
-            yield rows
+            steps.append(rows)
+        return steps
 
     def totals_before(self, values: np.ndarray) -> np.ndarray:
         """Over each row's earlier ones. Sums must be exact, or other people's would show."""
@@ -52,6 +54,6 @@ class Histories:
         """Of the gap before each row, and of that after it. 0 is the history's end."""
         with np.errstate(all="ignore"):
             classes = 1 + np.searchsorted(cuts, np.diff(times, prepend=0), side="right")
-        ends = np.where(self.is_whole, 0, NONE)
+        classes, ends = classes.astype(np.int8), np.where(self.is_whole, 0, NONE).astype(np.int8)
         before = np.where(self.places > 0, classes, ends)
         return before, np.where(self.left > 0, np.roll(classes, -1), ends)

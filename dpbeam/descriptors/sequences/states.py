@@ -1,5 +1,6 @@
 """The states that one attribute passes through in a history, and what a step depends on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.sequences.histories import NONE, Histories
+from dpbeam.descriptors.sequences.terms import Term
 
 LEVELS = np.arange(-12, 13) / 4
 """A person's level is their mean normal score so far, to the nearest of these."""
@@ -46,6 +48,13 @@ class States:
         )
 
 
+def first_contexts(
+    histories: Histories, before: np.ndarray, after: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Of each person's first row."""
+    return {"any": before[histories.starts], "after": after[histories.starts]}
+
+
 class Chain(NamedTuple):
     """One attribute's states along some histories. Those of later rows may still be to draw."""
 
@@ -70,40 +79,46 @@ class Chain(NamedTuple):
         carried = own.of_carried[draft.codes[own.carried_from]] if own.carried_from else None
         return cls(histories, *gaps, states, histories.totals_before(own.scores[states]), carried)
 
-    def first_contexts(self) -> dict[str, np.ndarray]:
-        rows = self.histories.starts
-        return {"any": self.before[rows], "after": self.after[rows]}
-
-    def contexts(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Of rows that are not their person's first. It reads only earlier states.
-
-        A context that asks whether a state comes again has that state under its name and ` of`.
-        """
-        histories, states = self.histories, self.states
-        places, before, previous = histories.places[rows], self.before[rows], states[rows - 1]
+    def _repeats(self, rows: np.ndarray, previous: np.ndarray) -> dict[str, np.ndarray]:
+        states, places = self.states, self.histories.places.take(rows)
         earlier = np.where(places > 1, states[rows - 2], NONE)
-        far = np.where(places > 2, states[rows - places + ((places - 3) >> 1).clip(0)], NONE)
-        # No step yet; a change; a stay; and either of those two beside a far row that agrees.
-        run = (earlier != NONE) * (1 + (earlier == previous) + 2 * (far == previous))
-        run = np.where((run == 2) & (far != NONE), 5, run)
-        level = np.rint(4 * self.totals[rows] / places).astype(int).clip(-12, 12) + 12
-        returns = (earlier != NONE) & (earlier != previous)
-        is_far = (far != NONE) & (far != previous) & (far != earlier)
-        contexts = {
-            "before": before,
-            "after": self.after[rows],
-            "previous": previous,
-            "earlier": np.where(returns, earlier, NONE),
-            "stay": 4 * run + 2 * (before > 1) + (histories.lengths[rows] > _LONG),
+        far = np.where(places > 2, states[rows - places + (np.maximum(places - 3, 0) >> 1)], NONE)
+        has_earlier, has_far, stayed, far_agrees = (
+            places > 1,
+            places > 2,
+            earlier == previous,
+            far == previous,
+        )
+        # No step yet; a change; a stay; either of them beside a far row that agrees; or a stay
+        # beside one that does not.
+        run = has_earlier * (1 + stayed + 2 * far_agrees + 3 * (stayed & has_far & ~far_agrees))
+        returns = has_earlier & ~stayed
+        is_long = self.histories.left.take(rows) + places >= _LONG
+        return {
+            "stay": 4 * run + 2 * (self.before[rows] > 1) + is_long,
             "stay of": previous,
-            "run": np.where(earlier == previous, previous, NONE),
+            "run": np.where(stayed, previous, NONE),
             "run of": previous,
+            "earlier": np.where(returns, earlier, NONE),
             "earlier of": earlier,
-            "far": np.where(is_far, returns, NONE),
+            "far": np.where(has_far & ~far_agrees & (far != earlier), returns, NONE),
             "far of": far,
-            "level": np.where(places > 1, level, NONE),
         }
+
+    def contexts(self, rows: np.ndarray, terms: Iterable[Term]) -> dict[str, np.ndarray]:
+        """Those of these terms, for rows that are not their person's first. It reads only earlier
+        states. One that asks whether a state comes again has that under its name and ` of`."""
+        names, previous = {term.context for term in terms}, self.states[rows - 1]
+        contexts = {"previous": previous}
+        contexts |= {name: getattr(self, name)[rows] for name in names & {"before", "after"}}
+        if names & {"stay", "run", "earlier", "far"}:
+            contexts |= self._repeats(rows, previous)
+        if "level" in names:
+            places = self.histories.places[rows]
+            levels = np.rint(4 * (self.totals[rows] / places - LEVELS[0])).astype(int)
+            levels = np.minimum(np.maximum(levels, 0), len(LEVELS) - 1)
+            contexts["level"] = np.where(places > 1, levels, NONE)
         if self.carried is not None:
             carried = self.carried[rows - 1]
-            contexts |= {"carried": np.where(carried == NONE, NONE, 0), "carried of": carried}
+            contexts |= {"carried": np.minimum(carried, 0), "carried of": carried}
         return contexts

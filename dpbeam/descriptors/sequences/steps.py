@@ -8,7 +8,7 @@ import numpy as np
 
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.sequences.histories import Histories
-from dpbeam.descriptors.sequences.states import Chain, States
+from dpbeam.descriptors.sequences.states import Chain, States, first_contexts
 from dpbeam.descriptors.sequences.terms import Contexts, Entries, Term, laid_out
 from dpbeam.descriptors.sequences.timeline import Timeline
 
@@ -92,8 +92,13 @@ class StateSteps:
         )
         people, owners = np.arange(len(histories.sizes)), histories.owners
         parts = [
-            *_of_terms(self.first, people, chain.first_contexts(), states[histories.starts]),
-            *_of_terms(self.later, owners[later], chain.contexts(later), states[later]),
+            *_of_terms(
+                self.first,
+                people,
+                first_contexts(histories, chain.before, chain.after),
+                states[histories.starts],
+            ),
+            *_of_terms(self.later, owners[later], chain.contexts(later, self.later), states[later]),
         ]
         stays = later[(states[later] == states[later - 1]) & self.is_wide[states[later]]]
         values = draft.amounts.get(name, draft.codes[name])

@@ -50,6 +50,11 @@ class Term(abc.ABC):
         """Of its counts."""
         return self.logs.size
 
+    @property
+    def bars(self) -> bool:
+        """Whether it rules out some step."""
+        return bool(self.logs.min() < NEVER / 2)
+
     @abc.abstractmethod
     def weigh(self, chances: np.ndarray, contexts: Contexts) -> None:
         """Multiply each row's chance of each state."""
