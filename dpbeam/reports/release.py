@@ -12,7 +12,17 @@ from dpbeam.privacy.ledger import SEEDED, Ledger
 from dpbeam.reports import words
 from dpbeam.reports.drawing import legend, meter
 from dpbeam.reports.error_bars import MISS
-from dpbeam.reports.markup import Content, joined, name, percent, section, table, tag, tiles
+from dpbeam.reports.markup import (
+    Content,
+    joined,
+    name,
+    percent,
+    section,
+    shortened,
+    table,
+    tag,
+    tiles,
+)
 from dpbeam.reports.page import page
 from dpbeam.reports.release_columns import cards, dependencies, title_of
 
@@ -23,6 +33,7 @@ _MECHANISMS = {
     "gaussian_thresholding": "noisy threshold",
     "exponential": "private choice",
 }
+_DRAWN_PEOPLE, _SHOWN_PEOPLE, _SHOWN_ROWS = 40, 4, 6
 
 
 def _bullets(items: Iterable[Content]) -> Content:
@@ -180,6 +191,32 @@ def _rules(model: Model, ledger: Ledger) -> Content:
     return section("Rules", lead, table(heads, lines)) if lines else None
 
 
+def _histories(model: Model, ledger: Ledger) -> Content:
+    sampler = model._sampler
+    if not any(child.sequence for child in sampler.root.children):
+        return None
+    rows = round(_DRAWN_PEOPLE * sampler.mean_sizes[0])
+    lines = sampler.examples(rows, _SHOWN_PEOPLE, _SHOWN_ROWS).to_pylist()
+    return section(
+        "Histories",
+        tag("p.lead", "Found along nearly every real person's rows, by noisy counts, and kept:")
+        if ledger.across_rows
+        else None,
+        _bullets(ledger.across_rows),
+        tag("p", f"A few synthetic people, each with up to {_SHOWN_ROWS} of their first rows:"),
+        tag(
+            "div.wide",
+            table(
+                [f" {shortened(own)}" for own in model.descriptor.names],
+                (
+                    [name("" if cell is None else str(cell)) for cell in own.values()]
+                    for own in lines
+                ),
+            ),
+        ),
+    )
+
+
 def _persons(model: Model) -> TableModel | None:
     """The model of people's own facts, if any were measured."""
     root = model._sampler.root
@@ -294,6 +331,7 @@ def release_page(model: Model, digest: str) -> str:
         _budget(ledger, ledger.epsilon),
         _public(ledger),
         _rules(model, ledger),
+        _histories(model, ledger),
         _dependencies(model),
         _retention(ledger),
         _columns(model, ledger),

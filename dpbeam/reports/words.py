@@ -39,6 +39,7 @@ _STAGES = {
     "correlation": "measuring how alike one person's rows are",
     "trends": "finding what holds along each person's rows",
     "steps": "measuring how each row follows from the last",
+    "clipped marginals": "measuring those again, with each person clipped",
     "population": "counting the population",
     "histograms": "counting the combinations",
     "windows": "sampling people, and removing small cells",

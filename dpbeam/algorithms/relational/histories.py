@@ -33,6 +33,8 @@ _ENOUGH_SIGMAS = 1_500
 _FIRSTS_ONLY, _OF_TIMES = 0.25, 6.0
 """Weights in the budget, beside 1 for an attribute of two values."""
 _LEAST_STEPS, _BIAS_OF_CAP = 0.2, 0.2
+_SLIGHT, _LONG_ROWS, _MOST_PRUNING = 0.025, 3_000_000, 3
+"""A past takes longer to draw than all else, so a very long table keeps only the telling ones."""
 _TRIAL_ROWS, _TRIAL_CELLS, _LEAST_TRIAL_ROWS = (30_000, 150_000), 3_000_000, 5_000
 
 
@@ -110,7 +112,7 @@ class PlanSteps(Planning):
             # Where the noise is slight, fewer people need be clipped.
             slack = steps * math.sqrt(2 * rhos[name]) * ONE / radius / _ENOUGH_SIGMAS
             radii[name] = math.ceil(radius * np.clip(slack, 1, 4))
-        return state.plus(_Planned(ordering, planned, radii, rhos), Reserved(steps=rho))
+        return state.plus(_Planned(ordering, planned, radii, rhos), Reserved(people=rho))
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,7 @@ class LinkSteps(Stage):
         if not plan:
             return state.plus(root)
         trends, (child,), measured = state[Trends], root.children, {}
+        least = float(np.clip(state[Contributions].rows / _LONG_ROWS, 1, _MOST_PRUNING)) * _SLIGHT
         part = min(curator.remaining * SHAVE / sum(plan.rhos.values()), 1) * SHAVE
         for name, own in plan.steps.items():
             title = f"steps of {name!r}".replace("\\x1f", " ")
@@ -161,7 +164,7 @@ class LinkSteps(Stage):
             leads = isinstance(own, StateSteps) and _leads(
                 own, counts, sigma[0], state[Contributions]
             )
-            measured[name] = own, Measured(counts, sigma, plan.radii[name], leads)
+            measured[name] = own, Measured(counts, sigma, plan.radii[name], leads, least)
         rng, model = curator.key.generator("trial histories"), child.model_under(root.model)
         population, times = (
             Population(model.compression, model.graph, rng),

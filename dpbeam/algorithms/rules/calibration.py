@@ -87,7 +87,10 @@ def _raked(targets: list[tuple[np.ndarray, np.ndarray]], weights: np.ndarray) ->
     return logs
 
 
-def _calibrated(model: TableModel, moved: Set[str]) -> TableModel:
+def calibrated_to_rules(model: TableModel, state: State) -> TableModel:
+    if not model.compression.descriptor.rules:
+        return model
+    moved = state.get(Moved) or Moved()
     _, draft, kept = _trial(model, _FIRST_ROWS)
     if kept.mean() > 1 - FEW_REDRAWN and not _worked_out(model, draft, kept, moved):
         return model
@@ -116,8 +119,7 @@ def _calibrated(model: TableModel, moved: Set[str]) -> TableModel:
 @dataclass(frozen=True)
 class CalibrateToRules(Planning):
     def plan(self, state: State) -> State:
-        models, moved = TableModels(state[TableModels]), state.get(Moved) or Moved()
-        for name, model in models.items():
-            if model.compression.descriptor.rules:
-                models[name] = _calibrated(model, moved)
-        return state.plus(models)
+        models = state[TableModels].items()
+        return state.plus(
+            TableModels({name: calibrated_to_rules(own, state) for name, own in models})
+        )

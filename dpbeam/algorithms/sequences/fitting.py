@@ -23,8 +23,8 @@ from dpbeam.descriptors.sequences.timeline import Timeline
 
 _ROUNDS, _SWEEPS, _ALONE_SWEEPS = 9, 2, 6
 _PRIOR_ROWS, _LASTING, _PACE, _PARTS = 25, 1.5, 0.7, 4_096
-_SLIGHT, _SLIGHT_IN_ALL = 0.012, 0.025
-"""A term is left out if it moves less of the rows' chances than this; and so is the whole past."""
+_SLIGHT = 0.012
+"""A term is left out if it moves less of the rows' chances than this."""
 
 
 class Measured(NamedTuple):
@@ -35,6 +35,8 @@ class Measured(NamedTuple):
     radius: int
     leads: bool = False
     """Whether they tell the attribute's own distribution better than the model of capped rows."""
+    least: float = 0.0
+    """The share of its rows that an attribute's past must move, if it is to have one."""
 
     def aims(self, steps: TimeSteps | StateSteps) -> tuple[list[Aim], list[Aim]]:
         """Of the terms of first rows, and of later ones."""
@@ -71,11 +73,11 @@ class _Calibrated:
             bias = np.divide(*(sums + ONE * _PRIOR_ROWS)).reshape(own.shape)
             self._aims[place] = self._aims[place]._replace(bias=bias)
 
-    def keep_news(self, drawn: Sequence[np.ndarray], is_ruled: bool) -> None:
+    def keep_news(self, drawn: Sequence[np.ndarray], least: float) -> None:
         """Leave out the terms whose counts are about those of histories that have no past, as
-        `drawn` had none. All go if no term is far off, unless the attribute `is_ruled`."""
+        `drawn` had none. All go if no term is off by more than `least`."""
         misfits = [*map(misfit, self.terms, self._aims, drawn)]
-        is_news = is_ruled or max(misfits, default=0) > _SLIGHT_IN_ALL
+        is_news = max(misfits, default=0) > least
         kept = [
             is_news and (own > _SLIGHT or term.bars)
             for term, own in zip(self.terms, misfits, strict=True)
@@ -228,7 +230,7 @@ def fit_steps(
     for number in range(_ROUNDS):
         chain, drawn, weights = simulated(variable := assembled())
         if not number:
-            later.keep_news(drawn[len(steps.first) :], is_ruled)
+            later.keep_news(drawn[len(steps.first) :], -np.inf if is_ruled else measured.least)
             variable = assembled()
         if not later.terms and number > 1:
             break

@@ -9,7 +9,7 @@ import numpy as np
 from dpbeam.algorithms.discovery.binning import even_runs, skewness
 from dpbeam.algorithms.table.compression import Compression
 from dpbeam.algorithms.table.merging import Merge
-from dpbeam.descriptors.columns.base import Column
+from dpbeam.descriptors.columns.base import MAX_LISTED, Column
 from dpbeam.descriptors.columns.binned import BinnedColumn
 from dpbeam.descriptors.profile import DEFAULT_BINS
 from dpbeam.descriptors.rule_checking import scale_of, unit_of
@@ -221,7 +221,7 @@ def state_steps(
     is_known = is_fine and _WELL_MEASURED * len(states) ** 2 <= cells
     if len(states.edges) and column and column.binned and not is_known:
         later += _pulls(states, column.binned)
-    if has_few:
+    if has_few or _points(column) <= MAX_LISTED:  # those may be codes
         later += [Repeat.flat("earlier", singles), Repeat.flat("far", np.arange(2))]
         later += [Repeat.flat("run", each)] * (singles is each and len(states) > 2)
     later += [Repeat.flat("carried", np.zeros(1, int))] * bool(states.carried_from)

@@ -129,7 +129,7 @@ class ChooseFeatures(Planning):
         wanted, reserved = [], state.get(Reserved) or Reserved()
         for place, table in enumerate(state[TablePlans]):
             assert table.compression
-            pot, own = (state.spare.rho - reserved.steps) * table.share, table.descriptor.names
+            pot, own = (state.spare.rho - reserved.people) * table.share, table.descriptor.names
             formulas = [formula for formula in self.formulas if set(formula.columns) <= set(own)]
             rest = pot * (1 - _FORMULAS_SHARE * bool(formulas))
             offers = [("second moments", *_usual(table, rest))] if self.by_default else []

@@ -26,6 +26,7 @@ from dpbeam.algorithms.sequences.trends import FindTrends
 from dpbeam.algorithms.stage import Job, Stage
 from dpbeam.algorithms.synthesis.config import SynthesisConfig
 from dpbeam.algorithms.synthesis.moments import ChooseFeatures, MeasureMoments, PlanMoments
+from dpbeam.algorithms.synthesis.remeasuring import MeasureClipped, ReserveForClipping
 from dpbeam.algorithms.synthesis.verification import CheckRows
 from dpbeam.algorithms.table.compression import CompressDomains, PlanTable
 from dpbeam.algorithms.table.fitting import FitModels
@@ -217,10 +218,12 @@ class SynthesisPlan:
         if not (ties or self.formulas):
             return [[*fitting, CheckRows(config.rows)]]
         measuring = MeasureMoments(Grant("moments", 0.0))
-        return [
-            [ChooseFeatures(self.formulas, ties), *fitting, PlanMoments()],
-            [measuring, CheckRows(config.rows)],
-        ]
+        first: list[Stage] = [ChooseFeatures(self.formulas, ties), *fitting, PlanMoments()]
+        second: list[Stage] = [measuring, CheckRows(config.rows)]
+        if person and not self.unit.order:
+            again = MeasureClipped(Grant("clipped marginals", 0.0), config.estimator)
+            first, second = [ReserveForClipping(), *first], [again, *second]
+        return [first, second]
 
     def _with_rules(
         self, counting: list[Stage], grants: dict[str, Grant], terms: Terms, *, is_counted: bool

@@ -20,6 +20,7 @@ from dpbeam.descriptors.columns.base import AsText
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.rules import FixedSum, Multiple, Near, Test
+from dpbeam.descriptors.sequences.histories import Histories
 from dpbeam.privacy.randomness import Key
 
 _SHARD_ROWS, _SHARD_CELLS = 200_000, 4_000_000
@@ -287,6 +288,17 @@ class Sampler:
             draft.columns = self.descriptor.by_name
             cells |= {name: draft.cells(name, span, rng, as_text) for name in node.columns}
         return pa.record_batch([cells[name] for name in schema.names], schema=schema)
+
+    def examples(self, rows: int, parents: int, most: int) -> pa.RecordBatch:
+        """Out of so many rows, the first few of the first parents that have several, as text."""
+        shard = next(self.shards(rows))
+        batch, (_, (_, sizes)) = (
+            draw(shard, np.random.default_rng(0))
+            for draw in (functools.partial(self._draw, as_text=True), self.drafts)
+        )
+        assert sizes is not None
+        histories, shown = Histories(sizes), np.argsort(sizes == 1, kind="stable")[:parents]
+        return batch.filter(np.isin(histories.owners, shown) & (histories.places < most))
 
     def table(self, rows: int | None, key: Key, as_text: AsText = False) -> pa.Table:
         return pa.Table.from_batches(

@@ -57,7 +57,8 @@ class TableModels(dict[str, TableModel]):
 class Reserved(NamedTuple):
     """The parts of the budget that the marginals leave to later stages."""
 
-    steps: float = 0.0
+    people: float = 0.0
+    """For counts in which each person is clipped: of their steps, or of marginals again."""
     moments: float = 0.0
 
 

@@ -231,10 +231,15 @@ class Guard(NamedTuple):
         names, axis = list(merges), list(merges).index(name)
 
         @functools.cache
+        def attribute(place: int, is_new: bool) -> np.ndarray:
+            return merges[names[place]].mapping[
+                codes if is_new else draft.codes[names[place]][rows]
+            ]
+
+        @functools.cache
         def column(view: int, is_new: bool) -> np.ndarray:
-            if view >= domain.width:
-                return domain.band_of[view][column(domain.sources[view], is_new)]
-            return merges[names[view]].mapping[codes if is_new else draft.codes[names[view]][rows]]
+            own = attribute(domain.sources[view], is_new)
+            return own if view < domain.width else domain.band_of[view][own]
 
         gain = np.zeros(len(rows))
         for clique, logs in self.graph.potentials.items():
