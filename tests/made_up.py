@@ -123,3 +123,29 @@ def wages(rows=20_000):
     wage = np.exp(1.4 + level + rng.normal(0, 0.55, rows)).round(2)
     columns = {"wage": wage, "age": age, "school": school.astype(int), "region": region}
     return pd.DataFrame(columns | {"union": np.where(union, "yes", "no")})
+
+
+def panel(people=5_000, seed=0):
+    """Waves with uneven gaps, in any order. Ages advance, pay has a lasting level, nobody is single
+    again, and the dead are not seen again."""
+    rng, waves = np.random.default_rng(seed), np.array([2001, 2002, 2003, 2005, 2008, 2009, 2012])
+    shape = people, len(waves)
+    level, drift = rng.normal(size=(people, 1)), rng.normal(size=shape)
+    married, dead = (
+        rng.random(shape).cumsum(axis=1) > rng.uniform(0, n, (people, 1)) for n in (5, 9)
+    )
+    is_seen = (rng.random(shape) < 0.75) & (dead.cumsum(axis=1) < 2)
+    columns = {
+        "person": np.arange(people)[:, None],
+        "year": waves,
+        "sex": rng.choice(["F", "M"], (people, 1)),
+        "age": rng.integers(18, 70, (people, 1)) + waves - waves[0],
+        "pay": np.where(
+            rng.random(shape) < 0.1, np.nan, 900 * np.exp(0.4 * level + 0.3 * drift)
+        ).round(),
+        "status": np.where(dead, "dead", np.where(married, "married", "single")),
+    }
+    rows = pd.DataFrame(
+        {name: np.broadcast_to(own, shape)[is_seen] for name, own in columns.items()}
+    )
+    return rows.sample(frac=1, random_state=seed, ignore_index=True)

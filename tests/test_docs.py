@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow.csv
 import pytest
 
-from tests.made_up import visits, write_people
+from tests.made_up import panel, visits, write_people
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,6 +22,7 @@ def text(page):
 def test_snippets(page, dpbeam_command):
     write_people("people.csv")
     pyarrow.csv.write_csv(visits(1_500), "visits.csv")
+    panel(2_000).to_csv("panel.csv", index=False)
     for language, code in BLOCK.findall(text(page)):
         if language == "python":
             exec(code, {})

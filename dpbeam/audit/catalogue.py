@@ -161,6 +161,15 @@ CASES = {
         files=True,
         leaks=("a person counted for each of their rows", "a cap that is not applied"),
     ),
+    "synthesize: people, clipped": Case(
+        "synthesize visits.csv --epsilon 8 --mechanism mst --person-id patient "
+        "--columns cost,clinic --max-rows-per-person 8 --no-find-rules"
+    ),
+    "synthesize: histories": Case(
+        "synthesize visits.csv --epsilon 8 --mechanism mst --person-id patient --order-by day "
+        "--exclude dose --no-find-rules",
+        files=True,
+    ),
     "synthesize: people, aim and rules": Case(
         "synthesize people.csv --epsilon 8 --person-id seen --max-rows-per-person 3 "
         "--exclude since,latitude --schema rules.yaml",

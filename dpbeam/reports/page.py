@@ -33,6 +33,7 @@ p, li { max-width: 52em } p, ul { margin: .5em 0 }
 .tiles { display: flex; flex-wrap: wrap; gap: .8em; margin: 1em 0 }
 .tiles div { flex: 1 1 9em; padding: .6em .9em; border: 1px solid var(--line); border-radius: 6px }
 .tiles b { display: block; font-size: 1.5em } .tiles span { color: var(--soft); font-size: .9em }
+.wide { overflow-x: auto } .wide td { overflow-wrap: normal }
 table { border-collapse: collapse; width: 100%; margin: .7em 0; font-size: .93em }
 th, td { padding: .3em .6em; text-align: left; vertical-align: top;
   border-bottom: 1px solid var(--line) }

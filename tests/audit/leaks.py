@@ -18,17 +18,21 @@ import pyarrow.parquet
 import pytest
 
 from dpbeam.audit.patching import wrapping
+from dpbeam.descriptors.sequences.histories import Histories
 from dpbeam.errors import UserError
 from dpbeam.formats.sink import Sink
 from dpbeam.formats.source import Split
 from dpbeam.privacy import samplers
 from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.exact import Exact
 from dpbeam.privacy.randomizers import Response
 from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.statistics.base import Statistic
+from dpbeam.privacy.statistics.clipped_marginals import ExactRings
 from dpbeam.privacy.statistics.moments import SecondMoments
 from dpbeam.privacy.statistics.predicates import Determines
 from dpbeam.privacy.statistics.row_sample import RowSample
+from dpbeam.privacy.statistics.sequences import ClippedSteps
 from dpbeam.privacy.statistics.tails import TailSums
 from dpbeam.privacy.statistics.violations import Violations
 from dpbeam.privacy.thresholding import Threshold
@@ -43,6 +47,7 @@ RULES, RULES_OF_PEOPLE = (
     "synthesize: people, and rules that are found",
 )
 SLOPES, SLOPES_OF_PEOPLE = "synthesize: tails and slopes", "synthesize: people's tails and slopes"
+HISTORIES, CLIPPED = "synthesize: histories", "synthesize: people, clipped"
 LEAKS = {}
 NOISE, FILES, SMALL = "Noise and ledger", "Replay on files", "Small tables"
 DISTANT, SEVERAL, LINES, LARGE = "Distant tables", "Several files", "Odd lines", "Large tables"
@@ -318,6 +323,24 @@ def moments_past_their_clip(original, moments, sums, table):
 @leak(Statistic, "count", FILES, SLOPES_OF_PEOPLE)
 def tails_of_all_a_persons_rows(original, statistic, sums, table):
     (TailSums._add if isinstance(statistic, TailSums) else original)(statistic, sums, table)
+
+
+# People clipped in L2
+
+
+@leak(ClippedSteps, "_add", FILES, HISTORIES)
+def steps_past_their_clip(original, steps, counts, table):
+    original(replace(steps, radius=3 * steps.radius), counts, table)
+
+
+@leak(Histories, "totals_before", FILES, HISTORIES)
+def a_level_runs_on_from_one_person_to_the_next(original, histories, values):
+    return np.cumsum(values) - values
+
+
+@leak(ExactRings, "clipped", FILES, CLIPPED)
+def outer_rings_in_full(original, rings, index, ring):
+    return Exact(original(rings, index, -1)._values, original(rings, index, 0).sensitivity)
 
 
 # The search for rules

@@ -44,3 +44,15 @@ def test_the_cases_for_slopes_reach_each_kind_of_step(name, audit_of):
     steps = " | ".join(step.name for step in audit_of(name).first.claim.steps)
     for kind in "rows in the tails", "second moments", "units that lack a value":
         assert kind in steps
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds"),
+    [
+        ("synthesize: histories", ("votes on histories", "steps of 'day'", "steps of 'cost'")),
+        ("synthesize: people, clipped", ("people by their norms", "clipped marginal 1")),
+    ],
+)
+def test_the_cases_for_clipped_people_reach_each_kind_of_step(name, kinds, audit_of):
+    steps = " | ".join(step.name for step in audit_of(name).first.claim.steps)
+    assert [kind for kind in kinds if kind not in steps] == []

@@ -54,6 +54,9 @@ def test_stored_models_still_open(name):
             0.06, abs=0.012
         )
         assert model._sampler.root.model.calibrations and model._sampler.tails
+    elif "histories" in name:
+        steps = frame.groupby("person")[["year", "age"]].diff().dropna()
+        assert (steps["year"] > 0).all() and (steps["age"] == steps["year"]).all()
     elif "people" in name:
         assert frame.groupby("patient")["sex"].nunique().max() == 1
         assert (frame["sex"][frame["seen_by"] == "midwife"] == "F").all()

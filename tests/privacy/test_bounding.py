@@ -1,6 +1,7 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -15,6 +16,7 @@ from dpbeam.descriptors.schema import Schema
 from dpbeam.descriptors.schema_files import load_schema
 from dpbeam.privacy.bounding import MAX_CHOSEN_CAP
 from dpbeam.privacy.curator import Curator
+from dpbeam.descriptors.header import Field
 from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.unit import MAX_CAP, PrivacyUnit
 from tests.counting import by_unit, one_ways
@@ -142,3 +144,24 @@ def test_nobody_gives_a_warning():
     found, receipt = contributions_of([])
     assert found.cap >= 1
     assert "too few people" in receipt.warnings[0]
+
+
+@pytest.mark.parametrize("spelling", ["%m/%d/%Y", "%d.%m.%Y %H:%M", "%Y%j"])
+def test_a_long_history_keeps_a_keyed_run_of_consecutive_rows(spelling):
+    unit = PrivacyUnit(person=Field("id"), order=Field("day"), max_rows=70)
+    days = pd.date_range("2020-01-01", periods=500).strftime(spelling)
+    rows = pd.DataFrame({"id": "long", "day": days, "place": range(500)})
+    other = rows.assign(id="other")[:90]
+
+    def kept(frame, seed, pieces=1):
+        table = pa.Table.from_pandas(
+            frame.sample(frac=1, random_state=pieces), preserve_index=False
+        )
+        (own,) = by_unit(unit, table, pieces=pieces, key=Key.draw(seed))
+        found = own.rows.to_pandas()
+        return found.place[found.id == "long"].to_list()
+
+    runs = [kept(rows, seed) for seed in range(6)]
+    assert all(sorted(run) == list(range(min(run), min(run) + 70)) for run in runs)
+    assert len({min(run) for run in runs}) > 3
+    assert kept(pd.concat([rows, other]), 0, pieces=4) == runs[0]

@@ -16,6 +16,8 @@ from dpbeam.algorithms.kmeans.means import Nearest
 from dpbeam.algorithms.kmeans.space import Space
 from dpbeam.algorithms.mechanisms.candidates import Candidates
 from dpbeam.algorithms.pgm.domain import Domain
+from dpbeam.algorithms.sequences.planning import time_steps
+from dpbeam.descriptors.clipping import clipped_sum
 from dpbeam.descriptors.column_spec import ColumnSpec
 from dpbeam.descriptors.columns.binning import Binning
 from dpbeam.descriptors.columns.category import CategoryColumn
@@ -29,18 +31,25 @@ from dpbeam.descriptors.parsing.numbers import NumberSpelling
 from dpbeam.descriptors.profile import ColumnProfile
 from dpbeam.descriptors.rules import Test as Condition
 from dpbeam.descriptors.rules import read_rules, rule_of
+from dpbeam.descriptors.sequences import votes
+from dpbeam.descriptors.sequences.states import LEVELS, STAYS, States
+from dpbeam.descriptors.sequences.steps import StateSteps
+from dpbeam.descriptors.sequences.terms import Pull, Repeat, Table
+from dpbeam.descriptors.sequences.timeline import Timeline
 from dpbeam.descriptors.weighting import Weighting
 from dpbeam.privacy.accountant import Grant
 from dpbeam.privacy.bounding import BoundedTable
 from dpbeam.privacy.exact import Exact, Sensitivity
-from dpbeam.privacy.statistics import encoders, predicates
+from dpbeam.privacy.statistics import encoders, predicates, sequences
 from dpbeam.privacy.statistics.base import Statistic
+from dpbeam.privacy.statistics.clipped_marginals import ClippedMarginals, ExactRings
 from dpbeam.privacy.statistics.contingency import MarginalTable
 from dpbeam.privacy.statistics.label_counts import LabelCounts
 from dpbeam.privacy.statistics.magnitudes import ExactMagnitudes, Magnitudes, Quantity
 from dpbeam.privacy.statistics.marginals import Changes, ExactMarginals, Marginals, RowCount
 from dpbeam.privacy.statistics.moments import SecondMoments
 from dpbeam.privacy.statistics.row_sample import ExactSample, RowSample
+from dpbeam.privacy.statistics.sequences import ClippedSteps, Ordering
 from dpbeam.privacy.statistics.sparse_marginals import Axes, ExactCells, SparseMarginal
 from dpbeam.privacy.statistics.sums import UNIT, ExactSums, Sums, Votes
 from dpbeam.privacy.statistics.tails import ExactTails, TailCells, TailSums
@@ -93,6 +102,24 @@ VECTORS = np.array([[40, 0], [45, 45], [0, 64]])
 ENDS = [TailCells(c, sign, np.array([-2, 1, 5]), VECTORS) for c in (X, Y) for sign in (1, -1)]
 GRANT = Grant("stage", 1.0, 1e-3)
 
+ORDERING = Ordering(X, [WORD, X, Y], Field("id"), GAPS, 0.9999)
+LINE = Timeline("x", np.zeros(1), 1.0, 10, np.arange(10), (1.5,))
+OF_STATES = np.arange(7).clip(max=3), np.arange(4), np.full(4, 0.25), np.array([0.0, 2, 5])
+STATES = States("y", *OF_STATES, np.array([-1, 0.0625, 3, 0]), "word", np.array([0, 1, -1, -1]))
+TERMS = (
+    *(Table.flat(name, np.arange(4), np.arange(4)) for name in ("previous", "before", "after")),
+    *(Repeat.flat(name, np.arange(STAYS)) for name in ("stay", "run", "earlier", "far", "carried")),
+    Pull("previous", np.zeros(1), STATES.scores[:3], STATES.scores[:3], STATES.shares),
+    Pull("level", np.zeros(1), LEVELS, STATES.scores[:3], STATES.shares),
+)
+FIRST = (Table.flat("any", np.zeros(1, int), np.arange(4)),)
+SCALES = 1 + np.arange(2 + sum(term.size for term in FIRST + TERMS)) % 8
+STEPS = StateSteps(STATES, (1.5,), FIRST, TERMS, np.ones(4, bool), SCALES)
+QUESTIONS = (
+    *(votes.Repeats(), votes.GapLength(1), votes.Direction("y"), votes.Advance("y", 1, (1.0,))),
+    *(votes.Ends("y"), votes.Carries("word", "y", np.arange(7) % 3 - 1)),
+)
+
 
 def statistics(cap):
     def marginals(sizes, encoder, **more):
@@ -111,6 +138,10 @@ def statistics(cap):
         "weighted moments": SecondMoments(
             WHITENED, [WORD, X, Y], GAPS, Weighting(Field("x"), 5.0, ".")
         ),
+        "steps": ClippedSteps(ORDERING, STEPS, 20, max_rows=cap),
+        "times": ClippedSteps(ORDERING, time_steps(LINE, 100), 20, max_rows=cap),
+        "answers": ClippedSteps(ORDERING, votes.Votes(QUESTIONS), 12, max_rows=cap),
+        "rings": ClippedMarginals(CANDIDATES, BANDED, max_rows=cap),
         "tails": TailSums(ENDS, 70),
         "lacking": LabelledUnits([[VALUES[0]], [VALUES[1], VALUES[2]]], max_rows=cap),
         "sample": RowSample([WORD, X, Y], 0.9),
@@ -145,6 +176,11 @@ def views(result):
     match result:
         case Exact():
             yield result
+        case ExactRings():
+            yield result.people()
+            yield from (
+                result.clipped(i, ring) for i in (0, 5) for ring in range(len(result.radii))
+            )
         case ExactTails():
             yield result.sums
         case ExactMarginals():
@@ -240,11 +276,19 @@ def test_a_unit_moves_no_value_past_its_sensitivity(name, others, person, cap):
 @pytest.mark.parametrize("name", statistics(1))
 def test_the_check_sees_a_bound_that_is_not_enforced(name, monkeypatch):
     monkeypatch.setattr(BoundedTable, "capped", lambda table, cap: table)
-    if name in ("sizes", "changes", "lacking"):  # they count units, whatever their rows
+    # These count or clip whole units, whatever their rows.
+    if name in ("sizes", "changes", "lacking", "steps", "times", "answers"):
         check(name, statistics(1)[name], [], ALIKE + VARIED)
         return
-    with pytest.raises(AssertionError):
+    with pytest.raises((AssertionError, IndexError) if name == "rings" else AssertionError):
         check(name, statistics(1)[name], [], ALIKE + VARIED)
+
+
+@pytest.mark.parametrize("name", ["steps", "times", "answers"])
+def test_the_check_sees_a_clip_that_is_not_enforced(name, monkeypatch):
+    monkeypatch.setattr(sequences, "clipped_sum", lambda *given: clipped_sum(*given[:3], 10**6))
+    with pytest.raises(AssertionError):
+        check(name, statistics(64)[name], [], [("new", "b", str(n % 9), "1") for n in range(30)])
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 3)] * 3), min_size=2, max_size=8))

@@ -20,6 +20,7 @@ JOBS = {
         "--schema",
         _SETTINGS / "rules.yaml",
     ],
+    "histories": [*_SYNTHESIZE, "--mechanism", "mst", "--person-id", "pay", "--order-by", "since"],
     "schema": ["schema", "-o", "out.yaml"],
     "histograms": ["histograms", "-o", "out.csv", "--config", _SETTINGS / "histograms.yaml"],
     "cluster": ["cluster", "-o", "out.csv", "--k", 4],

@@ -1,7 +1,7 @@
 """The stages that make each person's rows a history: they plan, measure and fit its steps."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from dpbeam.descriptors.sequences.histories import NONE, Histories
 from dpbeam.descriptors.sequences.states import States
 from dpbeam.descriptors.sequences.steps import StateSteps, TimeSteps
 from dpbeam.descriptors.sequences.terms import ONE
-from dpbeam.privacy.bounding import MAX_RUN
+from dpbeam.privacy.bounding import MAX_CHOSEN_CAP, MAX_RUN
 from dpbeam.privacy.curator import SHAVE, Curator
 from dpbeam.privacy.statistics.sequences import ClippedSteps, Ordering
 
@@ -35,23 +35,29 @@ _FIRSTS_ONLY, _OF_TIMES = 0.25, 6.0
 _LEAST_STEPS, _BIAS_OF_CAP = 0.2, 0.2
 _SLIGHT, _LONG_ROWS, _MOST_PRUNING = 0.025, 3_000_000, 3
 """A past takes longer to draw than all else, so a very long table keeps only the telling ones."""
-_TRIAL_ROWS, _TRIAL_CELLS, _LEAST_TRIAL_ROWS = (30_000, 150_000), 3_000_000, 5_000
+_TRIAL_ROWS, _TRIAL_CELLS, _LEAST_TRIAL_ROWS = (30_000, 150_000), 6_000_000, 5_000
 
 
 @dataclass(frozen=True)
 class _Planned:
-    """What is measured of the times, by the order column's name, and of each attribute."""
+    """What is measured of the times, and of each attribute."""
 
     ordering: Ordering
-    steps: dict[str, TimeSteps | StateSteps]
-    radii: dict[str, int]
+    times: TimeSteps
+    attributes: dict[str, StateSteps]
     rhos: dict[str, float]
+    radii: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def steps(self) -> dict[str, TimeSteps | StateSteps]:
+        """The times' are under the order column's name."""
+        return {self.times.timeline.column: self.times, **self.attributes}
 
 
-def _leads(steps: StateSteps, counts: np.ndarray, sigma: float, people: Contributions) -> bool:
+def _leads(steps: StateSteps, measured: Measured, people: Contributions) -> bool:
     """Whether its counts' noise is less than the bias that the cap may have left in the model."""
-    (first,), states = steps.first, len(steps.states)
-    noise = 2 * states * sigma / max(counts[: first.size].sum(), sigma)
+    (first,), states, sigma = steps.first, len(steps.states), measured.sigmas[0]
+    noise = 2 * states * sigma / max(measured.counts[: first.size].sum(), sigma)
     return first.size == states and noise < _BIAS_OF_CAP * (1 - people.kept / people.rows)
 
 
@@ -96,23 +102,21 @@ class PlanSteps(Planning):
 
         line = planning.timeline_of(order, descriptor.rules, trends.is_regular, trends.cuts)
         cells = {name: planning.affordable_cells(steps, length, own) for name, own in rhos.items()}
-        planned: dict[str, TimeSteps | StateSteps] = {}
-        planned[trends.order] = planning.time_steps(line, cells[trends.order])
+        plan = _Planned(ordering, planning.time_steps(line, cells[trends.order]), {}, rhos)
         for name in moving:
             states = _with_carry(
                 planning.states_of(compression, name, finely=True), trends, compression
             )
             facts = trends.cuts, cells[name]
-            planned[name] = planning.state_steps(
+            plan.attributes[name] = planning.state_steps(
                 states, compression, *facts, moves=name not in trends.advancing
             )
-        radii = {}
-        for name, own in planned.items():
+        for name, own in plan.steps.items():
             radius = planning.radius_of(len(own.later), length)
             # Where the noise is slight, fewer people need be clipped.
             slack = steps * math.sqrt(2 * rhos[name]) * ONE / radius / _ENOUGH_SIGMAS
-            radii[name] = math.ceil(radius * np.clip(slack, 1, 4))
-        return state.plus(_Planned(ordering, planned, radii, rhos), Reserved(people=rho))
+            plan.radii[name] = math.ceil(radius * np.clip(slack, 1, 4))
+        return state.plus(plan, Reserved(people=rho))
 
 
 @dataclass(frozen=True)
@@ -136,17 +140,12 @@ class LinkSteps(Stage):
         root, compression = people_tree(state, self.person_id), state[TableModels][ROWS].compression
         sizes, facts = state[GroupSizes], facts_in(state)
         widest = max(
-            len(own.states) if isinstance(own, StateSteps) else 48 for own in plan.steps.values()
+            *compression.domain.values(), *(len(a.states) for a in plan.attributes.values()), 1
         )
-        count = np.clip(_TRIAL_CELLS / max(len(plan.steps), 2) / 8, *_TRIAL_ROWS)
-        count = int(
-            max(
-                min(count, 2 * _TRIAL_CELLS / max(widest, *compression.domain.values())),
-                _LEAST_TRIAL_ROWS,
-            )
-        )
+        count = np.clip(_TRIAL_ROWS[1] / max(len(plan.attributes), 1), *_TRIAL_ROWS)
+        count = max(min(count, _TRIAL_CELLS / widest), _LEAST_TRIAL_ROWS)
         parents = root.model.draft(max(round(count / sizes.mean(root.model)), 1), rng)
-        rows = Rows(compression, Histories(sizes.of_parents(parents, rng).clip(max=1_024)))
+        rows = Rows(compression, Histories(sizes.of_parents(parents, rng).clip(max=MAX_CHOSEN_CAP)))
         rows.add_facts(parents, facts)
         return rows
 
@@ -154,25 +153,26 @@ class LinkSteps(Stage):
         root, plan = people_tree(state, self.person_id), state.get(_Planned)
         if not plan:
             return state.plus(root)
-        trends, (child,), measured = state[Trends], root.children, {}
-        least = float(np.clip(state[Contributions].rows / _LONG_ROWS, 1, _MOST_PRUNING)) * _SLIGHT
+        trends, (child,), people = state[Trends], root.children, state[Contributions]
+        least = float(np.clip(people.rows / _LONG_ROWS, 1, _MOST_PRUNING)) * _SLIGHT
         part = min(curator.remaining * SHAVE / sum(plan.rhos.values()), 1) * SHAVE
-        for name, own in plan.steps.items():
-            title = f"steps of {name!r}".replace("\\x1f", " ")
-            noisy = curator.gaussian(title, exact[name], part * plan.rhos[name])
-            counts, sigma = noisy.values / FULL / own.scales, noisy.sigma / FULL / own.scales
-            leads = isinstance(own, StateSteps) and _leads(
-                own, counts, sigma[0], state[Contributions]
+
+        def measured(name: str) -> Measured:
+            title, scales = (
+                f"steps of {name!r}".replace("\\x1f", " "),
+                FULL * plan.steps[name].scales,
             )
-            measured[name] = own, Measured(counts, sigma, plan.radii[name], leads, least)
+            noisy = curator.gaussian(title, exact[name], part * plan.rhos[name])
+            return Measured(noisy.values / scales, noisy.sigma / scales, plan.radii[name])
+
+        times, attributes = (plan.times, measured(trends.order)), {}
+        for name, steps in plan.attributes.items():
+            own = measured(name)
+            attributes[name] = steps, own._replace(leads=_leads(steps, own, people), least=least)
         rng, model = curator.key.generator("trial histories"), child.model_under(root.model)
-        population, times = (
-            Population(model.compression, model.graph, rng),
-            measured.pop(trends.order),
-        )
-        sequence = learn_sequence(
-            population, self._trial(state, plan, rng), trends, times, measured, rng
-        )  # type: ignore[arg-type]
+        population = Population(model.compression, model.graph, rng)
+        trial = self._trial(state, plan, rng)
+        sequence = learn_sequence(population, trial, trends, times, attributes, rng)
         curator.report(across_rows=tuple(facts_of(sequence, trends, model.compression)))
         # Rows that are turned down at random would break their histories.
         node = replace(child.node, model=replace(child.node.model, acceptance={}))

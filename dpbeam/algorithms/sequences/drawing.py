@@ -183,9 +183,11 @@ class TimeModel:
                 # At the end of the range, the next time that keeps them may lie past it.
                 ends = ends + (ends - starts + 1) * (chances > 0) // 4 + (chances > 0)
 
-        *cells, shares = self.first_room(histories)
-        fill(histories.starts, *cells, weighed(self.first, line.first_contexts(histories), shares))
+        starts, ends, chances = self.first_room(histories)
+        weighed(self.first, line.first_contexts(histories), chances)
+        fill(histories.starts, starts, ends, chances)
         for rows in histories.steps:
-            *cells, shares = self.later_room(histories, rows, ticks)
-            fill(rows, *cells, weighed(self.later, line.contexts(histories, rows, ticks), shares))
+            starts, ends, chances = self.later_room(histories, rows, ticks)
+            weighed(self.later, line.contexts(histories, rows, ticks), chances)
+            fill(rows, starts, ends, chances)
         return ticks

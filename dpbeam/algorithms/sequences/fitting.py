@@ -4,7 +4,6 @@ Each round draws histories from the terms so far, and refits the terms with thos
 The drawn histories are clipped as the real ones were, which takes the clip's bias out.
 """
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -78,14 +77,10 @@ class _Calibrated:
         `drawn` had none. All go if no term is off by more than `least`."""
         misfits = [*map(misfit, self.terms, self._aims, drawn)]
         is_news = max(misfits, default=0) > least
-        kept = [
-            is_news and (own > _SLIGHT or term.bars)
-            for term, own in zip(self.terms, misfits, strict=True)
-        ]
-        self.terms, self._aims, self._sums, self._places = (
-            [*itertools.compress(own, kept)]
-            for own in (self.terms, self._aims, self._sums, self._places)
-        )
+        places = [i for i, own in enumerate(misfits) if own > _SLIGHT or self.terms[i].bars]
+        self._places = places = places * is_news
+        self.terms, self._aims = [self.terms[i] for i in places], [self._aims[i] for i in places]
+        self._sums = [self._sums[i] for i in places]
 
     def sweep(self, chances: np.ndarray, contexts: Contexts, weights: np.ndarray) -> None:
         for place, aim in enumerate(self._aims):

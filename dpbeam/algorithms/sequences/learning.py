@@ -94,7 +94,10 @@ def _values(variable: Variable, compression: Compression, states: np.ndarray) ->
 
 def _of_zeros(variable: Variable, compression: Compression) -> Iterator[str]:
     name, carried_from = repr(variable.states.name), variable.states.carried_from
-    for term in variable.later[len(variable.alone) + bool(variable.direction) :]:
+    terms = variable.later[len(variable.alone) + bool(variable.direction) :]
+    afters = (t for t in terms if isinstance(t, Table) and t.context == "after")
+    is_final = sum((own.logs[-1] < NEVER / 2)[own.outcomes] for own in afters) > 0
+    for term in terms:
         if not (never := term.logs < NEVER / 2).any():
             continue
         if not isinstance(term, Table):
@@ -103,7 +106,7 @@ def _of_zeros(variable: Variable, compression: Compression) -> Iterator[str]:
             values = _values(variable, compression, never[-1][term.outcomes])
             yield f"a history ends once {name} is {values}"
         elif not variable.direction:
-            for line in np.flatnonzero(never.any(axis=1)):
+            for line in np.setdiff1d(np.flatnonzero(never.any(axis=1)), term.lines[is_final]):
                 ends = (
                     _values(variable, compression, own)
                     for own in (term.lines == line, never[line][term.outcomes])

@@ -21,7 +21,8 @@ from dpbeam.descriptors.sequences.histories import Histories
 from dpbeam.descriptors.sequences.states import Chain, States, first_contexts
 from dpbeam.descriptors.sequences.terms import Term
 
-_STEADY, _SPIKE, _MOST_KEPT = 0.35, 0.3, 0.98
+_STEADY, _SPIKE = 0.35, 0.3
+_LEAST_KEPT, _MOST_KEPT = 0.4, 0.98
 
 
 class Advancing(NamedTuple):
@@ -228,14 +229,14 @@ class SequenceModel:
         return replace(descriptor, columns=columns, found=found), rules
 
     def _drawn_again(self, rows: Rows, places: np.ndarray, rng: np.random.Generator) -> Draft:
-        """Other rows for these places. Each attribute keeps its value as often as it would stay."""
+        """Other rows for these places. An attribute that its neighbours rest on mostly stays."""
         draft, compression = rows.draft.take(places), rows.compression
+        sources = {own.states.carried_from for own in self.variables}
         groups = {name: own[places] for name, own in rows.groups.items()}
         for own in (own for own in self.variables if not own.is_frozen):
-            name, kept = (
-                own.states.name,
-                _MOST_KEPT if own.direction else min(own.stays, _MOST_KEPT),
-            )
+            name = own.states.name
+            is_bound = name in sources or any(term.bars for term in own.later)
+            kept = _MOST_KEPT if is_bound else np.clip(own.stays, _LEAST_KEPT, _MOST_KEPT)
             changed = np.flatnonzero(rng.random(len(places)) >= kept)
             contexts = contexts_of(own.axes, compression, groups)
             states = draw_states(

@@ -180,7 +180,8 @@ def _pulls(states: States, column: BinnedColumn) -> list[Term]:
     if abs(skewness(lows, highs, weights)) > _SKEWED:
         owners, weights = np.searchsorted(states.edges[1:], lows, "right"), weights + 1e-9
         means = np.bincount(owners, weights * (lows / 2 + highs / 2)) / np.bincount(owners, weights)
-        pulls.append(("previous", *[_OF_AMOUNTS * _standardised(means, shares[:count])] * 2))
+        amounts = _OF_AMOUNTS * _standardised(means, shares[:count])
+        pulls.append(("previous", amounts, amounts))
     return [Pull(name, np.zeros(1), centres, own, shares) for name, centres, own in pulls]
 
 

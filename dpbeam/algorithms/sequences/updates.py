@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dpbeam.algorithms.sequences.drawing import weighed
 from dpbeam.descriptors.sequences.terms import NEVER, ONE, Contexts, Pull, Repeat, Table, Term
 
 _PRIOR = {"table": 1.0, "repeat": 2.5}
@@ -141,12 +142,11 @@ def updated(
     if isinstance(term, Pull):
         new = replace(term, logs=term.logs + _pull_step(term, chances, contexts, weights, aim))
         chances *= (new.factors / term.factors).take(contexts[term.context], axis=0)
-    else:
-        step = _count_step(term, expected(term, chances, contexts, weights), aim)
-        replace(term, logs=step).weigh(chances, contexts)
-        new = replace(term, logs=term.logs + step)
-    normalised(chances)
-    return new
+        normalised(chances)
+        return new
+    step = _count_step(term, expected(term, chances, contexts, weights), aim)
+    normalised(weighed([replace(term, logs=step)], contexts, chances))
+    return replace(term, logs=term.logs + step)
 
 
 def raked(

@@ -96,7 +96,7 @@ class SynthesisPlan:
     def header(self) -> Header:
         """The columns of the output."""
         config, unit = self.config, self.unit
-        needed = _names(unit.person_id) + _names(unit.order and unit.order.name)
+        needed = _names(unit.person_id) + ([unit.order.name] if unit.order else [])
         columns = None if config.columns is None else _names(config.columns) + needed
         weight = [unit.weighting.field.name] if unit.weighting else []
         header = self.schema.select(self.table, columns, _names(config.exclude) + weight)

@@ -292,10 +292,8 @@ class Sampler:
     def examples(self, rows: int, parents: int, most: int) -> pa.RecordBatch:
         """Out of so many rows, the first few of the first parents that have several, as text."""
         shard = next(self.shards(rows))
-        batch, (_, (_, sizes)) = (
-            draw(shard, np.random.default_rng(0))
-            for draw in (functools.partial(self._draw, as_text=True), self.drafts)
-        )
+        batch = self._draw(shard, np.random.default_rng(0), True)
+        _, sizes = self.drafts(shard, np.random.default_rng(0))[-1]
         assert sizes is not None
         histories, shown = Histories(sizes), np.argsort(sizes == 1, kind="stable")[:parents]
         return batch.filter(np.isin(histories.owners, shown) & (histories.places < most))

@@ -32,8 +32,9 @@ class _Term(Stored):
         return kind(**{own.name: getattr(self, own.name) for own in dataclasses.fields(kind)})
 
 
-def _with_terms(stored: Stored, *names: str) -> dict[str, Any]:
-    return dict(stored) | {n: tuple(own.term() for own in getattr(stored, n)) for n in names}
+def _fields(stored: Stored, *terms: str, **others: Any) -> dict[str, Any]:
+    built = {name: tuple(own.term() for own in getattr(stored, name)) for name in terms}
+    return dict(stored) | built | others
 
 
 class _Timeline(Stored):
@@ -54,8 +55,8 @@ class _TimeModel(Stored):
     clock: Array
 
     def model(self) -> TimeModel:
-        own = {"timeline": Timeline(**dict(self.timeline)), "clock": self.clock.astype(np.float32)}
-        return TimeModel(**_with_terms(self, "first", "later") | own)
+        line, clock = Timeline(**dict(self.timeline)), self.clock.astype(np.float32)
+        return TimeModel(**_fields(self, "first", "later", timeline=line, clock=clock))
 
 
 class _States(Stored):
@@ -82,8 +83,8 @@ class _Variable(Stored):
     advancing: Advancing | None
 
     def variable(self) -> Variable:
-        states = {"states": States(**dict(self.states))}
-        return Variable(**_with_terms(self, "alone", "first", "later") | states)
+        states = States(**dict(self.states))
+        return Variable(**_fields(self, "alone", "first", "later", states=states))
 
 
 class StoredSequence(Stored):

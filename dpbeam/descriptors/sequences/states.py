@@ -116,8 +116,7 @@ class Chain(NamedTuple):
         if "level" in names:
             places = self.histories.places[rows]
             levels = np.rint(4 * (self.totals[rows] / places - LEVELS[0])).astype(int)
-            levels = np.minimum(np.maximum(levels, 0), len(LEVELS) - 1)
-            contexts["level"] = np.where(places > 1, levels, NONE)
+            contexts["level"] = np.minimum(np.maximum(levels, 0), len(LEVELS) - 1)
         if self.carried is not None:
             carried = self.carried[rows - 1]
             contexts |= {"carried": np.minimum(carried, 0), "carried of": carried}
