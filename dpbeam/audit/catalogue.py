@@ -166,9 +166,7 @@ CASES = {
         "--columns cost,clinic --max-rows-per-person 8 --no-find-rules"
     ),
     "synthesize: histories": Case(
-        "synthesize visits.csv --epsilon 8 --mechanism mst --person-id patient --order-by day "
-        "--exclude dose --no-find-rules",
-        files=True,
+        f"{_RULED} --person-id payer --order-by due --columns packs,ward --no-find-rules"
     ),
     "synthesize: people, aim and rules": Case(
         "synthesize people.csv --epsilon 8 --person-id seen --max-rows-per-person 3 "

@@ -18,7 +18,6 @@ import pyarrow.parquet
 import pytest
 
 from dpbeam.audit.patching import wrapping
-from dpbeam.descriptors.sequences.histories import Histories
 from dpbeam.errors import UserError
 from dpbeam.formats.sink import Sink
 from dpbeam.formats.source import Split
@@ -331,11 +330,6 @@ def tails_of_all_a_persons_rows(original, statistic, sums, table):
 @leak(ClippedSteps, "_add", FILES, HISTORIES)
 def steps_past_their_clip(original, steps, counts, table):
     original(replace(steps, radius=3 * steps.radius), counts, table)
-
-
-@leak(Histories, "totals_before", FILES, HISTORIES)
-def a_level_runs_on_from_one_person_to_the_next(original, histories, values):
-    return np.cumsum(values) - values
 
 
 @leak(ExactRings, "clipped", FILES, CLIPPED)

@@ -49,7 +49,7 @@ def test_the_cases_for_slopes_reach_each_kind_of_step(name, audit_of):
 @pytest.mark.parametrize(
     ("name", "kinds"),
     [
-        ("synthesize: histories", ("votes on histories", "steps of 'day'", "steps of 'cost'")),
+        ("synthesize: histories", ("votes on histories", "of 'due'", "of 'packs'", "of 'ward'")),
         ("synthesize: people, clipped", ("people by their norms", "clipped marginal 1")),
     ],
 )

@@ -191,3 +191,48 @@ def test_what_cannot_order_a_history_is_refused(settings, remedy):
 def test_a_table_with_next_to_no_steps_runs(rows):
     real = panel(300).drop_duplicates("person")[:rows]
     assert list(synthesize(real, "year", force=True).data) == list(real)
+
+
+def test_spells_follow_on_and_none_comes_after_a_final_one():
+    real = panel().sort_values(["person", "year"])[["person", "year", "status"]]
+    real["until"] = before(real, "year", -1).fillna(real.year + 1).astype(int)
+    data = synthesize(real, "year", find_rules=True).data
+    assert (before(data, "until").dropna() == data.year[before(data, "until").notna()]).all()
+    assert not (before(data, "status") == "dead").any()
+
+
+def test_a_row_that_is_drawn_again_keeps_to_its_neighbours():
+    real = panel().assign(low=lambda rows: rows.pay.fillna(0) // 2)
+    data = synthesize(real, "year", schema={"rules": ["low * pay <= 600000"]}).data
+    last = before(data, "status")
+    assert not ((last == "dead") | (last == "married") & (data.status == "single")).any()
+
+
+@pytest.mark.parametrize("hours", [[0], [9, 10, 11, 15]])
+def test_timestamps_keep_to_their_times_of_day(hours):
+    rng = np.random.default_rng(0)
+    rows = histories(rng.integers(1, 7, 4_000)).drop(columns="step")
+    after = 24 * rng.integers(400, size=len(rows)) + rng.choice(hours, len(rows))
+    rows["at"] = pd.Timestamp("2023-01-01") + pd.to_timedelta(after, "h")
+    data = synthesize(rows, "at").data
+    assert data["at"].dt.hour.isin(hours).mean() > 0.995 and not data["at"].dt.minute.any()
+
+
+def test_waves_are_in_their_declared_order_and_none_comes_twice():
+    waves = ["baseline", "month three", "year one", "exit"]
+    rows = histories(np.random.default_rng(0).integers(1, 5, 4_000))
+    rows["step"] = np.array(waves)[rows.step - 1]
+    data = synthesize(
+        rows,
+        "step",
+        schema={"columns": {"step": {"type": "category", "values": waves}}},
+        rows=9_999,
+    ).data
+    assert (data.step == np.array(waves)[data.groupby("person").cumcount()]).all()
+    assert any("'baseline', 'exit'" in text for text in synthesize(rows, "step").ledger.warnings)
+
+
+def test_rows_with_no_time_do_not_stretch_the_range():
+    rows = histories(np.random.default_rng(0).integers(2, 9, 4_000))
+    data, ledger, _ = synthesize(rows.assign(step=rows.step.where(rows.step < 3)), "step")
+    assert set(data.step) == {1, 2} and any("have no 'step'" in text for text in ledger.warnings)

@@ -11,12 +11,11 @@ from scipy import stats
 from dpbeam import Accountant, UserError
 from dpbeam.algorithms.discovery.contributions import Contributions, CountContributions
 from dpbeam.algorithms.stage import State
-from dpbeam.descriptors.header import Header
+from dpbeam.descriptors.header import Field, Header
 from dpbeam.descriptors.schema import Schema
 from dpbeam.descriptors.schema_files import load_schema
 from dpbeam.privacy.bounding import MAX_CHOSEN_CAP
 from dpbeam.privacy.curator import Curator
-from dpbeam.descriptors.header import Field
 from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.unit import MAX_CAP, PrivacyUnit
 from tests.counting import by_unit, one_ways

@@ -17,19 +17,21 @@ from dpbeam.algorithms.sequences.trends import Trends, reading
 from dpbeam.algorithms.stage import Planning, Results, Stage, State, Statistics
 from dpbeam.algorithms.table.compression import Compression, TablePlans
 from dpbeam.algorithms.table.fitting import Reserved, TableModels
+from dpbeam.algorithms.table.merging import PRESENT_SIGMAS
 from dpbeam.descriptors.clipping import FULL
 from dpbeam.descriptors.header import Field
 from dpbeam.descriptors.sequences.histories import NONE, Histories
 from dpbeam.descriptors.sequences.states import States
 from dpbeam.descriptors.sequences.steps import StateSteps, TimeSteps
 from dpbeam.descriptors.sequences.terms import ONE
+from dpbeam.descriptors.sequences.timeline import Timeline
 from dpbeam.privacy.bounding import MAX_CHOSEN_CAP, MAX_RUN
 from dpbeam.privacy.curator import SHAVE, Curator
 from dpbeam.privacy.statistics.sequences import ClippedSteps, Ordering
 
 _SHARE, _MOST_SHARE = 0.46, 0.85
 """Of what the marginals would have: in a table of many changing columns, and of one."""
-_ENOUGH_SIGMAS = 1_500
+_ENOUGH_SIGMAS, _FEW = 1_500, 0.01
 _FIRSTS_ONLY, _OF_TIMES = 0.25, 6.0
 """Weights in the budget, beside 1 for an attribute of two values."""
 _LEAST_STEPS, _BIAS_OF_CAP = 0.2, 0.2
@@ -127,6 +129,8 @@ class LinkSteps(Stage):
     takes_spare = True
 
     person_id: str
+    has_max: bool
+    """Whether the order column has one that was declared."""
 
     def statistics(self, state: State) -> Statistics:
         if not (plan := state.get(_Planned)):
@@ -136,6 +140,21 @@ class LinkSteps(Stage):
             for name, own in plan.steps.items()
         }
 
+    def _sizes(self, state: State, line: Timeline, curator: Curator) -> GroupSizes:
+        """No more rows than there are times. Only positions go on past those that were seen."""
+        table, trends, sizes = state[TablePlans][-1], state[Trends], state[GroupSizes]
+        column, names = table.descriptor.by_name[line.column], [*table.descriptor.domain]
+        noisy = table.counts[names.index(line.column)]
+        blanks = noisy.values[column.blank_codes].sum()
+        if has_blanks := blanks > max(PRESENT_SIGMAS * noisy.sigma, _FEW * noisy.values.sum()):
+            curator.warn(
+                f"About {blanks / noisy.values.sum():.0%} of the rows have no {line.column!r}. "
+                "They count in no step, and every synthetic row has one. Filter them out first if "
+                "they are of another kind."
+            )
+        goes_on = trends.is_regular and column.binned and not (self.has_max or has_blanks)
+        return sizes.up_to(line.length) if trends.is_unique and not goes_on else sizes
+
     def _trial(self, state: State, plan: _Planned, rng: np.random.Generator) -> Rows:
         root, compression = people_tree(state, self.person_id), state[TableModels][ROWS].compression
         sizes, facts = state[GroupSizes], facts_in(state)
@@ -143,16 +162,17 @@ class LinkSteps(Stage):
             *compression.domain.values(), *(len(a.states) for a in plan.attributes.values()), 1
         )
         count = np.clip(_TRIAL_ROWS[1] / max(len(plan.attributes), 1), *_TRIAL_ROWS)
-        count = max(min(count, _TRIAL_CELLS / widest), _LEAST_TRIAL_ROWS)
+        count = max(min(count, _TRIAL_CELLS / widest, 2 * sizes.rows), _LEAST_TRIAL_ROWS)
         parents = root.model.draft(max(round(count / sizes.mean(root.model)), 1), rng)
         rows = Rows(compression, Histories(sizes.of_parents(parents, rng).clip(max=MAX_CHOSEN_CAP)))
         rows.add_facts(parents, facts)
         return rows
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
-        root, plan = people_tree(state, self.person_id), state.get(_Planned)
-        if not plan:
-            return state.plus(root)
+        if not (plan := state.get(_Planned)):
+            return state.plus(people_tree(state, self.person_id))
+        state = state.plus(self._sizes(state, plan.times.timeline, curator))
+        root = people_tree(state, self.person_id)
         trends, (child,), people = state[Trends], root.children, state[Contributions]
         least = float(np.clip(people.rows / _LONG_ROWS, 1, _MOST_PRUNING)) * _SLIGHT
         part = min(curator.remaining * SHAVE / sum(plan.rhos.values()), 1) * SHAVE

@@ -41,6 +41,12 @@ class GroupSizes:
     def _by_class(self, weights: np.ndarray) -> np.ndarray:
         return np.add.reduceat(weights, np.array(self.classes) - 1)
 
+    def up_to(self, most: int) -> "GroupSizes":
+        """With every larger size taken down to this one."""
+        weights = self.weights[:most].copy()
+        weights[-1] += self.weights[most:].sum()
+        return replace(self, weights=weights, classes=tuple(c for c in self.classes if c <= most))
+
     def alone(self) -> TableModel:
         """The model of parents that have no column of their own."""
         return TableModel.of_counts(DatasetDescriptor((self.column,)), self._by_class(self.weights))
@@ -48,11 +54,13 @@ class GroupSizes:
     def rows_by(self, parents: TableModel, attributes: list[str]) -> np.ndarray:
         """The child's expected rows, by these attributes of their parent and then by its class."""
         rows = self._by_class(self.weights * np.arange(1, len(self.weights) + 1))
-        counts = parents.marginal([*attributes, self.attribute])[..., : len(self.classes)]
+        # Codes past the last class count in it, as when sizes are drawn.
+        counts = parents.marginal([*attributes, self.attribute])
+        counts = np.add.reduceat(counts, np.arange(len(self.classes)), axis=-1)
         return counts * (rows / self._by_class(self.weights))
 
     def mean(self, parents: TableModel) -> float:
-        count = parents.marginal([self.attribute])[: len(self.classes)].sum()
+        count = parents.marginal([self.attribute]).sum()
         return float(self.rows_by(parents, []).sum() / count)
 
     def of_parents(self, parents: Draft, rng: np.random.Generator) -> np.ndarray:
@@ -67,9 +75,9 @@ class GroupSizes:
         largest that was seen, if that can be helped."""
         sizes = self.of_parents(parents, rng)
         if (gap := rows - int(sizes.sum())) >= 0:
-            room = np.minimum(len(self.weights) - sizes, sizes)
-            if gap <= room.sum():
-                return sizes + rng.multivariate_hypergeometric(room, gap)
+            for room in np.minimum(len(self.weights) - sizes, sizes), len(self.weights) - sizes:
+                if gap <= room.sum():
+                    return sizes + rng.multivariate_hypergeometric(room, gap)
             return sizes + rng.multinomial(gap, sizes / sizes.sum())
         return sizes - rng.multivariate_hypergeometric(sizes - 1, -gap)
 

@@ -8,7 +8,9 @@ import numpy as np
 
 from dpbeam.descriptors.caching import cached_apart
 from dpbeam.descriptors.columns.base import Column
+from dpbeam.descriptors.columns.binning import Binning
 from dpbeam.descriptors.draft import Draft
+from dpbeam.descriptors.functions import DAY, HOUR
 from dpbeam.descriptors.rule_checking import breaks
 from dpbeam.descriptors.rules import Rule
 from dpbeam.descriptors.sequences.histories import Histories
@@ -17,6 +19,7 @@ from dpbeam.descriptors.sequences.terms import Contexts, Term
 from dpbeam.descriptors.sequences.timeline import Timeline, codes_in_order
 
 _CHUNK_CELLS, _MANY, _TRIES = 1 << 18, 600, 60
+_NEARLY_ALL = 0.99
 
 
 def weighed(terms: Iterable[Term], contexts: Contexts, chances: np.ndarray) -> np.ndarray:
@@ -61,7 +64,7 @@ def draw_chain(
     later: Sequence[Term],
     given: Contexts,
     shares: np.ndarray,
-    scores: np.ndarray,
+    tallies: np.ndarray,
     rng: np.random.Generator,
 ) -> None:
     """Fill in its states. `given` has the contexts that come from each row's other attributes."""
@@ -72,10 +75,12 @@ def draw_chain(
     states[rows], totals[rows] = draw_states(first, contexts, shares, rng), 0
     # In the order in which rows are drawn, each step's contexts lie together.
     steps, first_row = chain.histories.steps, 0
+    has_level = any(term.context == "level" for term in later)
     order = np.concatenate([rows[:0], *steps])
     given = {name: own.take(order) for name, own in given.items()}
     for rows in steps:
-        totals[rows] = totals[rows - 1] + scores[states[rows - 1]]
+        if has_level:
+            totals[rows] = totals[rows - 1] + tallies[states[rows - 1]]
         span, first_row = slice(first_row, first_row + len(rows)), first_row + len(rows)
         contexts = chain.contexts(rows, later) | {name: own[span] for name, own in given.items()}
         states[rows] = draw_states(later, contexts, shares, rng)
@@ -90,6 +95,14 @@ def draft_of_times(column: Column, times: np.ndarray) -> Draft:
         return Draft({column.name: column}, codes, {column.name: amounts}, len(times))
     own = np.array(codes_in_order(column)).take(times.astype(int), mode="clip")
     return Draft({column.name: column}, {column.name: own}, {}, len(times))
+
+
+def _hours_of(column: Column) -> Binning | None:
+    """A timestamp's times of day, if some have no rows."""
+    if len(column.binnings) < 2 or not (clock := column.binnings[1]):
+        return None
+    covered = sum(high - low + float(clock.step or 0) for low, high, _ in clock.pieces)
+    return clock if covered < 24 * _NEARLY_ALL else None
 
 
 @dataclass(frozen=True)
@@ -128,7 +141,8 @@ class TimeModel:
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """A tick from one cell of each line; and whether that keeps the rules."""
-        if not (rules or len(self.clock)):
+        hours = _hours_of(column)
+        if not (rules or len(self.clock) or hours):
             cells = np.arange(len(chances)), choose(chances, rng)
             return rng.integers(
                 starts[cells], np.maximum(ends[cells], starts[cells] + 1)
@@ -138,6 +152,12 @@ class TimeModel:
         able = np.ones(chances.shape, bool)
         for rule in rules:
             able &= ~breaks(rule, offers).reshape(able.shape)
+        if hours:
+            lows, highs, _ = np.array(hours.pieces).T
+            own = offers.amounts[column.name].reshape(able.shape) % DAY / HOUR + 1e-9
+            able &= (own >= lows[0]) & (
+                own <= highs[np.searchsorted(lows[1:], own, "right")] + 2e-9
+            )
         if len(self.clock):
             chances = chances * self.clock[offers.codes_of(column.name)[1]].reshape(able.shape)
         cells = np.arange(len(ticks)), choose(chances * np.where(able, 1, 1e-20), rng)

@@ -51,7 +51,8 @@ def learn_sequence(
     for name, (own, _) in attributes.items():
         if source := own.states.carried_from:
             ranks[name] = min(ranks[name], ranks[source] - 1e-6)
-    variables = []
+    variables, descriptor = [], compression.descriptor
+    declared = {n for r in descriptor.rules if r.text not in descriptor.found for n in r.columns}
     for name in sorted(
         (n for n in compression.merges if n not in rows.groups), key=lambda n: -ranks.get(n, -1)
     ):
@@ -65,10 +66,11 @@ def learn_sequence(
         variable = fit_alone(variable, shares, given)
         if name in ranks:
             own, measured = attributes[name]
-            own, direction = zeros.with_zeros(own, measured), trends.directions.get(name, 0)
+            own = own if name in declared else zeros.with_zeros(own, measured)
+            direction = trends.directions.get(name, 0)
             variable = replace(variable, direction=direction, advancing=trends.advancing.get(name))
             variable = replace(
-                variable, is_sorted=name in trends.held(compression.descriptor.by_name)
+                variable, is_sorted=bool(direction) and name in trends.held(descriptor.by_name)
             )
             against = (
                 [*zeros.against_direction(states, direction, compression)] if direction else []
@@ -77,7 +79,7 @@ def learn_sequence(
             variable = fit_steps(variable, own, measured, shares, barred, rows, rng)
         rows.add(variable.draw(rows, rng))
         variables.append(variable)
-    return SequenceModel(time, tuple(variables), trends.ends)
+    return SequenceModel(time, tuple(variables), trends.ends, trends.spells)
 
 
 def _values(variable: Variable, compression: Compression, states: np.ndarray) -> str:
@@ -122,12 +124,14 @@ def facts_of(model: SequenceModel, trends: Trends, compression: Compression) -> 
     elif trends.is_unique:
         yield f"no person has one {order} twice"
     yield from (f"{name!r} is no later than the next row's {order}" for name in model.ends)
+    yield from (f"{name!r} is the next row's {order}" for name in model.spells)
     for own in (
         own for own in model.variables if own.states.name in compression.descriptor.by_name
     ):
         name = repr(own.states.name)
         if own.advancing:
-            yield f"{name} advances with {order if own.advancing.by_time else 'each row'}"
+            limit = ", up to its declared max" * (own.advancing.most is not None)
+            yield f"{name} advances with {order if own.advancing.by_time else 'each row'}{limit}"
         elif own.direction:
             yield f"{name} never {'falls' if own.direction > 0 else 'rises'}"
         if "\x1f" not in own.states.name:

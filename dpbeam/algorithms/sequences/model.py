@@ -19,7 +19,7 @@ from dpbeam.descriptors.expressions import spelled
 from dpbeam.descriptors.rules import Rule, rule_of
 from dpbeam.descriptors.sequences.histories import Histories
 from dpbeam.descriptors.sequences.states import Chain, States, first_contexts
-from dpbeam.descriptors.sequences.terms import Term
+from dpbeam.descriptors.sequences.terms import NEVER, Table, Term
 
 _STEADY, _SPIKE = 0.35, 0.3
 _LEAST_KEPT, _MOST_KEPT = 0.4, 0.98
@@ -124,7 +124,7 @@ class Variable:
         states, own = np.zeros(rows.histories.rows, np.int16), self.states
         chain = Chain.of(own, rows.draft, rows.histories, rows.gaps, states)
         first = (*self.alone, *self.first)
-        draw_chain(chain, first, self.later, given, self.shares, own.scores, rng)
+        draw_chain(chain, first, self.later, given, self.shares, own.tallies, rng)
         return chain
 
     def draw(self, rows: Rows, rng: np.random.Generator) -> Draft:
@@ -138,6 +138,20 @@ class Variable:
             contexts |= {name: own[starts] for name, own in given.items()}
             states[starts] = draw_states((*self.alone, *self.first), contexts, self.shares, rng)
         return self.along(states, rows, rng)
+
+    def allows(self, states: np.ndarray, rows: Rows, places: np.ndarray) -> np.ndarray:
+        """Whether the rows at these places may have these states, between their neighbours."""
+        histories, able = rows.histories, np.ones(len(places), bool)
+        drawn = self.states.of(rows.draft)
+        before, after = drawn[places - 1], drawn.take(places + 1, mode="wrap")
+        for term in (own for own in self.later if isinstance(own, Table) and own.bars):
+            never = (term.logs < NEVER / 2)[term.lines][:, term.outcomes]
+            if term.context == "after":
+                able &= ~never[rows.gaps[1][places], states]
+            else:
+                able &= ~(never[before, states] & (histories.places[places] > 0))
+                able &= ~(never[states, after] & (histories.left[places] > 0))
+        return able
 
     def cells(
         self, states: np.ndarray, compression: Compression, rng: np.random.Generator
@@ -172,7 +186,11 @@ class Variable:
         bases[histories.owners[given[::-1]]] = (draft.amounts[name] - grown)[given[::-1]]
         bases += column.step * rng.uniform(-0.499, 0.499, len(bases))
         draft.set_amounts(
-            name, given, (bases[histories.owners] + grown)[given].clip(None, how.most or np.inf)
+            name,
+            given,
+            (bases[histories.owners] + grown)[given].clip(
+                None, np.inf if how.most is None else how.most
+            ),
         )
 
     def along(self, states: np.ndarray, rows: Rows, rng: np.random.Generator) -> Draft:
@@ -191,6 +209,17 @@ class Variable:
         return draft
 
 
+def _end_spells(name: str, rows: Rows, rng: np.random.Generator) -> None:
+    """Each ends as the next begins. A last one that has an end lasts as long as some other."""
+    draft, is_last = rows.draft, rows.histories.left == 0
+    draft.settle([name], rng)
+    lengths = np.roll(rows.times, -1) - rows.times
+    lengths[is_last] = rng.choice([0] if is_last.all() else lengths[~is_last], is_last.sum())
+    places = np.flatnonzero(~(is_last & np.isnan(draft.amounts[name])))
+    ends = draft_of_times(draft.columns[name], (rows.times + lengths)[places])
+    draft.only([name]).put(places, ends)
+
+
 def _next(name: str) -> str:
     return f"{name}\x1fnext"
 
@@ -202,12 +231,27 @@ class SequenceModel:
     """In the order in which they are drawn."""
     ends: tuple[str, ...] = ()
     """The columns that are never later than the next row's time."""
+    spells: tuple[str, ...] = ()
+    """And those that are that time."""
+
+    @property
+    def _carried(self) -> set[str]:
+        """Both columns of each pair in which one always is the other's previous value."""
+        exact = (
+            v for v in self.variables if any(t.bars and t.context == "carried" for t in v.later)
+        )
+        return {name for v in exact for name in (v.states.name, v.states.carried_from or "")}
 
     @property
     def frozen(self) -> tuple[str, ...]:
         """The columns that no rule may change."""
         order = self.time.timeline.column
-        return order, _next(order), *(own.states.name for own in self.variables if own.is_frozen)
+        return (
+            order,
+            _next(order),
+            *self.spells,
+            *(own.states.name for own in self.variables if own.is_frozen),
+        )
 
     @property
     def steady(self) -> set[str]:
@@ -229,24 +273,23 @@ class SequenceModel:
         return replace(descriptor, columns=columns, found=found), rules
 
     def _drawn_again(self, rows: Rows, places: np.ndarray, rng: np.random.Generator) -> Draft:
-        """Other rows for these places. An attribute that its neighbours rest on mostly stays."""
+        """Other rows for these places, which make no step that never occurs."""
         draft, compression = rows.draft.take(places), rows.compression
-        sources = {own.states.carried_from for own in self.variables}
-        groups = {name: own[places] for name, own in rows.groups.items()}
-        for own in (own for own in self.variables if not own.is_frozen):
-            name = own.states.name
-            is_bound = name in sources or any(term.bars for term in own.later)
+        groups, fixed = {name: own[places] for name, own in rows.groups.items()}, self._carried
+        for own in (v for v in self.variables if v.states.name not in (*fixed, *self.frozen)):
+            name, is_bound = own.states.name, any(term.bars for term in own.later)
             kept = _MOST_KEPT if is_bound else np.clip(own.stays, _LEAST_KEPT, _MOST_KEPT)
             changed = np.flatnonzero(rng.random(len(places)) >= kept)
-            contexts = contexts_of(own.axes, compression, groups)
-            states = draw_states(
-                own.alone, {k: c[changed] for k, c in contexts.items()}, own.shares, rng
-            )
-            cells, groups[name][changed] = (
-                own.cells(states, compression, rng),
-                own.states.groups[states],
-            )
+            given = {
+                key: c[changed] for key, c in contexts_of(own.axes, compression, groups).items()
+            }
+            states = draw_states(own.alone, given, own.shares, rng)
+            if is_bound:
+                able = own.allows(states, rows, places[changed])
+                changed, states = changed[able], states[able]
+            cells = own.cells(states, compression, rng)
             draft.codes[name][changed] = cells.codes[name]
+            groups[name][changed] = own.states.groups[states]
             if name in cells.amounts:
                 draft.amounts[name][changed] = cells.amounts[name]
         # A timestamp's amount follows from both its attributes, so it is drawn last.
@@ -272,6 +315,8 @@ class SequenceModel:
             rows.add(own.draw(rows, rng))
         draft = rows.draft
         draft.codes |= {group_name(n): rows.groups[n].copy() for n in compression.finer_sources}
+        for name in self.spells:
+            _end_spells(name, rows, rng)
         if self.ends:
             following = self._following(compression.descriptor)
             draft.columns = {**draft.columns, following.name: following}

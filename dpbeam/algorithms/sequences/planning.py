@@ -11,6 +11,7 @@ from dpbeam.algorithms.table.compression import Compression
 from dpbeam.algorithms.table.merging import Merge
 from dpbeam.descriptors.columns.base import MAX_LISTED, Column
 from dpbeam.descriptors.columns.binned import BinnedColumn
+from dpbeam.descriptors.functions import DAY, HOUR
 from dpbeam.descriptors.profile import DEFAULT_BINS
 from dpbeam.descriptors.rule_checking import scale_of, unit_of
 from dpbeam.descriptors.rules import Multiple, Rule
@@ -35,6 +36,10 @@ def step_of(column: Column) -> float:
     """The least gap that the order column can show."""
     if not (binned := column.binned):
         return 1.0
+    if [len({end for piece in own.pieces for end in piece[:2]}) for own in binned.binnings[1:]] == [
+        1
+    ]:
+        return DAY  # dates that are stored as timestamps
     span = binned.pieces[1][-1] - binned.pieces[0][0]
     return max(binned.step, span * _FINEST) or 1.0
 
@@ -46,7 +51,12 @@ def timeline_of(
     if not (binned := column.binned):
         count = len(codes_in_order(column))
         return Timeline(column.name, np.zeros(1), 1.0, count, np.arange(count), cuts)
-    (lows, highs, weights), step, origin = binned.pieces, step_of(column), binned.pieces[0][:1]
+    (lows, highs, weights), step = binned.pieces, step_of(column)
+    if step == DAY and len(binned.binnings) > 1:
+        lows, highs = (
+            own // DAY * DAY + binned.binnings[1].pieces[0][0] * HOUR for own in (lows, highs)
+        )
+    origin = lows[:1]
     for rule in rules:
         if isinstance(rule, Multiple) and rule.columns == (column.name,):
             unit = scale_of(column, unit_of(rule.columns, {column.name: column}))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -31,7 +32,7 @@ _MOST_ROWS, _MOST_QUESTIONS, _MOST_CARRIES = 600_000, 200, 12
 _OF_DATES = (1 / (365.25 * DAY), 1 / (30.4375 * DAY), 1 / (7 * DAY), 1 / DAY)
 _SURE_SIGMAS, _NONE_SIGMAS, _STRAYS = 5, 2.5, 0.02
 _ADVANCES, _ENDS, _CARRIES, _REGULAR, _ALIKE = 0.8, 0.9, 0.3, 0.95, 0.6
-_GAP_CLASSES, _LEAST_CLASS = 3, 0.12
+_GAP_CLASSES, _LEAST_CLASS, _MOST_SHOWN = 3, 0.12, 6
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,15 @@ class Trends:
     directions: dict[str, int] = field(default_factory=dict)
     ends: tuple[str, ...] = ()
     carries: tuple[votes.Carries, ...] = ()
+    spells: tuple[str, ...] = ()
 
     def held(self, columns: Mapping[str, Column]) -> set[str]:
         """The columns that are drawn along a whole history, so that no rule may work them out."""
-        return {self.order, *(name for name in self.directions if is_rich(columns[name]))}
+        return {
+            self.order,
+            *self.spells,
+            *(name for name in self.directions if is_rich(columns[name])),
+        }
 
 
 def reading(state: State, order: str, person: Field, columns: Collection[Column]) -> Ordering:
@@ -63,6 +69,19 @@ def reading(state: State, order: str, person: Field, columns: Collection[Column]
 
 def has_times(column: Column) -> bool:
     return bool(column.binned.binning) if column.binned else bool(codes_in_order(column))
+
+
+def _on_order(column: Column) -> Iterator[str]:
+    texts = [column.values[code] for code in codes_in_order(column)] if column.values else []
+    stems = {re.sub(r"[-+.\d]+", "", text) for text in texts}
+    if len(stems) > 1 and not column.attributes[0].ordered:
+        shown = ", ".join(map(repr, texts[:_MOST_SHOWN])) + " and so on" * (
+            len(texts) > _MOST_SHOWN
+        )
+        yield (
+            f"The values of {column.name!r} were put in order by their texts: {shown}. If that is "
+            "wrong, declare its values in a schema, in their order."
+        )
 
 
 def _may_end(column: Column, order: Column) -> bool:
@@ -120,10 +139,11 @@ class FindTrends(Stage):
         questions: list[votes.Question] = [votes.Repeats(), votes.GapLength(step_of(order))]
         ending = (c for c in columns if _may_end(c, order) and "`" not in c.name + order.name)
         questions += [votes.Ends(column.name) for column in ending]
+        # A declared rule must be free to change its columns.
+        columns = [own for own in columns if own.name not in ruled]
         questions += itertools.islice(_carries(columns), _MOST_CARRIES)
         rates = () if not order.binned else _OF_DATES if order.seconds else (1.0,)
-        # A declared rule must be free to change its columns.
-        for column in (own for own in columns if own.has_amounts and own.name not in ruled):
+        for column in (own for own in columns if own.has_amounts):
             if len(column.attributes) == 1:
                 questions.append(votes.Direction(column.name))
             if (binned := column.binned) and binned.is_number and len(binned.binning) > 2:
@@ -146,6 +166,7 @@ class FindTrends(Stage):
             )
             return state
         questions, order = self._questions(state), state[DatasetDescriptor].by_name[self.order]
+        curator.warn(*_on_order(order))
         noisy = curator.gaussian("votes on histories", exact["votes"], self.grant.rho * SHAVE)
         stops, sigma = np.cumsum([own.size for own in questions[:-1]]), noisy.sigma / FULL / ONE
         ties, gaps, *answers = np.split(noisy.values / FULL / ONE, stops)
@@ -155,11 +176,14 @@ class FindTrends(Stage):
                 yes + no - _NONE_SIGMAS * sigma / 2
             )
 
-        advancing, directions, ends, carries = {}, {}, [], []
+        advancing, directions, carries = {}, {}, []
+        ends, spells = list[str](), list[str]()
+        ruled = {rule.target for rule in state[DatasetDescriptor].rules}
         for question, counts in zip(questions[2:], answers, strict=True):
             match question:
-                case votes.Ends(name) if is_mostly(counts[1], counts[0], _ENDS):
-                    ends.append(name)
+                case votes.Ends(name) if is_mostly(counts[1:].sum(), counts[0], _ENDS):
+                    is_next = is_mostly(counts[2], counts[:2].sum(), _REGULAR) and name not in ruled
+                    (spells if is_next else ends).append(name)
                 case votes.Carries() if is_mostly(counts[1], counts[0], _CARRIES):
                     carries.append((counts[1] / counts.clip(0).sum(), question))
                 case votes.Direction(name):
@@ -181,9 +205,10 @@ class FindTrends(Stage):
             is_unique,
             is_unique and is_mostly(gaps[1], ties.sum() - gaps[1], _REGULAR),
             _cuts(gaps, sigma, step_of(order)),
-            advancing,
-            {name: own for name, own in directions.items() if name not in advancing},
+            {name: own for name, own in advancing.items() if name not in spells},
+            {n: own for n, own in directions.items() if n not in (*advancing, *spells)},
             tuple(ends),
             tuple(chosen),
+            tuple(spells),
         )
         return state.plus(trends)

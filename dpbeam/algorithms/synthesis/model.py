@@ -82,7 +82,8 @@ class Model:
                 facts = [own for own in root.columns if own in sampler.descriptor.domain]
                 raise UserError(
                     f"This model draws whole people, and {name!r} is not a fact about one. "
-                    f"Choose among {facts}, or filter the rows afterwards."
+                    + (f"Choose among {facts}, or filter" if facts else "Filter")
+                    + " the rows afterwards."
                 )
             if name in sampler.descriptor.setters:
                 tests.append(as_test(column, texts))

@@ -84,8 +84,11 @@ class SynthesisPlan:
 
     @functools.cached_property
     def schema(self) -> Schema:
-        """A person's id is an id, whatever else it was declared as."""
-        schema, name = self.config.schema, self.unit.person_id
+        """A person's id is an id, whatever else it was declared as. Declared waves are in order."""
+        schema, name, order = self.config.schema, self.unit.person_id, self.unit.order
+        if order and (spec := schema.spec(order.name)).values:
+            columns = {**schema.columns, order.name: replace(spec, ordered=True)}
+            schema = replace(schema, columns=columns)
         if name is None or schema.spec(name).type == "drop":
             return schema
         return replace(
@@ -212,7 +215,8 @@ class SynthesisPlan:
         ties = mechanism_named(config.mechanism).max_order > 1 and len(self.header.names) > 1
         fitting: list[Stage] = [FitModels(Grant("model", 0.0), config), CalibrateToRules()]
         if person and self.unit.order:
-            fitting.append(LinkSteps(Grant("steps", 0.0), person))
+            has_max = self.schema.spec(self.unit.order.name).max is not None
+            fitting.append(LinkSteps(Grant("steps", 0.0), person, has_max))
         elif person:
             fitting.append(LinkTables(grants["correlation"], person))
         if not (ties or self.formulas):

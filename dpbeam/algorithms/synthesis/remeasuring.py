@@ -20,10 +20,10 @@ from dpbeam.privacy.curator import SHAVE, Curator
 from dpbeam.privacy.statistics.clipped_marginals import ClippedMarginals, ExactRings
 from dpbeam.privacy.statistics.contingency import MarginalTable
 
-_SHARE, _RINGS_SHARE = 0.45, 0.06
+_SHARE, _RINGS_SHARE = 0.45, 0.1
 _LEAST_CAP, _MOST_ROWS = 6, 3_000_000
 """Under that cap a norm is near the cap itself. In a longer table, the noise is slight already."""
-_MOST_LOST, _NONE_SIGMAS = 0.02, 1.5
+_MOST_LOST = 0.04
 
 
 class ReserveForClipping(Planning):
@@ -35,10 +35,10 @@ class ReserveForClipping(Planning):
 
 
 def _ring(people: np.ndarray, sigma: float, radii: np.ndarray) -> int:
-    """The innermost that takes little of the weight away. Rows grow about as the norm does."""
-    weights = np.where(people > _NONE_SIGMAS * sigma, people, 0) * radii
-    lost = (weights * (1 - radii[:, None] / radii).clip(0)).sum(axis=1)
-    return int(np.argmax(lost <= _MOST_LOST * weights.sum())) if weights.any() else len(radii) - 1
+    """The innermost that surely takes little weight away. Rows grow about as the norm does."""
+    cut = (radii - radii[:, None]).clip(0)
+    lost = cut @ people + sigma * np.linalg.norm(cut, axis=1)
+    return int(np.argmax(lost <= _MOST_LOST * max(people @ radii, 0)))
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def shard_rows(columns: int) -> int:
 
 
 def _parents_of(rows: int, mean: float) -> int:
-    return min(max(round(rows / mean), 1), rows)
+    return min(math.ceil(rows / mean - 1e-6), rows)
 
 
 @dataclass(frozen=True, repr=False)

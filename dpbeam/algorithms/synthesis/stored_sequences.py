@@ -91,11 +91,12 @@ class StoredSequence(Stored):
     time: _TimeModel
     variables: list[_Variable]
     ends: tuple[str, ...]
+    spells: tuple[str, ...]
 
     def sequence(self, compression: Compression) -> SequenceModel:
-        columns = {self.time.timeline.column, *self.ends}
+        columns = {self.time.timeline.column, *self.ends, *self.spells}
         are_known = {own.states.name for own in self.variables} <= {*compression.merges}
         if not (are_known and columns <= {*compression.descriptor.names}):
             raise ValueError("its histories do not fit its columns")
         variables = tuple(own.variable() for own in self.variables)
-        return SequenceModel(self.time.model(), variables, self.ends)
+        return SequenceModel(self.time.model(), variables, self.ends, self.spells)

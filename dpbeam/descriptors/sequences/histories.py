@@ -41,7 +41,7 @@ class Histories:
 
     def totals_before(self, values: np.ndarray) -> np.ndarray:
         """Over each row's earlier ones. Sums must be exact, or other people's would show."""
-        running = np.cumsum(values) - values
+        running = np.cumsum(values, axis=0) - values
         return running - running[self.starts][self.owners]
 
     def any_of(self, is_so: np.ndarray) -> np.ndarray:

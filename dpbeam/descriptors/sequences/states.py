@@ -11,8 +11,8 @@ from dpbeam.descriptors.sequences.histories import NONE, Histories
 from dpbeam.descriptors.sequences.terms import Term
 
 LEVELS = np.arange(-12, 13) / 4
-"""A person's level is their mean normal score so far, to the nearest of these."""
-STAYS, _LONG = 24, 6
+"""A person's level is their mean normal score so far, shrunk toward 0, to the nearest of these."""
+STAYS, _LONG, _PRIOR_ROWS = 24, 6, 0.6
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,11 @@ class States:
 
     def __len__(self) -> int:
         return len(self.groups)
+
+    @property
+    def tallies(self) -> np.ndarray:
+        """For each state: its score, and 1 if it has any."""
+        return np.column_stack([self.scores, np.arange(len(self)) < len(self.edges)])
 
     def of(self, draft: Draft) -> np.ndarray:
         states = self.of_codes[draft.codes[self.name]]
@@ -64,7 +69,7 @@ class Chain(NamedTuple):
     """As `Histories.gap_classes`."""
     states: np.ndarray
     totals: np.ndarray
-    """Of the scores of each row's earlier ones."""
+    """Of `States.tallies`, over each row's earlier ones."""
     carried: np.ndarray | None
 
     @classmethod
@@ -77,7 +82,7 @@ class Chain(NamedTuple):
         states: np.ndarray,
     ) -> "Chain":
         carried = own.of_carried[draft.codes[own.carried_from]] if own.carried_from else None
-        return cls(histories, *gaps, states, histories.totals_before(own.scores[states]), carried)
+        return cls(histories, *gaps, states, histories.totals_before(own.tallies[states]), carried)
 
     def _repeats(self, rows: np.ndarray, previous: np.ndarray) -> dict[str, np.ndarray]:
         states, places = self.states, self.histories.places.take(rows)
@@ -114,8 +119,8 @@ class Chain(NamedTuple):
         if names & {"stay", "run", "earlier", "far"}:
             contexts |= self._repeats(rows, previous)
         if "level" in names:
-            places = self.histories.places[rows]
-            levels = np.rint(4 * (self.totals[rows] / places - LEVELS[0])).astype(int)
+            total, count = self.totals[rows].T
+            levels = np.rint(4 * (total / (count + _PRIOR_ROWS) - LEVELS[0])).astype(int)
             contexts["level"] = np.minimum(np.maximum(levels, 0), len(LEVELS) - 1)
         if self.carried is not None:
             carried = self.carried[rows - 1]

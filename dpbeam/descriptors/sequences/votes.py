@@ -94,15 +94,18 @@ class Advance(Question):
 
 @dataclass(frozen=True)
 class Ends(Question):
-    """Does a column lie after one row's time, and no later than the next one's?"""
+    """Does a column lie outside one row's time and the next one's, between them, or at the next?"""
 
     column: str
+    size = 3
 
     def answers(self, rows: OrderedRows) -> np.ndarray:
         later = _one_step(rows)
         start, end = rows.times[later - 1], rows.draft.amount(self.column)[later - 1]
         is_between = (start < end) & (end <= rows.times[later])
-        return np.where(np.isnan(end) | (end == start), NONE, is_between)
+        return np.where(
+            np.isnan(end) | (end == start), NONE, is_between * (1 + (end == rows.times[later]))
+        )
 
 
 @dataclass(frozen=True)
