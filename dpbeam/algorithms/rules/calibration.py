@@ -87,6 +87,28 @@ def _raked(targets: list[tuple[np.ndarray, np.ndarray]], weights: np.ndarray) ->
     return logs
 
 
+def _fitted(
+    model: TableModel, targets: dict[int, tuple[np.ndarray, np.ndarray]], weights: np.ndarray
+) -> TableModel:
+    graph, logs = model.graph, _raked([*targets.values()], weights)
+    raked = {(a,): graph.potentials[a,] + own for a, own in zip(targets, logs, strict=True)}
+    return replace(model, graph=GraphicalModel(graph.tree, graph.potentials | raked, graph.total))
+
+
+def ruled_columns(model: TableModel) -> set[str]:
+    """Those that a rule of several columns reads, or that such a column is worked out from."""
+    descriptor = model.compression.descriptor
+    named = [name for rule in descriptor.rules if len(rule.columns) > 1 for name in rule.columns]
+    return {*named, *descriptor.inputs_of(named)}
+
+
+def share_kept(model: TableModel) -> float:
+    """Of the rows as they are drawn and moved, those that need no second draw."""
+    descriptor, rng = model.compression.descriptor, np.random.default_rng(0)
+    enforcer = RuleEnforcer(descriptor, descriptor.rules, model)
+    return float(enforcer.kept(model.draft(_FIRST_ROWS, rng), rng).mean())
+
+
 def calibrated_to_rules(model: TableModel, state: State) -> TableModel:
     if not model.compression.descriptor.rules:
         return model
@@ -108,12 +130,14 @@ def calibrated_to_rules(model: TableModel, state: State) -> TableModel:
         shift = np.quantile(totals, _FULL_WEIGHT)
         acceptance = {n: own - shift / len(logs) for n, own in zip(worked_out, logs, strict=True)}
         weights = np.exp(totals - shift).clip(max=1)  # no row is accepted more than once
-    logs = _raked(own, weights)
-    potentials = graph.potentials | {(a,): graph.potentials[a,] + logs[a] for a in range(len(own))}
-    graph = GraphicalModel(graph.tree, potentials, graph.total)
-    fitted = replace(model, graph=graph, acceptance=acceptance)
+    fitted = replace(_fitted(model, dict(enumerate(own)), weights), acceptance=acceptance)
+    if _trial(fitted, _FIRST_ROWS)[2].mean() > _LEAST_KEPT * kept.mean():
+        return fitted
     # Weights that chase counts which no good row can give end up on the rows that break a rule.
-    return fitted if _trial(fitted, _FIRST_ROWS)[2].mean() > _LEAST_KEPT * kept.mean() else model
+    # The columns that no rule reads can still have theirs.
+    ruled, names = ruled_columns(model), model.compression.names_of_axes
+    free = {axis: target for axis, target in enumerate(own) if names[axis] not in ruled}
+    return _fitted(model, free, np.ones(kept.sum()))
 
 
 @dataclass(frozen=True)

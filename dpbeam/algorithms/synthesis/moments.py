@@ -6,7 +6,7 @@ Bins and bands flatten a slope, and a pair that no marginal holds has almost non
 import contextlib
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ import numpy as np
 from dpbeam.algorithms.formulas import Formula
 from dpbeam.algorithms.pgm.measurements import estimate_total
 from dpbeam.algorithms.relational.tree import Node
-from dpbeam.algorithms.rules.calibration import Moved
+from dpbeam.algorithms.rules.calibration import Moved, ruled_columns, share_kept
 from dpbeam.algorithms.stage import Planning, Results, Stage, State, Statistics
 from dpbeam.algorithms.synthesis import feature_choice
 from dpbeam.algorithms.synthesis.sampling import Sampler
@@ -36,7 +36,7 @@ _USEFUL_NOISE, _BLOCK_NOISE, _MOST_NOISE = 0.012, 0.04, 0.08
 _ENOUGH_ERRORS, _LEAST_NOISE = 0.3, 0.002
 """No budget is spent on less noise: in standard errors, and as a trial of the model resolves."""
 _LEAST_FEATURES, _MOST_FEATURES, _INDICATORS = 8, 80, (8, 24)
-_MANY_VALUES = 32
+_MANY_VALUES, _LEAST_KEPT = 32, 0.9
 _MOST_MOVED_CELLS, _LEAST_MOVED, _LONG_ROWS, _MOST_SKIPPED = 40_000_000, 3, 3_000_000, 4
 """Moving a column takes longer than drawing it, so a very long table moves only a few,
 and only some of their rows."""
@@ -220,8 +220,20 @@ class MeasureMoments(Stage):
         most = max(_MOST_MOVED_CELLS // (max(sampler.rows, 1) * blocks), _LEAST_MOVED)
         movable = {name: movable[name] for name in most_needed(space, gap, [*movable], most)}
         every = int(np.clip(sampler.rows // _LONG_ROWS, 1, _MOST_SKIPPED))
-        own = calibration_for(space, every * gap, every * sigma, movable, drawn, model.guard, rng)
-        own = replace(own, every=every)
+
+        def moving(names: Iterable[str]) -> Calibration:
+            codes = {name: movable[name] for name in names}
+            own = calibration_for(space, every * gap, every * sigma, codes, drawn, model.guard, rng)
+            return replace(own, every=every)
+
+        own = moving(movable)
+        if (ruled := ruled_columns(model)) & {*movable}:
+            # Where the moves break rules, the second draws would shift every other column too.
+            moved = replace(model, calibrations=(*model.calibrations, own))
+            if share_kept(moved) < _LEAST_KEPT * share_kept(replace(model, calibrations=())):
+                if not (free := [name for name in movable if name not in ruled]):
+                    return sampler.root
+                own = moving(free)
 
         def drawing_with(own: Calibration) -> Sampler:
             calibrated = replace(model, calibrations=(*model.calibrations, own))
