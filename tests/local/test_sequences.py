@@ -236,3 +236,19 @@ def test_rows_with_no_time_do_not_stretch_the_range():
     rows = histories(np.random.default_rng(0).integers(2, 9, 4_000))
     data, ledger, _ = synthesize(rows.assign(step=rows.step.where(rows.step < 3)), "step")
     assert set(data.step) == {1, 2} and any("have no 'step'" in text for text in ledger.warnings)
+
+
+def test_trips_within_one_day_do_not_overlap():
+    rng = np.random.default_rng(0)
+    rows = histories(rng.integers(2, 7, 3_000))
+    start = pd.Timestamp("2023-01-10") + pd.to_timedelta(
+        180 * rows.pop("step") + rng.integers(100, size=len(rows)), "min"
+    )
+    rows["start"], rows["end"] = (
+        start,
+        start + pd.to_timedelta(rng.integers(5, 80, len(rows)), "min"),
+    )
+    week = {"type": "datetime", "min": "2023-01-01", "max": "2023-01-11"}
+    day = week | {"min": "2023-01-10"}
+    data = synthesize(rows, "start", schema={"columns": {"start": week, "end": day}}).data
+    assert ((data.start - before(data, "end")).dropna() >= pd.Timedelta(0)).mean() > 0.995
