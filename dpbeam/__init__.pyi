@@ -1,6 +1,7 @@
 from . import castle as castle
 from . import privacyhistos as privacyhistos
 from . import transforms as transforms
+from .algorithms.database.model import DatabaseModel as DatabaseModel
 from .algorithms.synthesis.model import Model as Model
 from .descriptors.dataset import DatasetDescriptor as DatasetDescriptor
 from .descriptors.schema_files import load_schema as load_schema
@@ -13,6 +14,8 @@ from .local.anonymization import Anonymization as Anonymization
 from .local.anonymization import anonymize as anonymize
 from .local.clustering import Clustering as Clustering
 from .local.clustering import cluster as cluster
+from .local.databases import TablesSynthesis as TablesSynthesis
+from .local.databases import synthesize_tables as synthesize_tables
 from .local.histograms import Histograms as Histograms
 from .local.histograms import histograms as histograms
 from .local.kmeans_estimator import KMeans as KMeans

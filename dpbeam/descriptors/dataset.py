@@ -72,6 +72,8 @@ class DatasetDescriptor:
     finer: tuple[str, ...] = ()
     """Columns that follow from one other, by more than the model sees of that: a weekday from a
     date in bins. They stay in the model, and the other is drawn to agree with them."""
+    inherited: tuple[str, ...] = ()
+    """In a table of a database, the columns of other tables that it reads, and cannot change."""
 
     @functools.cached_property
     def by_name(self) -> dict[str, Column]:

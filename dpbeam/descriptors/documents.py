@@ -17,6 +17,7 @@ MAX_VALUES = 1_000_000
 MAX_DEPTH = 32
 
 _NAMES = {
+    "dpbeam.database_model": "model of a database",
     "dpbeam.descriptor": "descriptor",
     "dpbeam.history": "budget file",
     "dpbeam.ledger": "ledger",

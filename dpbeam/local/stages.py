@@ -1,10 +1,11 @@
 """Runs a job's stages on a table in memory."""
 
 import functools
+from collections.abc import Iterable
 
 import pyarrow as pa
 
-from dpbeam.algorithms.stage import Counter, Job, Name, State
+from dpbeam.algorithms.stage import Counter, Job, Name, Pass, State
 from dpbeam.local.frames import BATCH_ROWS
 from dpbeam.local.public_source import check_not_its_source
 from dpbeam.privacy.bounding import BoundedTable, bound, partition
@@ -14,11 +15,16 @@ from dpbeam.privacy.statistics.base import Part
 _BUCKET_BYTES, _MOST_BUCKETS = 32 << 20, 4_096
 
 
+def buckets_in_memory(size: int) -> int:
+    """For so many bytes."""
+    return min(1 + size // _BUCKET_BYTES, _MOST_BUCKETS)
+
+
 def _bounded(job: Job, table: pa.Table, key: Key) -> list[BoundedTable]:
     batches = table.to_batches(BATCH_ROWS)
     if not job.unit.person:
         return [BoundedTable(batch) for batch in batches]
-    count = min(1 + table.nbytes // _BUCKET_BYTES, _MOST_BUCKETS)
+    count = buckets_in_memory(table.nbytes)
     names = job.unit.columns(job.header)
     buckets: dict[int, list[pa.RecordBatch]] = {}
     for batch in batches:
@@ -30,12 +36,15 @@ def _bounded(job: Job, table: pa.Table, key: Key) -> list[BoundedTable]:
 
 def run_job(job: Job, table: pa.Table, key: Key) -> State:
     check_not_its_source(job.schema, table)
-    state, tables = State(), _bounded(job, table, key)
-    for step in job.passes:
+    return run_passes(job.passes, _bounded(job, table, key), State(), key)
+
+
+def run_passes(passes: Iterable[Pass], tables: list[BoundedTable], state: State, key: Key) -> State:
+    for step in passes:
         statistics = step.statistics(state)
         counter = Counter(statistics)
         for place, own in enumerate(tables if statistics else ()):
-            own = own.with_rows(own.rows)  # what its statistics share is not kept past the pass
+            own = own.afresh()
             counter.count(own)
             if step.recoding:
                 tables[place] = step.recoding.recode(state, own)

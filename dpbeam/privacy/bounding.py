@@ -96,6 +96,10 @@ class BoundedTable:
 
         return self.once(field, read)
 
+    def afresh(self) -> "BoundedTable":
+        """Without what the statistics of a pass have shared."""
+        return self.with_rows(self.rows)
+
     def with_rows(self, rows: pa.RecordBatch) -> "BoundedTable":
         """The same units, with each row replaced by one that follows from it alone."""
         if self.max_rows == 1 and self.sizes is self.held:
@@ -103,7 +107,7 @@ class BoundedTable:
         return BoundedTable(rows, self.held, self.sizes)
 
 
-def _plain(column: pa.Array) -> pa.Array:
+def plain(column: pa.Array) -> pa.Array:
     """In a type that can be taken from, and joined to other batches' columns."""
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
@@ -113,14 +117,14 @@ def _plain(column: pa.Array) -> pa.Array:
     return column.cast(views.get(column.type, column.type))
 
 
-def _packed(table: pa.Table) -> pa.RecordBatch:
+def packed(table: pa.Table) -> pa.RecordBatch:
     """Texts are hashed once, here, rather than in each later pass."""
     columns = [column.combine_chunks() for column in table.columns]
     columns = [c.dictionary_encode() if storage.is_text(c.type) else c for c in columns]
     return pa.record_batch(columns, table.column_names)
 
 
-def _hash_rows(batch: pa.RecordBatch, salt: int) -> np.ndarray:
+def hash_rows(batch: pa.RecordBatch, salt: int) -> np.ndarray:
     """Of whole cells, and salted, since a tie would be settled by other people's rows."""
     hashes = np.zeros(batch.num_rows, np.uint64)
     for place, column in enumerate(batch.columns):
@@ -144,7 +148,7 @@ def partition(
     unit: PrivacyUnit, batch: pa.RecordBatch, names: list[str], buckets: int
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Each person goes to one bucket, with the columns `names`. A row with no id is dropped."""
-    batch = pa.record_batch([_plain(storage.column_of(batch, name)) for name in names], names)
+    batch = pa.record_batch([plain(storage.column_of(batch, name)) for name in names], names)
     ids, places = _ids(batch, unit)
     ids = ids.fill_null("")
     nobody = place_in(pc.utf8_lower(ids), ["", *MISSING_MARKERS]) >= 0
@@ -161,28 +165,28 @@ def bound(unit: PrivacyUnit, pieces: Sequence[Callable[[], pa.Table]], key: Key)
     owners, hashes = [], []
     salt = int(key.generator("order of a person's rows").integers(2**63))
     for piece in pieces:
-        batch = _packed(piece())
+        batch = packed(piece())
         texts, places = _ids(batch, unit)
         owners.append(places.astype(np.int64) + sum(len(earlier) for earlier in ids))
         ids.append(texts)
-        hashes.append(_hash_rows(batch, salt))
+        hashes.append(hash_rows(batch, salt))
     person_of = pa.concat_arrays(ids).dictionary_encode().indices.to_numpy()
     owner = person_of[np.concatenate(owners)]
-    order = _keyed_order(owner, scramble(np.concatenate(hashes)))
+    order = keyed_order(owner, scramble(np.concatenate(hashes)))
 
     ceiling = max(unit.max_rows or MAX_CHOSEN_CAP, TELLING_ROWS)
     is_first = firsts(owner[order])
     sizes = np.diff(np.flatnonzero(is_first), append=len(order))
     ranks = ranks_in_runs(is_first)
     if unit.order and len(long := np.flatnonzero(np.repeat(sizes > ceiling, sizes))):
-        ranks[long] = _ranks_in_run(unit, pieces, order[long], sizes[sizes > ceiling], ceiling)
+        ranks[long] = ranks_in_run(unit, pieces, order[long], sizes[sizes > ceiling], ceiling)
     order = order[ranks < ceiling]
     if len(pieces) > 1:
         kept = np.zeros(len(owner), bool)
         kept[order] = True
         masks = np.split(kept, np.cumsum([len(part) for part in owners])[:-1])
         parts = [piece().filter(mask) for piece, mask in zip(pieces, masks, strict=True)]
-        batch, order = _packed(pa.concat_tables(parts)), (np.cumsum(kept) - 1)[order]
+        batch, order = packed(pa.concat_tables(parts)), (np.cumsum(kept) - 1)[order]
     return BoundedTable(batch.take(order), sizes.clip(max=ceiling), sizes)
 
 
@@ -197,7 +201,7 @@ def _readings(unit: PrivacyUnit, piece: pa.Table, rows: np.ndarray) -> np.ndarra
     return np.array([*map(cells.quantity, ".,"), *dates, hours])[:, places]
 
 
-def _ranks_in_run(
+def ranks_in_run(
     unit: PrivacyUnit,
     pieces: Sequence[Callable[[], pa.Table]],
     rows: np.ndarray,
@@ -224,7 +228,7 @@ def _ranks_in_run(
     return (ranks - offsets[owners]) % sizes[owners]
 
 
-def _keyed_order(owners: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+def keyed_order(owners: np.ndarray, hashes: np.ndarray) -> np.ndarray:
     """Copies of one row are numbered, so that each has its own chance, like any other row."""
     order = grouped(owners, np.argsort(hashes))
     copies = ranks_in_runs(firsts(hashes[order]) | firsts(owners[order]))

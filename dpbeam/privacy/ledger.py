@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
-from typing import Annotated
+from typing import Annotated, NotRequired
 
 import pydantic
 from typing_extensions import TypedDict
@@ -44,6 +44,8 @@ class RuleFacts(TypedDict):
     """The noisy share of the input that does. None if that was not counted."""
     error: float | None
     """The standard deviation of `breaking`."""
+    table: NotRequired[str]
+    """In a database, whose rule it is."""
 
 
 @dataclass(frozen=True, kw_only=True)

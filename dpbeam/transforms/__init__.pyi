@@ -1,6 +1,8 @@
 from .anonymization import Anonymize as Anonymize
 from .budget import BuildLedger as BuildLedger
 from .clustering import Cluster as Cluster
+from .databases import SampleTables as SampleTables
+from .databases import SynthesizeTables as SynthesizeTables
 from .discovery import BoundContributions as BoundContributions
 from .discovery import ComputeQuantiles as ComputeQuantiles
 from .discovery import LearnDescriptor as LearnDescriptor

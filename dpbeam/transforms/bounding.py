@@ -1,7 +1,8 @@
 """Makes a table into bounded ones. For people, that takes a shuffle of Arrow batches."""
 
+import abc
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,19 +21,34 @@ from dpbeam.transforms.local_runner import Parked, Workspace
 from dpbeam.transforms.tables import Batcher, TableFacts, buckets_for, whole
 from dpbeam.transforms.wiring import apply, fold
 
+Partition = Callable[[pa.RecordBatch], Iterable[tuple[int, pa.RecordBatch]]]
+Piece = tuple[str, int, Parked]
+"""Of a shuffle: its tag, its size in memory, and its rows."""
 _HELD_BYTES, _PIECE_BYTES = 48 << 20, 128 << 20
 
 
-@dataclass(frozen=True, repr=False)
-class ParkedTable:
-    """A bounded table. Under the local runner, its rows wait in a temporary file."""
+def fetch_batch(workspace: Workspace, parked: Parked) -> pa.RecordBatch:
+    table = workspace.fetch_table(parked)
+    return pa.record_batch([c.combine_chunks() for c in table.columns], table.column_names)
 
+
+@dataclass(frozen=True, repr=False)
+class ParkedUnits(abc.ABC):
+    """Whole units. Under the local runner, their rows wait in a temporary file."""
+
+    key_tag: str
+    share: float
+
+    @abc.abstractmethod
+    def load(self) -> BoundedTable: ...
+
+
+@dataclass(frozen=True, repr=False)
+class ParkedTable(ParkedUnits):
     workspace: Workspace
     rows: Parked
     sizes: Parked | None
     """None if each row is a unit."""
-    key_tag: str
-    share: float
 
     @classmethod
     def of(
@@ -41,11 +57,10 @@ class ParkedTable:
         sizes = None
         if table.sizes is not table.held:
             sizes = workspace.park_table(pa.table({"held": table.held, "sizes": table.sizes}))
-        return cls(workspace, workspace.park_table(pa.table(table.rows)), sizes, key_tag, share)
+        return cls(key_tag, share, workspace, workspace.park_table(pa.table(table.rows)), sizes)
 
     def load(self) -> BoundedTable:
-        table = self.workspace.fetch_table(self.rows)
-        rows = pa.record_batch([c.combine_chunks() for c in table.columns], table.column_names)
+        rows = fetch_batch(self.workspace, self.rows)
         if self.sizes is None:
             return BoundedTable(rows)
         return BoundedTable(
@@ -53,27 +68,32 @@ class ParkedTable:
         )
 
 
-class _Spread:
+class Spread:
     """Holds small pieces back, so that each part of the shuffle is worth sending."""
 
     def __init__(
-        self, unit: PrivacyUnit, fields: list[Field], buckets: int, workspace: Workspace
+        self,
+        partition: Partition,
+        fields: list[Field],
+        title: str,
+        workspace: Workspace,
+        tag: str = "",
     ) -> None:
-        self._batcher = Batcher(fields, workspace, "Grouping each person's rows")
-        self._unit, self._names = unit, [field.name for field in fields]
-        self._buckets, self._workspace = buckets, workspace
+        """`tag` goes with each part, and tells it from those of other tables."""
+        self._batcher = Batcher(fields, workspace, title)
+        self._partition, self._workspace, self._tag = partition, workspace, tag
         self._held: dict[int, list[pa.RecordBatch]] = {}
         self._bytes = 0
 
-    def _send(self) -> Iterator[tuple[int, tuple[int, Any]]]:
+    def _send(self) -> Iterator[tuple[int, Piece]]:
         held, self._held, self._bytes = self._held, {}, 0
         for bucket, parts in held.items():
             table = pa.Table.from_batches(parts).combine_chunks()
-            yield bucket, (table.nbytes, self._workspace.park_table(table))
+            yield bucket, (self._tag, table.nbytes, self._workspace.park_table(table))
 
     def _spread(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
         for batch in batches:
-            for bucket, part in partition(self._unit, batch, self._names, self._buckets):
+            for bucket, part in self._partition(batch):
                 self._held.setdefault(bucket, []).append(part)
             self._bytes += batch.nbytes
             if self._bytes > _HELD_BYTES:
@@ -88,7 +108,7 @@ class _Spread:
 
 
 def _bound(
-    bucket: tuple[int, Iterable[tuple[int, Parked]]],
+    bucket: tuple[int, Iterable[Piece]],
     unit: PrivacyUnit,
     buckets: int,
     workspace: Workspace,
@@ -100,7 +120,7 @@ def _bound(
     workspace.advance("Ordering each person's rows", 1 / buckets)
     pieces: dict[int, list[Parked]] = {}
     filled = 0
-    for size, part in bucket[1]:
+    for _, size, part in bucket[1]:
         pieces.setdefault(filled // _PIECE_BYTES, []).append(part)
         filled += size
     table = bound(unit, [functools.partial(load, parts) for parts in pieces.values()], key)
@@ -111,9 +131,11 @@ def by_person(table: beam.PCollection, facts: TableFacts, job: Job) -> beam.PCol
     """Buckets of whole people, each a ParkedTable."""
     unit, buckets, workspace = job.unit, buckets_for(facts), Workspace.of(table.pipeline)
     key = AsSingleton(key_of(table.pipeline, job.accountant))
+    fields = unit.columns(job.header)
+    by_id = functools.partial(partition, unit, names=[own.name for own in fields], buckets=buckets)
     return (
         whole(table)
-        | "Spread" >> fold(_Spread, unit, unit.columns(job.header), buckets, workspace)
+        | "Spread" >> fold(Spread, by_id, fields, "Grouping each person's rows", workspace)
         | "GroupBuckets" >> beam.GroupByKey()
         | "Order" >> apply(_bound, unit, buckets, workspace, key)
     )

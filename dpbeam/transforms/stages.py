@@ -16,7 +16,7 @@ from dpbeam.privacy.bounding import BoundedTable
 from dpbeam.privacy.ledger import check_one_key
 from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.statistics.base import Part
-from dpbeam.transforms.bounding import ParkedTable, bounded
+from dpbeam.transforms.bounding import ParkedTable, ParkedUnits, bounded
 from dpbeam.transforms.budget import BuildLedger, key_of
 from dpbeam.transforms.local_runner import Parked, Workspace
 from dpbeam.transforms.remembering import remembered
@@ -72,7 +72,7 @@ class _Count(_Parts):
     def add(self, element: Any) -> Iterator[Any]:
         if self._idle:
             return iter(())
-        if not isinstance(element, ParkedTable):
+        if not isinstance(element, ParkedUnits):
             return self._count(map(BoundedTable, self._batcher.add(element)))
         check_one_key([self._state.key_tag, element.key_tag])
         self._workspace.advance(self._step.title, element.share)
@@ -129,43 +129,60 @@ def _start(key: Key, *known: Any) -> Iterator[State]:
     yield state.sealed(key)
 
 
-class RunStages(Composite):
-    """A table in; the State after the job's last stage out.
+def start_state(key: beam.PCollection, known: Sequence[beam.PCollection]) -> beam.PCollection:
+    """Each of `known` holds one value, or a State that holds several."""
+    return key | "Start" >> apply(_start, *map(AsSingleton, known))
 
-    It starts from the `known` values: each a PCollection of one, or of a State that holds several.
-    """
+
+def run_passes(
+    passes: Sequence[Pass],
+    table: beam.PCollection,
+    key: beam.PCollection,
+    state: beam.PCollection,
+    any_field: Field,
+    buckets: int,
+) -> beam.PCollection:
+    """The State after the last pass. `any_field` is read where the statistics need none."""
+    workspace = Workspace.of(table.pipeline)
+    for number, step in enumerate(passes, 1):
+        before, finished = AsSingleton(state), []
+        if step.reads_table:
+            count = fold(_Count, step, any_field, buckets, workspace, before)
+            if step.recoding:
+                parts, table = table | f"Count{number}" >> count.with_outputs(
+                    "tables", main="parts"
+                )
+            else:
+                parts = table | f"Count{number}" >> count
+            if not workspace.token:  # the local runner has one bundle for each worker
+                parts |= f"GroupLeaves{number}" >> beam.GroupByKey()
+                parts |= f"MergeLeaves{number}" >> fold(_Merge, step, workspace, before)
+            parts |= f"Group{number}" >> beam.GroupByKey()
+            parts |= f"Merge{number}" >> fold(_Merge, step, workspace, before, AsSingleton(key))
+            finished.append(AsIter(parts))
+        state = key | f"Learn{number}" >> apply(_learn, step, workspace, before, *finished)
+    return state
+
+
+class RunStages(Composite):
+    """A table in; the State after the job's last stage out. It starts from the `known` values."""
 
     def __init__(self, job: Job, facts: TableFacts, known: Sequence[beam.PCollection] = ()) -> None:
         super().__init__()
         self._job, self._facts, self._known = job, facts, known
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
-        job, facts, workspace = self._job, self._facts, Workspace.of(table.pipeline)
+        job, facts = self._job, self._facts
         check_not_its_source(job.schema, facts.source)
         key = key_of(table.pipeline, job.accountant)
         table, counted = bounded(table, facts, job)
         reading = [step for step in job.passes if step.reads_table]
         if not job.unit.person and len(reading) > 1 and not reading[0].recoding:
             table = remembered(table, facts)
+        state = start_state(key, [*counted, *self._known])
         # Each bucket costs a draw of noise for each column, however few values it holds.
-        settings = job.header.fields[0], buckets_for(facts, fewest=1), workspace
-        state = key | "Start" >> apply(_start, *map(AsSingleton, [*counted, *self._known]))
-        for number, step in enumerate(job.passes, 1):
-            before, finished = AsSingleton(state), []
-            if step.reads_table:
-                count, label = fold(_Count, step, *settings, before), f"Count{number}"
-                if step.recoding:
-                    parts, table = table | label >> count.with_outputs("tables", main="parts")
-                else:
-                    parts = table | label >> count
-                if not workspace.token:  # the local runner has one bundle for each worker
-                    parts |= f"GroupLeaves{number}" >> beam.GroupByKey()
-                    parts |= f"MergeLeaves{number}" >> fold(_Merge, step, workspace, before)
-                parts |= f"Group{number}" >> beam.GroupByKey()
-                parts |= f"Merge{number}" >> fold(_Merge, step, workspace, before, AsSingleton(key))
-                finished.append(AsIter(parts))
-            state = key | f"Learn{number}" >> apply(_learn, step, workspace, before, *finished)
-        return state
+        buckets = buckets_for(facts, fewest=1)
+        return run_passes(job.passes, table, key, state, job.header.fields[0], buckets)
 
 
 def _value(state: State, kind: type) -> Iterator[Any]:

@@ -10,6 +10,7 @@ from dpbeam.algorithms.stage import Results, Stage, State, Statistics
 from dpbeam.privacy.accountant import Terms
 from dpbeam.privacy.bounding import MAX_CHOSEN_CAP
 from dpbeam.privacy.curator import Curator, Noisy
+from dpbeam.privacy.exact import Exact
 from dpbeam.privacy.statistics.contingency import MarginalTable
 from dpbeam.privacy.statistics.encoders import UnitSizes
 from dpbeam.privacy.statistics.marginals import Marginals
@@ -103,6 +104,21 @@ def _weights(bands: Noisy, singles: Noisy, occupied: np.ndarray, sure: float) ->
     return np.trim_zeros(weights, "b")
 
 
+def count_sizes(
+    sizes: Exact, curator: Curator, things: str, share: float = 1.0
+) -> tuple[np.ndarray, bool, float]:
+    """From a histogram of MAX_CAP sizes: about how many have each, whether that is more than a
+    guess, and the noise on a band."""
+    band_of = np.searchsorted(_STARTS, np.arange(MAX_CAP), "right")
+    by_band, fine = sizes.regroup(band_of - 1, len(_STARTS)), share * (1 - _COARSE_SHARE)
+    bands = curator.counts(f"{things} by band of rows", by_band, share * _COARSE_SHARE)
+    singles = curator.counts(f"{things} by rows", sizes[:MAX_CHOSEN_CAP], fine)
+    sure = _SURE_SIGMAS["gaussian" if curator.grant.rho else "laplace"]
+    occupied = _occupied(bands, sure)
+    is_sure = bands.values[occupied].sum() >= 2 * sure * bands.sigma
+    return _weights(bands, singles, occupied, sure), bool(is_sure), bands.sigma
+
+
 def _choose_cap(weights: np.ndarray, terms: Terms) -> int:
     """Noise grows with the cap. A low one leaves few rows, and a bias that is hard to undo."""
     noise = 1 / (math.sqrt(2 * terms.rho) + terms.pure_epsilon)
@@ -137,17 +153,11 @@ class CountContributions(Stage):
         return {"sizes": Marginals(MarginalTable.one_ways([MAX_CAP]), UnitSizes(MAX_CAP))}
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
-        sizes, band_of = exact["sizes"][0], np.searchsorted(_STARTS, np.arange(MAX_CAP), "right")
-        by_band = sizes.regroup(band_of - 1, len(_STARTS))
-        bands = curator.counts("people by band of rows", by_band, _COARSE_SHARE)
-        singles = curator.counts("people by rows", sizes[:MAX_CHOSEN_CAP], 1 - _COARSE_SHARE)
-        sure = _SURE_SIGMAS["gaussian" if self.grant.rho else "laplace"]
-        occupied = _occupied(bands, sure)
-        weights = _weights(bands, singles, occupied, sure)
+        weights, is_sure, _ = count_sizes(exact["sizes"][0], curator, "people")
         found = Contributions(self.cap or _choose_cap(weights, self.terms), weights)
 
         check_size(found.people, self.least_people, "people")
-        if bands.values[occupied].sum() < 2 * sure * bands.sigma:
+        if not is_sure and self.reports:
             curator.warn(
                 "There are too few people to count at this budget, so the number of rows a person "
                 "is a guess. Check that --person-id names the right column, or raise epsilon."

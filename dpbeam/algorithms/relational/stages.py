@@ -98,8 +98,11 @@ def _links(model: TableModel, facts: list[str]) -> tuple[str, ...]:
 
 def facts_in(state: State) -> list[str]:
     """The attributes of the persons' table."""
-    *persons, _ = state[TablePlans]
-    return list(persons[0].descriptor.domain) if persons else [state[GroupSizes].attribute]
+    (*persons, rows), static = state[TablePlans], state[StaticColumns]
+    if persons:
+        return list(persons[0].descriptor.domain)
+    inherited = (column for column in rows.descriptor.columns if column.name in static)
+    return [*(a.name for own in inherited for a in own.attributes), state[GroupSizes].attribute]
 
 
 def people_tree(state: State, person_id: str) -> Node:
@@ -109,6 +112,16 @@ def people_tree(state: State, person_id: str) -> Node:
     rows = Node(tuple(name for name in names if name not in own), models[ROWS])
     child = Child(rows, sizes, _links(models[ROWS], facts_in(state)))
     return Node(own, models.get(PERSONS) or sizes.alone(), (child,))
+
+
+@dataclass(frozen=True)
+class JoinTables(Planning):
+    """Makes the tree, with rows that are no more alike in one person than in others."""
+
+    person_id: str
+
+    def plan(self, state: State) -> State:
+        return state.plus(people_tree(state, self.person_id))
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,8 @@ def _worked_out(
         inputs = {*descriptor.inputs_of([name])} - {*descriptor.setters}
         if isinstance(setter, Derived) and inputs <= moved and setter.is_sum:
             continue
+        if not inputs.isdisjoint(descriptor.inherited):  # no second draw can change those
+            continue
         if (own := model.compression.merges[name].apart) and name in draft.amounts and kept.any():
             codes = own.mapping[draft.codes[name][kept]]
             is_amount = np.array([m[0] < len(draft.columns[name].binnings[0]) for m in own.members])

@@ -8,7 +8,7 @@ import numpy as np
 from dpbeam.algorithms.discovery.contributions import Contributions
 from dpbeam.algorithms.discovery.size_check import NoisyRows
 from dpbeam.algorithms.discovery.static_columns import StaticColumns
-from dpbeam.algorithms.rules import dependencies, equations, exclusions, lattices, orders
+from dpbeam.algorithms.rules import across, dependencies, equations, exclusions, lattices, orders
 from dpbeam.algorithms.rules.search import Search
 from dpbeam.algorithms.sequences.trends import Trends
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
@@ -22,6 +22,7 @@ from dpbeam.privacy.statistics.row_sample import RowSample
 
 _FINDERS = (
     lattices.find_lattices,
+    across.find_across_keys,
     orders.find_time_zones,
     equations.find_equations,
     dependencies.find_clusters,
@@ -45,6 +46,10 @@ _SCALES, _FEWEST_SCALES, _MOST_SCALES = 130, 80, 2_000
 
 class Chances(dict[str, float]):
     """For each rule that was found, the share of rows that would break it by chance."""
+
+
+class Underived(frozenset[str]):
+    """The columns that no rule may work out."""
 
 
 def units_of(state: State) -> int:
@@ -80,10 +85,13 @@ def _made_up(state: State) -> set[str]:
 
 def _drawn_from(state: State) -> dict[str, set[str]]:
     """An age may be worked out from a date of birth and the time. Nothing gives the time itself."""
+    descriptor = state[DatasetDescriptor]
+    held = {name: set[str]() for name in (*descriptor.inherited, *(state.get(Underived) or ()))}
     if not (trends := state.get(Trends)):
-        return {}
-    held = {name: set[str]() for name in trends.held(state[DatasetDescriptor].by_name)}
-    return held | {name: {trends.order, *state[StaticColumns]} for name in trends.advancing}
+        return held
+    held |= {name: set() for name in trends.held(descriptor.by_name)}
+    facts = {trends.order, *state[StaticColumns], *descriptor.inherited}
+    return held | dict.fromkeys(trends.advancing, facts)
 
 
 def _within_reach(descriptor: DatasetDescriptor, state: State) -> DatasetDescriptor:

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -35,6 +35,7 @@ from dpbeam.descriptors.rule_checking import scale_of, unit_of, value_of
 from dpbeam.descriptors.rules import Derived, Order, rule_of
 from dpbeam.privacy.statistics.predicates import Between, Holds, Narrow, Predicate
 
+Pair = tuple[Quantity, Quantity]
 _GAP_PICKS = 10
 """Learning a gap's bins costs as much as so many picks."""
 _SUMS_A_COLUMN = 40
@@ -220,12 +221,22 @@ def _pick_orders(search: Search, kind: str, rules: list[Order], least: float) ->
         yield rule
 
 
+def _pick_pairs(search: Search, kind: str, pairs: Iterable[Pair], most: int) -> list[Order]:
+    pairs = [pair for pair in pairs if _may_be_ordered(*pair)]
+    plain = [_order(((-1, low), (1, high)), sign) for low, high in pairs for sign in ("<=", "<")]
+    return [*itertools.islice(_pick_orders(search, kind, plain, _STILL_NEWS), most)]
+
+
+def order_pairs(search: Search, kind: str, pairs: Iterable[Pair], most: int) -> None:
+    """Finds up to `most` orders among these pairs, each with the lower first."""
+    for rule in search.without_implied(_pick_pairs(search, kind, pairs, most))[::-1]:
+        model_by_gaps(search, rule)
+
+
 def find_orders(search: Search) -> None:
     quantities = [q for q in quantities_of(search) if not search.is_fixed(q.name)]
-    pairs = [pair for pair in itertools.permutations(quantities, 2) if _may_be_ordered(*pair)]
-    plain = [_order(((-1, low), (1, high)), sign) for low, high in pairs for sign in ("<=", "<")]
     most = max(_FEWEST_ORDERS, len(search.columns) // 2)
-    picked = [*itertools.islice(_pick_orders(search, "order", plain, _STILL_NEWS), most)]
+    picked = _pick_pairs(search, "order", itertools.permutations(quantities, 2), most)
     sums = [_order(terms, "<=") for terms in _sum_orders(quantities)]
     picked += _pick_orders(search, "order of a sum", sums, _SUM_NEWS)
     for rule in search.without_implied(picked)[::-1]:
@@ -265,13 +276,10 @@ def _find_narrow(
         _adopt_narrow(search, candidates[index][0], search.chance_of(predicates[index]))
 
 
-def find_narrow_differences(search: Search) -> None:
-    """Two columns whose difference varies much less than either."""
-    quantities = [
-        quantity for quantity in quantities_of(search) if not search.is_fixed(quantity.name)
-    ]
+def narrow_pairs(search: Search, kind: str, pairs: Iterable[Pair]) -> None:
+    """Finds those whose difference varies much less than either."""
     candidates: list[tuple[_Difference, Predicate]] = []
-    for pair in itertools.combinations(quantities, 2):
+    for pair in pairs:
         difference = _Difference.of(((1.0, pair[1]), (-1.0, pair[0])))
         widths = [
             _in_unit(search, q, difference.names, float(np.ptp(np.quantile(q.values, _CENTRAL))))
@@ -281,7 +289,12 @@ def find_narrow_differences(search: Search) -> None:
         if are_alike(*pair) and max(*widths, apart / 2) < 2 * min(widths):
             narrow = Narrow(difference.around_the_clock(), difference.names, max(widths))
             candidates.append((difference, narrow))
-    _find_narrow(search, "narrow difference", candidates, _NARROW_LEEWAY)
+    _find_narrow(search, kind, candidates, _NARROW_LEEWAY)
+
+
+def find_narrow_differences(search: Search) -> None:
+    quantities = [q for q in quantities_of(search) if not search.is_fixed(q.name)]
+    narrow_pairs(search, "narrow difference", itertools.combinations(quantities, 2))
 
 
 def find_time_zones(search: Search) -> None:

@@ -5,6 +5,7 @@ and loses by those that do. The exponential mechanism picks one, or picks stoppi
 """
 
 import collections
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -80,10 +81,10 @@ class Search:
         self.partition = functools.cache(lambda name, *how: partition(self.columns[name], *how))
         """As the function of that name, for a column's name."""
         self._numbers: collections.Counter[str] = collections.Counter()
-        self.columns = {
-            c.name: c for c in descriptor.columns if (c.binned or c.values) and "`" not in c.name
-        }
+        named = [c for c in descriptor.columns if (c.binned or c.values) and "`" not in c.name]
+        self.columns = {c.name: c for c in named if c.name not in descriptor.inherited}
         """Those that a rule can name."""
+        self.inherited = {c.name: c for c in named if c.name in descriptor.inherited}
         self.made_up = made_up
         """Those in which many cells were lost, and come out as other values."""
         for rule in descriptor.rules:
@@ -119,6 +120,15 @@ class Search:
         for _, setter in setters.values():
             if isinstance(setter, Derived) and set(setter.columns) <= set(draft.columns):
                 mending.derive(setter, draft, everyone)
+
+    @contextlib.contextmanager
+    def across_keys(self) -> Iterator[None]:
+        """Meanwhile, the inherited columns are among `columns`."""
+        own, self.columns = self.columns, self.inherited | self.columns
+        try:
+            yield
+        finally:
+            self.columns = own
 
     def can_afford(self, rho: float) -> bool:
         return self.curator.remaining - rho >= self._floor

@@ -81,7 +81,7 @@ def _finer(whole: DatasetDescriptor, compression: Compression, chance: Draft) ->
     found = []
     for target, (text, setter) in whole.setters.items():
         source, lookup = setter.columns[-1], whole.lookups.get(text)
-        is_simple = len(setter.columns) == 2 and source not in whole.setters
+        is_simple = len(setter.columns) == 2 and source not in (*whole.setters, *whole.inherited)
         if is_simple and (lookup or isinstance(setter, Derived)):
             rows = chance.only([source])
             rows.codes[group_name(source)] = chance.codes[group_name(source)]

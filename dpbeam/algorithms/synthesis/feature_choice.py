@@ -89,7 +89,8 @@ def usable_columns(compression: Compression) -> list[str]:
         column.name
         for column in descriptor.columns
         if column.attributes and not column.attributes[0].alone
-        if column.name not in descriptor.setters and "`" not in column.name
+        if column.name not in (*descriptor.setters, *descriptor.inherited)
+        if "`" not in column.name
         if "\x1f" not in column.name or column.name in gaps
     ]
 

@@ -42,8 +42,8 @@ def _document(kind: Any) -> tuple[pydantic.PlainValidator, pydantic.PlainSeriali
     )
 
 
-_Descriptor = Annotated[Any, *_document(DatasetDescriptor)]
-_Ledger = Annotated[Any, *_document(Ledger)]
+StoredDescriptor = Annotated[Any, *_document(DatasetDescriptor)]
+StoredLedger = Annotated[Any, *_document(Ledger)]
 
 
 class _Attribute(Stored):
@@ -126,7 +126,7 @@ class _Calibration(Stored):
 
 
 class _Table(Stored):
-    descriptor: _Descriptor
+    descriptor: StoredDescriptor
     attributes: list[_Attribute]
     measurements: list[_Measurement]
     total: float
@@ -185,7 +185,7 @@ class _Correlation(Stored):
 
 
 class _Child(Stored):
-    node: "_Node"
+    node: "StoredNode"
     sizes: _Sizes
     links: tuple[str, ...]
     correlations: list[_Correlation]
@@ -198,7 +198,7 @@ class _Child(Stored):
         return Child(node, sizes, self.links, correlations, sequence)
 
 
-class _Node(Stored):
+class StoredNode(Stored):
     columns: tuple[str, ...]
     model: Annotated[
         _Table | None,
@@ -214,12 +214,12 @@ class _Node(Stored):
 
 
 class _Model(Stored):
-    ledger: _Ledger
+    ledger: StoredLedger
     separator: str | None
     labels: dict[str, str]
     """The input's own spelling of odd column names."""
-    descriptor: _Descriptor
-    root: _Node
+    descriptor: StoredDescriptor
+    root: StoredNode
     tails: list[TailError] = pydantic.Field(default_factory=list)
 
 
@@ -237,7 +237,7 @@ def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
     return {**fields, "descriptor": descriptor, "root": root}
 
 
-def _digest(fields: dict[str, Any]) -> str:
+def digest_of(fields: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
@@ -248,15 +248,15 @@ def to_json(sampler: Sampler, ledger: Ledger, header: Header | None) -> str:
         separator=header.separator,
         labels={f.name: f.label for f in header.fields if f.label is not None},
         descriptor=sampler.descriptor,
-        root=_Node.model_validate(sampler.root),
+        root=StoredNode.model_validate(sampler.root),
         tails=list(sampler.tails),
     ).model_dump()
-    return write_document(_FORMAT, _VERSION, {"sha256": _digest(fields), **fields})
+    return write_document(_FORMAT, _VERSION, {"sha256": digest_of(fields), **fields})
 
 
 def from_json(content: bytes | str) -> tuple[Sampler, Ledger, Header]:
     with read_document(content, _FORMAT, _VERSION) as fields:
-        if fields.pop("sha256") != _digest(fields):
+        if fields.pop("sha256") != digest_of(fields):
             raise ValueError("its checksum does not match")
         stored = _Model.model_validate(fields if "root" in fields else _from_version_1(fields))
         columns = stored.descriptor.columns

@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -65,6 +66,16 @@ def _check_order(name: str, modelled: list[str], schema: Schema) -> None:
             f"The rule {rule.text!r} works out {name!r}, but a history's times are drawn first. "
             "Write the rule for another of its columns, or order by another."
         )
+
+
+class Phases(NamedTuple):
+    """The passes of a synthesis, but for `planning`, whose stages read nothing."""
+
+    learning: list[list[Stage]]
+    planning: list[Stage]
+    counting: list[list[Stage]]
+    """Of each column alone, and of the rules."""
+    modelling: list[list[Stage]]
 
 
 @dataclass(frozen=True)
@@ -170,62 +181,85 @@ class SynthesisPlan:
         rest = (1 - sum(fixed.values())) / sum(shares.values())
         return {name: share * rest for name, share in shares.items()} | fixed
 
+    def _stage_name(self, name: str) -> str:
+        return name
+
+    def _grant(self, name: str) -> Grant:
+        """For a stage that spends only what others have left."""
+        return Grant(self._stage_name(name), 0.0)
+
+    def grants(self, accountant: Accountant, part: float = 1.0) -> dict[str, Grant]:
+        """Of this part of the accountant's budget."""
+        shares = self.shares()
+        of_delta = (
+            {"initialization": 0.5, "search": 0.5} if shares["search"] else {"initialization": 1}
+        )
+        return {
+            name: accountant.allot(
+                self._stage_name(name), part * share, delta_share=part * of_delta.get(name, 0)
+            ).claim()
+            for name, share in shares.items()
+            if share
+        }
+
+    def phases(self, grants: dict[str, Grant], terms: Terms) -> Phases:
+        unit, person = self.unit, self.unit.person_id
+        learning = self._learning_people if unit.person else self._learning_rows
+        *passes, last = learning(grants, terms)
+        if "compression" not in grants:
+            return Phases([*passes, last], [], [], [])
+        compression = grants["compression"]
+        planning: list[Stage] = [SetMissingCodesApart(self.schema)] * self._finds_rules
+        if person and self.models:
+            planning.append(PlanPeople(person, compression.rho))
+        else:
+            planning.append(PlanTable(unit.weighting))
+        counting = [*last, CompressDomains(compression, self.models, reports=self.models)]
+        if unit.order and unit.person:
+            counting.append(FindTrends(grants["trends"], unit.order.name, unit.person, self.schema))
+        ruling = self._with_rules(counting, grants, terms, is_counted=not last)
+        ruling[-1] += [PlanSteps(unit.person)] if unit.order and unit.person else []
+        return Phases(passes, planning, ruling, self._modelling(grants) if self.models else [])
+
     def job(self) -> Job:
-        config, unit, shares = self.config, self.unit, self.shares()
+        config = self.config
         accountant = Accountant(
             config.epsilon,
             config.delta,
             seed=config.seed,
             thresholding=self.discovery.thresholds,
-            person_id=unit.person_id,
+            person_id=self.unit.person_id,
         )
-        of_delta = (
-            {"initialization": 0.5, "search": 0.5} if shares["search"] else {"initialization": 1}
+        (*first, last), planning, counting, modelling = self.phases(
+            self.grants(accountant), accountant.terms
         )
-        grants = {
-            name: accountant.allot(name, share, delta_share=of_delta.get(name, 0)).claim()
-            for name, share in shares.items()
-            if share
-        }
-        learning = self._learning_people if unit.person else self._learning_rows
-        *passes, last = learning(grants, accountant.terms)
-        if "compression" in grants:
-            person, compression = unit.person_id, grants["compression"]
-            passes[-1] += [SetMissingCodesApart(self.schema)] * self._finds_rules
-            if person and self.models:
-                passes[-1].append(PlanPeople(person, compression.rho))
-            else:
-                passes[-1].append(PlanTable(unit.weighting))
-            counting = [*last, CompressDomains(compression, self.models, reports=self.models)]
-            is_counted = not last
-            if unit.order and unit.person:
-                counting.append(
-                    FindTrends(grants["trends"], unit.order.name, unit.person, self.schema)
-                )
-            passes += self._with_rules(counting, grants, accountant.terms, is_counted=is_counted)
-            passes[-1] += [PlanSteps(unit.person)] if unit.order and unit.person else []
-        else:
-            passes.append(last)
-        if self.models:
-            passes += self._modelling(grants)
-        return Job(accountant, unit, self.header, passes, config.schema)
+        passes = [*first, last + planning, *counting, *modelling]
+        return Job(accountant, self.unit, self.header, passes, config.schema)
+
+    def _linking(self, grants: dict[str, Grant]) -> list[Stage]:
+        person, order = self.unit.person_id, self.unit.order
+        if person and order:
+            has_max = self.schema.spec(order.name).max is not None
+            return [LinkSteps(self._grant("steps"), person, has_max)]
+        return [LinkTables(grants["correlation"], person)] if person else []
+
+    def _verifying(self) -> list[Stage]:
+        return [CheckRows(self.config.rows)]
 
     def _modelling(self, grants: dict[str, Grant]) -> list[list[Stage]]:
         config, person = self.config, self.unit.person_id
         ties = mechanism_named(config.mechanism).max_order > 1 and len(self.header.names) > 1
-        fitting: list[Stage] = [FitModels(Grant("model", 0.0), config), CalibrateToRules()]
-        if person and self.unit.order:
-            has_max = self.schema.spec(self.unit.order.name).max is not None
-            fitting.append(LinkSteps(Grant("steps", 0.0), person, has_max))
-        elif person:
-            fitting.append(LinkTables(grants["correlation"], person))
+        fitting = [
+            FitModels(self._grant("model"), config),
+            CalibrateToRules(),
+            *self._linking(grants),
+        ]
         if not (ties or self.formulas):
-            return [[*fitting, CheckRows(config.rows)]]
-        measuring = MeasureMoments(Grant("moments", 0.0))
+            return [[*fitting, *self._verifying()]]
         first: list[Stage] = [ChooseFeatures(self.formulas, ties), *fitting, PlanMoments()]
-        second: list[Stage] = [measuring, CheckRows(config.rows)]
+        second = [MeasureMoments(self._grant("moments")), *self._verifying()]
         if person and not self.unit.order:
-            again = MeasureClipped(Grant("clipped marginals", 0.0), config.estimator)
+            again = MeasureClipped(self._grant("clipped marginals"), config.estimator)
             first, second = [ReserveForClipping(), *first], [again, *second]
         return [first, second]
 
@@ -236,9 +270,9 @@ class SynthesisPlan:
         if not (self._finds_rules or self.schema.only(self.header).rules):
             return [counting]
         shares = (_FINDING, _CHECKING) if self.models else (0.5, 1.0)
-        grant = grants.get("rules", Grant("rules", 0.0))
+        grant = grants.get("rules", self._grant("rules"))
         find = FindRules(grant, terms.rho, shares[0], self._finds_rules)
-        checking: list[Stage] = [CheckRules(Grant("rule checks", 0.0), terms.rho, shares[1])]
+        checking: list[Stage] = [CheckRules(self._grant("rule checks"), terms.rho, shares[1])]
         checking += [ShapeModels(self.config)] * self.models
         return [[*counting, find], checking] if is_counted else [counting, [find], checking]
 
@@ -247,7 +281,7 @@ class SynthesisPlan:
         least, found = self.least_rows(terms), self.suspects
         checks: list[Stage] = [CheckIdentifiers(grants["identifiers"], found)] if found else []
         if not self.discovery.share:
-            declared = self.discovery.stages(Grant("initialization", 0.0), terms)
+            declared = self.discovery.stages(self._grant("initialization"), terms)
             return [declared, [CountRows(grants["population"], least), *checks]]
         grant, models = grants["initialization"], self.models
         first = self.discovery.stages(grant, terms, checks, least_rows=least, feeds_model=models)
@@ -261,7 +295,8 @@ class SynthesisPlan:
         constant = {field: self.schema.spec(field.name).constant for field in others}
         declared = frozenset(field.name for field in others if constant[field])
         undeclared = tuple(field for field in others if constant[field] is None)
-        second: list[Stage] = [FindStaticColumns(grants["static columns"], declared, undeclared)]
+        grant = grants.get("static columns", self._grant("static columns"))
+        second: list[Stage] = [FindStaticColumns(grant, declared, undeclared)]
         third = self._tails(grants)
         if "search" in grants:
             search = FindRareValues(grants["search"], by_person=True, is_last=not self.models)
@@ -273,5 +308,5 @@ class SynthesisPlan:
         people = CountContributions(
             grants["people"], terms, self.unit.max_rows, self.least_rows(terms)
         )
-        grant = grants.get("initialization", Grant("initialization", 0.0))
+        grant = grants.get("initialization", self._grant("initialization"))
         return [[people, *self.discovery.stages(grant, terms)], second, *[third] * bool(third), []]

@@ -103,7 +103,7 @@ class Sampler:
             descriptor, more = (
                 sequence.with_ends(self.descriptor) if sequence else (self.descriptor, [])
             )
-            frozen = settled + (sequence.frozen if sequence else ())
+            frozen = (*settled, *descriptor.inherited, *(sequence.frozen if sequence else ()))
             how: dict[str, Any] = {"frozen": frozen, "wanted": () if settled else self.wanted}
             enforcers.append(
                 RuleEnforcer(descriptor, own + more, node.model, given=self.root.model.given, **how)

@@ -1,16 +1,19 @@
 """The stage that checks drawn rows against the noisy counts, before any column is called kept."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from dpbeam.algorithms.stage import PostProcessing, Results, State
 from dpbeam.algorithms.synthesis.sampling import Sampler
-from dpbeam.algorithms.table.compression import TablePlans
+from dpbeam.algorithms.table.compression import Compression, TablePlans
 from dpbeam.algorithms.table.merging import PRESENT_SIGMAS, Merge
 from dpbeam.algorithms.table.retention import Retentions
+from dpbeam.descriptors.draft import Draft
 from dpbeam.errors import UserError
 from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.ledger import Retention
 
 _EXPLAINED_SIGMAS, _NOTABLE_SHARE, _SURELY_DRAWN = 3, 0.01, 10
 
@@ -34,6 +37,21 @@ def distortion(merge: Merge, codes: np.ndarray, weights: np.ndarray) -> float:
     return float(gaps.sum() / 2) if is_off or (is_sure & (drawn == 0)).any() else 0.0
 
 
+def checked_verdicts(
+    verdicts: Mapping[str, Retention],
+    names: Iterable[str],
+    compression: Compression,
+    draft: Draft,
+    weights: np.ndarray,
+) -> dict[str, Retention]:
+    """With each of these columns called distorted, if it is so in the draft."""
+    checked = dict(verdicts)
+    for name in (n for n in names if n in verdicts and verdicts[n]["verdict"] != "lost"):
+        if share := distortion(compression.merges[name], draft.codes[name], weights):
+            checked[name] = {**verdicts[name], "verdict": "distorted", "share": round(share, 4)}
+    return checked
+
+
 @dataclass(frozen=True)
 class CheckRows(PostProcessing):
     """It draws the very rows of the output's first shard. This is post-processing.
@@ -52,14 +70,7 @@ class CheckRows(PostProcessing):
             return state
         tables = zip(sampler.root.nodes[::-1], state[TablePlans][::-1], drawn[::-1], strict=False)
         for node, table, (draft, sizes) in tables:
-            weights, merges = table.capped_weights(draft.rows, sizes), node.model.compression.merges
-            for name in (name for name in node.columns if name in verdicts):
-                is_lost = verdicts[name]["verdict"] == "lost"
-                if share := not is_lost and distortion(merges[name], draft.codes[name], weights):
-                    verdicts[name] = {
-                        **verdicts[name],
-                        "verdict": "distorted",
-                        "share": round(share, 4),
-                    }
+            rows = draft, table.capped_weights(draft.rows, sizes)
+            verdicts = checked_verdicts(verdicts, node.columns, node.model.compression, *rows)
         curator.report(columns=tuple(verdicts.items()))
         return state

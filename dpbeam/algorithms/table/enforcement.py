@@ -100,7 +100,8 @@ class RuleEnforcer:
         self._usual = {}
         for target, (_, setter) in self._setters.items():
             column = descriptor.by_name[target].binned
-            if column and column.binning and isinstance(setter, Derived):
+            is_given = {*setter.columns[1:]} <= {*descriptor.inherited}
+            if column and column.binning and isinstance(setter, Derived) and not is_given:
                 self._usual[target] = mending.usual_range(column)
                 self._optional.add(f"the usual range of {target!r}")
                 self._inputs[f"the usual range of {target!r}"] = descriptor.inputs_of([target])

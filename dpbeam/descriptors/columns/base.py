@@ -75,7 +75,7 @@ class Attribute:
     """Whether it is drawn apart from every other attribute."""
 
 
-_StoredType = Annotated[
+StoredType = Annotated[
     Any,
     pydantic.PlainValidator(lambda name: name and storage.type_from_name(name)),
     pydantic.PlainSerializer(lambda stored: None if stored is None else str(stored)),
@@ -97,7 +97,7 @@ class Column(abc.ABC):
     """The types of a schema that it stands for, each with the keys that it takes."""
 
     name: str
-    stored: _StoredType = None
+    stored: StoredType = None
     """The Arrow type in the input, if that has any."""
     nullable: bool | None = None
     """None if nobody knows yet whether cells are blank."""
@@ -194,6 +194,11 @@ class Column(abc.ABC):
         own_codes, own_amounts = _meanings(self, texts)
         found = is_in(codes, own_codes)
         return found if amounts is None else found | is_in(amounts, own_amounts)
+
+    @cached_apart
+    def codes_of_blank(self) -> list[int]:
+        """What a blank cell gets in each attribute, even if none is expected."""
+        return [int(codes[0]) for codes in self.encode(pa.nulls(1, pa.string()))]
 
     @cached_apart
     def blank_codes(self) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.columns.base import Attribute, Column
+from dpbeam.descriptors.columns.base import AsText, Attribute, Column
 from dpbeam.errors import UserError
 
 
@@ -42,14 +42,21 @@ class IdColumn(Column):
     def _decode(
         self, codes: list[np.ndarray], rows: range, rng: np.random.Generator, type: pa.DataType
     ) -> pa.Array:
-        numbers = np.arange(rows.start + 1, rows.stop + 1)
+        return self._spelled(np.arange(rows.start + 1, rows.stop + 1), type)
+
+    def numbered(self, numbers: np.ndarray, as_text: AsText) -> pa.Array:
+        """The ids with these numbers."""
+        output = self.output_field(as_text).type
+        return storage.as_stored(self._spelled(numbers, storage.value_type(output)), output)
+
+    def _spelled(self, numbers: np.ndarray, type: pa.DataType) -> pa.Array:
         if pa.types.is_fixed_size_binary(type):
             digits = numbers.astype(">u8").view(np.uint8).reshape(-1, 8)[:, -type.byte_width :]
             padded = np.pad(digits, ((0, 0), (type.byte_width - digits.shape[1], 0)))
             return pa.Array.from_buffers(type, len(numbers), [None, pa.py_buffer(padded.tobytes())])
         if storage.kind_of(type) in (None, "category"):
             return pa.array(numbers).cast(pa.string())
-        if not pa.types.is_decimal(type) and len(rows) and not _holds(type, rows.stop):
+        if not pa.types.is_decimal(type) and len(numbers) and not _holds(type, numbers.max()):
             raise UserError(
                 f"Ids of type {type} cannot number so many rows in {self.name!r}. "
                 "Ask for fewer with "

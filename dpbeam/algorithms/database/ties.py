@@ -1,0 +1,329 @@
+"""The stage that selects and measures a table's ties: to its context, and among siblings.
+
+As in AIM, each round picks those that trial rows get most wrong, measures them roughly, and fits
+the rows again. The rest of the budget then goes to the same ties.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dpbeam.algorithms.database.candidates import OWN, Candidates, are_namesakes, coded_alike
+from dpbeam.algorithms.database.classes import denoised
+from dpbeam.algorithms.database.donors import ANY, Choice, Classes, Step
+from dpbeam.algorithms.database.drawing import Drawing
+from dpbeam.algorithms.database.inheriting import Facts
+from dpbeam.algorithms.database.passes import Database
+from dpbeam.algorithms.database.tables import Match, RelatedTable, Ties
+from dpbeam.algorithms.discovery.size_check import NoisyRows
+from dpbeam.algorithms.mechanisms.state import MEAN_ABSOLUTE_NORMAL
+from dpbeam.algorithms.pgm.measurements import pooled
+from dpbeam.algorithms.stage import Results, Stage, State, Statistics
+from dpbeam.descriptors.relational.schema import Table
+from dpbeam.privacy.curator import SHAVE, Curator, Noisy
+from dpbeam.privacy.exact import Exact
+from dpbeam.privacy.hashing import firsts, ranks_in_runs
+from dpbeam.privacy.statistics.contingency import MarginalTable
+from dpbeam.privacy.statistics.databases import Agreements
+from dpbeam.privacy.statistics.encoders import partners
+from dpbeam.privacy.statistics.marginals import Marginals
+
+_ROUNDS, _PICKS, _MOST_STEPS = 4, (1, 5), 10
+_SELECTION_SHARE, _ROUGH_SHARE, _MATCH_SHARE, _USUAL_TIES = (0.05, 0.3), 0.3, 0.06, 10
+_TELLING_ERROR, _NAMESAKE_SCALES = 0.15, 3
+_TRIAL_UNITS, _TRIAL_ROWS, _ANCESTORS_ROWS = (4_000, 30_000), 60_000, 4
+_ALWAYS, _OFTEN = 0.03, 0.3
+_STRENGTHS = (-1.0, -0.5, 0.0, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.999)
+_MOST_FACTS = 4
+
+
+def _title(name: str) -> str:
+    return repr(name.replace("\x1f", " "))
+
+
+class _Trial:
+    """Units that are drawn down to one table, of which they have the rows that would be counted."""
+
+    def __init__(self, state: State, candidates: Candidates, rng: np.random.Generator) -> None:
+        database, table = state[Database], candidates.table
+        self._table, self._candidates, self._own = table, candidates, RelatedTable.of(state)
+        real = int(database.states.get(database.schema.unit, state)[NoisyRows])
+        units = int(np.clip(min(2 * real, _TRIAL_ROWS * real / candidates.rows), *_TRIAL_UNITS))
+        self.drawing = drawing = Drawing(database.schema, database.public, units, rng)
+        for other in database.schema.private[: database.schema.private.index(table)]:
+            drawing.add(other, RelatedTable.of(database.states[other.name]), _ANCESTORS_ROWS)
+        most = None if table.order_by else max(candidates.cap, 2)
+        drawing.open(table, self._own, most, as_counted=True)
+        parents = drawing.slots(table).parents
+        is_first = firsts(parents)
+        self.counted = np.flatnonzero(ranks_in_runs(is_first) < candidates.cap)
+        sizes = np.diff(np.flatnonzero(is_first), append=len(parents))
+        self.partners = partners(sizes, max(candidates.cap, 2))
+        self.classes: dict[int, np.ndarray] = {}
+        """Of each axis, in every slot."""
+        self._pool = None
+        if len(parents) and table.order_by:
+            drawing.draw_columns(table, self._own)
+        elif len(parents) and self._own.sampler:
+            self._pool = drawing.row_pool(table, self._own)
+        self._read(None, drawing.slots(table).codes)
+        if table.order_by:
+            self._read(OWN, drawing.slots(table).codes)
+
+    def _read(self, alias: str | None, codes: Callable[[str], np.ndarray]) -> None:
+        for place, axis in enumerate(self._candidates.axes if len(self.counted) else ()):
+            if axis.alias == alias:
+                self.classes[place] = axis.classes.of(codes)
+
+    def agreement(self, classes: np.ndarray) -> float:
+        one, other = self.partners
+        return float(np.count_nonzero(classes[one] == classes[other]) / max(len(one), 1))
+
+    def fitted(self, ties: Ties, steps: Callable[[str, Choice], tuple[Step, ...]]) -> Ties:
+        """Draws the rows again. `steps` fits those of one choice, and takes them."""
+        drawing, table, references = self.drawing, self._table, []
+        for own in ties.references:
+            choice, rows = drawing.public_choice(table, own)
+            references.append(replace(own, steps=steps(own.alias, choice)))
+            drawing.refer(own, choice, rows)
+            self._read(own.alias, drawing.slots(table).codes)
+        if not (pool := self._pool):
+            return Ties(tuple(references))
+        choice = drawing.row_choice(table, self._own, pool)
+        ties, donors = Ties(tuple(references), steps(OWN, choice)), choice.donors()
+        self._read(OWN, lambda name: pool.pool.codes(name)[donors])
+        return ties
+
+
+class _Picker:
+    """The candidates are the pairs, and then the axes that siblings may agree in."""
+
+    def __init__(
+        self, candidates: Candidates, trial: _Trial, exact: Results, curator: Curator
+    ) -> None:
+        self._candidates, self._trial, self._exact, self._curator = (
+            candidates,
+            trial,
+            exact,
+            curator,
+        )
+        self._pairs = candidates.pairs()
+        self._layout = candidates.layout(self._pairs)
+        siblings = candidates.among_siblings
+        self._settles = np.array([*(own for _, own in self._pairs), *siblings], int)
+        self._cells = np.append(self._layout.cells, [2] * len(siblings))
+        self.measured: dict[int, Noisy] = {}
+        """In the order in which they were picked."""
+        self._errors = np.zeros(len(self._settles))
+
+    def _scores(self, scale: float) -> Exact:
+        """Each one's L1 error in the trial, less what noise and chance would leave."""
+        trial, candidates, errors, chances = self._trial, self._candidates, [], []
+        times = candidates.rows / len(trial.counted)
+        if self._pairs:
+            classes = [trial.classes[place][trial.counted] for place in range(len(candidates.axes))]
+            expected = times * self._layout.count(classes)
+            errors.append(self._exact["pairs"].errors(expected))
+            chances.append(self._layout.sum_each(np.sqrt(expected)))
+        if candidates.among_siblings:
+            shares = np.array(
+                [trial.agreement(trial.classes[p]) for p in candidates.among_siblings]
+            )
+            expected = times * len(trial.partners[0]) * np.column_stack([1 - shares, shares])
+            errors.append(self._exact["siblings"].errors(expected.ravel()))
+            chances.append(candidates.cap * np.sqrt(expected).sum(axis=1))
+        chance = np.concatenate(chances) * math.sqrt(1 + times)
+        floors = MEAN_ABSOLUTE_NORMAL * np.hypot(0.6 * candidates.sigma * self._cells, chance)
+        alike = [are_namesakes(*map(candidates.axes.__getitem__, pair)) for pair in self._pairs]
+        floors[: len(alike)] -= _NAMESAKE_SCALES * scale * np.array(alike)
+        return Exact.concatenate(errors) - np.rint(floors + scale).astype(np.int64)
+
+    def pick(self, name: str, count: int, rho: float) -> list[int]:
+        """No two settle one axis, since the second might only repeat the first."""
+        scores, chosen = self._scores(self._candidates.cap / math.sqrt(2 * rho)), list[int]()
+        for number in range(1, count + 1):
+            taken = self._settles[[*self.measured, *chosen]]
+            is_open = ~np.isin(self._settles, self._settles[chosen])
+            is_open[[*self.measured]] = False
+            if len({*taken}) >= _MOST_STEPS:
+                is_open &= np.isin(self._settles, taken)
+            offered = np.flatnonzero(is_open)
+            place = self._curator.select(f"{name}.{number}", scores[offered].with_zero(), rho)
+            if place == len(offered):
+                break
+            chosen.append(int(offered[place]))
+        return chosen
+
+    def measure(self, picks: list[int], rho: float, when: str) -> None:
+        """These shares leave the least L1 noise."""
+        axes, costs = self._candidates.axes, self._cells[picks] ** (2 / 3)
+        for pick, part in zip(picks, rho * SHAVE * costs / costs.sum(), strict=True):
+            if pick < len(self._pairs):
+                name = " × ".join(_title(axes[place].classes.name) for place in self._pairs[pick])
+                exact = self._exact["pairs"][pick]
+            else:
+                name = f"{_title(axes[self._settles[pick]].classes.name)} among siblings"
+                exact = self._exact["siblings"][pick - len(self._pairs)]
+            noisy = self._curator.gaussian(f"tie{when}: {name}", exact, part)
+            if earlier := self.measured.get(pick):
+                values, sigma = pooled((earlier.values, earlier.sigma), (noisy.values, noisy.sigma))
+                noisy = Noisy(values, float(sigma))
+            self.measured[pick] = noisy
+
+    def _table(self, pick: int) -> tuple[Classes, np.ndarray]:
+        (given, own), noisy = self._pairs[pick], self.measured[pick]
+        values, axes = noisy.values if given < own else noisy.values.T, self._candidates.axes
+        margins = []
+        for place, measured in (given, values.sum(axis=1)), (own, values.sum(axis=0)):
+            classes, doubt = (
+                self._trial.classes[place][self._trial.counted],
+                values.size / len(measured),
+            )
+            drawn = (
+                np.bincount(classes, minlength=len(measured)) / len(classes) * self._candidates.rows
+            )
+            mean, _ = pooled(
+                (measured, noisy.sigma * doubt**0.5), (drawn, noisy.sigma + drawn / 10)
+            )
+            margins.append(mean.clip(0) + 1e-9)
+        independent = np.outer(*margins) / math.sqrt(margins[0].sum() * margins[1].sum())
+        return axes[given].classes, denoised(values, noisy.sigma, independent)
+
+    def _tuning(self, noisy: Noisy) -> Callable[[Callable[[float], np.ndarray]], float]:
+        pairs = max(noisy.values.sum(), noisy.sigma)
+        wanted, doubt = noisy.values[1] / pairs, noisy.sigma / pairs
+
+        def tune(draw: Callable[[float], np.ndarray]) -> float:
+            shares = np.maximum.accumulate([self._trial.agreement(draw(own)) for own in _STRENGTHS])
+            gap = wanted - shares[_STRENGTHS.index(0.0)]
+            aim = wanted - gap * min(doubt**2 / (gap**2 + 1e-12), 1)
+            strength = round(float(np.interp(aim, shares, _STRENGTHS)), 3)
+            return strength if abs(gap) > doubt else 0.0
+
+        return tune
+
+    def steps(self, alias: str, choice: Choice) -> tuple[Step, ...]:
+        axes, steps = self._candidates.axes, list[Step]()
+        for own in dict.fromkeys(self._settles[[*self.measured]].tolist()):
+            if axes[own].alias == alias:
+                picks = [pick for pick in self.measured if self._settles[pick] == own]
+                ties = [self._table(pick) for pick in picks if pick < len(self._pairs)]
+                agreeing = (self.measured[pick] for pick in picks if pick >= len(self._pairs))
+                tune, earlier = next(map(self._tuning, agreeing), None), [s.own for s in steps]
+                steps.append(choice.fit(axes[own].classes, ties, earlier, tune))
+        return tuple(steps)
+
+
+@dataclass(frozen=True)
+class MeasureTies(Stage):
+    """A unit has at most its cap of rows in each table of counts, and as many pairs of siblings."""
+
+    title = "Measuring the ties between tables"
+
+    table: Table
+
+    def _candidates(self, state: State) -> Candidates:
+        return Candidates(state, self.table, 0.7 * self.grant.rho / _USUAL_TIES)
+
+    def statistics(self, state: State) -> Statistics:
+        candidates, statistics = self._candidates(state), {}
+        if pairs := candidates.pairs():
+            statistics["pairs"] = candidates.of_pairs(pairs)
+        if candidates.among_siblings:
+            statistics["siblings"] = candidates.of_siblings()
+        if alike := [coded_alike(*pair) for pair in candidates.namesakes()]:
+            table = MarginalTable.one_ways([3] * len(alike))
+            statistics["matches"] = Marginals(table, Agreements(alike), max_rows=candidates.cap)
+        return statistics
+
+    def _with_matches(
+        self, state: State, ties: Ties, candidates: Candidates, exact: Results, curator: Curator
+    ) -> Ties:
+        rho = _MATCH_SHARE * curator.remaining
+        noisy = curator.gaussian(
+            "rows that agree with a public row", exact["matches"].together(), rho
+        )
+        matches: dict[str, list[Match]] = {own.alias: [] for own in ties.references}
+        for (given, own), (_, differ, agree) in zip(
+            candidates.namesakes(), noisy.values.reshape(-1, 3), strict=True
+        ):
+            column, rows = coded_alike(given, own)[1], max(differ + agree, 4 * noisy.sigma)
+            (codes,) = column.encode(state[Database].public[own.source.table].rows[own.bare_name])
+            chance = float(np.square(given.shares[0]).sum())
+            share = min((agree / rows - chance) / max(1 - chance, 0.1), 1.0)
+            share = (
+                1.0 if differ < _ALWAYS * rows + 2 * noisy.sigma < agree / 2 else round(share, 3)
+            )
+            if share > max(_OFTEN, 4 * noisy.sigma / rows):
+                offered = np.where(column.has_value(codes), codes, ANY)
+                matches[own.source.alias].append(Match(given.column.name, offered, share))
+        return Ties(
+            tuple(
+                replace(own, matches=tuple(sorted(matches[own.alias], key=lambda m: -m.share)))
+                for own in ties.references
+            )
+        )
+
+    def learn(self, state: State, exact: Results, curator: Curator) -> State:
+        candidates, ties = self._candidates(state), RelatedTable.of(state).ties
+        if "matches" in exact:
+            ties = self._with_matches(state, ties, candidates, exact, curator)
+        if not exact.keys() - {"matches"}:
+            return state.plus(ties)
+        trial = _Trial(state, candidates, curator.key.generator(self.grant.name, "trial"))
+        if not len(trial.counted):
+            return state.plus(ties)
+        picker, pot = _Picker(candidates, trial, exact, curator), curator.remaining * SHAVE
+        units, offered = candidates.rows / candidates.cap, len(candidates.pairs()) + 2
+        sharp = (math.log(offered) / (_TELLING_ERROR * units)) ** 2 / 2
+        count = int(np.clip(_SELECTION_SHARE[1] * pot / sharp / _ROUNDS + 1, *_PICKS))
+        rho = (
+            float(np.clip(sharp * count * _ROUNDS / pot, *_SELECTION_SHARE)) * pot / count / _ROUNDS
+        )
+        trial.fitted(ties, picker.steps)
+        for number in range(1, _ROUNDS + 1):
+            if picks := picker.pick(f"selection {number}", count, rho):
+                picker.measure(picks, _ROUGH_SHARE * pot * len(picks) / count / _ROUNDS, "")
+                trial.fitted(ties, picker.steps)
+        if picker.measured:
+            picker.measure([*picker.measured], curator.remaining, ", again")
+        return state.plus(trial.fitted(ties, picker.steps))
+
+
+@dataclass(frozen=True)
+class ChooseFacts(Stage):
+    """Picks the columns of the context that a history depends on most. Its model measures how."""
+
+    title = "Measuring the ties between tables"
+
+    table: Table
+
+    def statistics(self, state: State) -> Statistics:
+        candidates = Candidates(state, self.table, self.grant.rho)
+        pairs = candidates.pairs(facts=True)
+        return {"pairs": candidates.of_pairs(pairs)} if pairs else {}
+
+    def learn(self, state: State, exact: Results, curator: Curator) -> State:
+        if not exact:
+            return state
+        candidates, rho = Candidates(state, self.table, self.grant.rho), curator.remaining * SHAVE
+        pairs, layout = candidates.pairs(facts=True), exact["pairs"].table
+        shares = [axis.shares for axis in candidates.axes]
+        tables = (np.outer(shares[one], shares[other]).ravel() for one, other in layout.cliques)
+        expected = candidates.rows * np.concatenate([*tables])
+        chance = layout.sum_each(np.sqrt(candidates.cap * expected))
+        floors = MEAN_ABSOLUTE_NORMAL * np.hypot(candidates.sigma * layout.cells, chance)
+        scores = exact["pairs"].errors(expected) - np.rint(floors).astype(np.int64)
+        names = np.array(
+            [candidates.axes[given].classes.name.partition("\x1f")[0] for given, _ in pairs]
+        )
+        facts: list[str] = []
+        for number in range(1, _MOST_FACTS + 1):
+            offered = np.flatnonzero(~np.isin(names, facts))
+            place = curator.select(f"fact {number}", scores[offered].with_zero(), rho / _MOST_FACTS)
+            if place == len(offered):
+                break
+            facts.append(str(names[offered[place]]))
+        return state.plus(Facts(facts))

@@ -1,0 +1,68 @@
+"""Finds the rules across a key: between a column of a table, and one that it inherits."""
+
+import itertools
+
+import numpy as np
+
+from dpbeam.algorithms.rules import orders
+from dpbeam.algorithms.rules.quantities import Quantity, are_alike, quantities_of
+from dpbeam.algorithms.rules.search import Search
+from dpbeam.descriptors.columns.base import Column
+from dpbeam.descriptors.rules import Derived, Rule, rule_of
+from dpbeam.privacy.statistics.predicates import Determines, Holds, Predicate
+
+_MOST_ORDERS, _SAME_NAME, _SHARED_VALUES = 4, 3.0, 0.5
+_QUANTILES = ([0.02, 0.3, 0.7], [0.3, 0.7, 0.98])
+
+
+def _may_be_equal(own: Quantity, above: Quantity) -> bool:
+    """Each one's quantiles lie among the other's."""
+    mine, theirs = (np.quantile(q.values, _QUANTILES) for q in (own, above))
+    is_plain = own.term == own.name and above.term == above.name
+    is_alike = is_plain and are_alike(own, above) and own.column.seconds == above.column.seconds
+    return bool(is_alike and (mine[0] <= theirs[1]).all() and (theirs[0] <= mine[1]).all())
+
+
+def _share_values(own: Column, above: Column) -> bool:
+    mine, theirs = {*(own.values or ())}, {*(above.values or ())}
+    return len(mine & theirs) > max(_SHARED_VALUES * len(mine), 1)
+
+
+def _find_copies(search: Search, pairs: list[orders.Pair], own: list[Column]) -> None:
+    """Columns that repeat an inherited one. Such a column leaves the model."""
+    rules: list[Rule] = [Derived.of(a.name, b.name) for b, a in pairs if _may_be_equal(a, b)]
+    predicates: list[Predicate] = [Holds(rule, as_recorded=False) for rule in rules]
+    for mine, theirs in itertools.product(own, search.inherited.values()):
+        if _share_values(mine, theirs):
+            rules.append(rule_of({"column": mine.name, "fixed_by": theirs.name}))
+            source, target = (search.partition(column.name, None) for column in (theirs, mine))
+            predicates.append(Determines((source,), target))
+    chances = [*map(search.chance_of, predicates)]
+    priors = [_SAME_NAME * rule.columns[1].endswith(f".{rule.columns[0]}") for rule in rules]
+
+    def is_able(index: int) -> bool:
+        has_room = isinstance(rules[index], Derived) or search.can_afford_table
+        return has_room and search.can_set(rules[index].columns[0], rules[index].columns[1:])
+
+    for pick in search.picks("copy", predicates, priors=priors, chances=chances, allowed=is_able):
+        search.adopt(rule_of(rules[pick].entry), chances[pick])
+
+
+def find_across_keys(search: Search) -> None:
+    if not search.inherited:
+        return
+    columns = [*search.columns.values()]
+
+    def pairs() -> list[orders.Pair]:
+        """Each has the inherited column first."""
+        quantities = [q for q in quantities_of(search) if not search.is_set(q.name)]
+        above = [q for q in quantities if q.name in search.inherited]
+        return [
+            *itertools.product(above, (q for q in quantities if q.name not in search.inherited))
+        ]
+
+    with search.across_keys():
+        _find_copies(search, pairs(), columns)
+        both_ways = [own for pair in pairs() for own in (pair, pair[::-1])]
+        orders.order_pairs(search, "order across a key", both_ways, _MOST_ORDERS)
+        orders.narrow_pairs(search, "narrow difference across a key", pairs())
