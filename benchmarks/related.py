@@ -1,6 +1,6 @@
 """Related tables: the ties across each key, and the sizes of groups, on real databases.
 
-    python -m benchmarks.related [--databases oulad nhts] [--epsilon 1] [--runs 5]
+    python -m benchmarks.related [--databases oulad nhts nhts-core] [--epsilon 1] [--runs 5]
 
 The measure of ties shares no code with the product. A child is joined to its parent, and numbers
 are cut at the real deciles. Of all pairs of a parent's column and a child's, the five that random
@@ -54,7 +54,15 @@ RELATIONS: dict[str, dict[str, Any]] = {
         },
     },
 }
-_FOLDERS = {"oulad": "oulad", "nhts": "nhts2022"}
+RELATIONS["nhts-core"] = RELATIONS["nhts"]
+_FOLDERS = {"oulad": "oulad", "nhts": "nhts2022", "nhts-core": "nhts2022"}
+_CORE = {
+    "households": "homeown hhfaminc hhsize hhvehcnt urbrur census_r lif_cyc drvrcnt wrkcount",
+    "persons": "r_age r_sex r_relat worker driver educ r_race r_hisp",
+    "vehicles": "vehyear vehtype vehfuel annmiles make",
+    "trips": "seq_tripid whyfrom whyto trptrans strttime endtime trvlcmin trpmiles",
+}
+"""30 columns of the 201 that are no keys, such as a study of travel would keep."""
 
 
 class Link(NamedTuple):
@@ -65,12 +73,12 @@ class Link(NamedTuple):
 
 def load(name: str) -> dict[str, pd.DataFrame]:
     """As text, so that every type is learnt."""
-    return {
-        table: pd.read_csv(DATA / _FOLDERS[name] / f"{table}.csv.gz", dtype=object).drop(
-            columns=spec.get("exclude", [])
-        )
-        for table, spec in RELATIONS[name].items()
-    }
+    tables = {}
+    for table, spec in RELATIONS[name].items():
+        rows = pd.read_csv(DATA / _FOLDERS[name] / f"{table}.csv.gz", dtype=object)
+        kept = [*spec["key"], *_CORE[table].split()] if name == "nhts-core" else list(rows)
+        tables[table] = rows[[own for own in kept if own not in spec.get("exclude", ())]]
+    return tables
 
 
 def links_of(relations: Mapping[str, Any]) -> Iterator[Link]:

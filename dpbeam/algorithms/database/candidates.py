@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ from dpbeam.privacy.statistics.marginals import Marginals
 
 OWN = ""
 """In place of an alias, for the table's own columns."""
-_MOST_TIES = 12_000
+_MOST_TIES, _FINER, _MOST_CLASSES = 12_000, 3, 40
 
 
 class Axis(NamedTuple):
@@ -35,6 +35,8 @@ class Axis(NamedTuple):
     bare_name: str
     of_codes: np.ndarray
     """About the share of the rows with each code."""
+    is_fine: bool
+    """Whether the attribute has a coarser axis too. A fine table pays where it is sparse."""
 
     @property
     def shares(self) -> np.ndarray:
@@ -55,24 +57,34 @@ class Candidates:
         self.choices = [OWN, *aliases] if table.order_by else [*aliases, OWN]
         """In the order in which they are made."""
         self.axes: list[Axis] = []
-        self._encoder = RowCodes([own.column for own in self.lent.values()])
+        """Those that are known sooner come first."""
+        self._count, self._encoder = count, RowCodes([own.column for own in self.lent.values()])
         for plan in state.get(TablePlans) or ():
             assert plan.compression
             descriptor, merges = plan.descriptor, plan.compression.merges
             own = [c for c in plan.encoder.columns if c.name not in descriptor.inherited]
             self._encoder = RowCodes([*own, *self._encoder.columns], gaps=plan.encoder.gaps)
             for column in [*own, *(gap.column for gap in plan.encoder.gaps)]:
-                for part, attribute in enumerate(column.attributes):
-                    merge = merges[attribute.name]
-                    facts = own_classes(column, part, merge, count), OWN, attribute.name
-                    self.axes += [Axis(*facts, shares_of(merge))] * (not attribute.alone)
+                for part, (name, merge) in enumerate(
+                    (a.name, merges[a.name]) for a in column.attributes
+                ):
+                    if not column.attributes[part].alone:
+                        classes = functools.partial(own_classes, column, part, merge)
+                        self._add(classes, OWN, name, shares_of(merge))
         for lent in self.lent.values():
             alias = lent.source.alias if lent.source.through == table.name else None
             for part, shares in enumerate(lent.shares):
-                self.axes.append(
-                    Axis(lent_classes(lent, part, count), alias, lent.bare_name, shares)
+                self._add(
+                    functools.partial(lent_classes, lent, part), alias, lent.bare_name, shares
                 )
-        self.axes = [axis for axis in self.axes if len(axis.classes) > 1]
+        self.axes.sort(key=self._rank)
+
+    def _add(
+        self, classes: Callable[[int], Classes], alias: str | None, name: str, shares: np.ndarray
+    ) -> None:
+        coarse, fine = classes(self._count), classes(min(_FINER * self._count, _MOST_CLASSES))
+        self.axes += [Axis(coarse, alias, name, shares, False)] * (len(coarse) > 1)
+        self.axes += [Axis(fine, alias, name, shares, True)] * (len(fine) > 1.5 * len(coarse))
 
     def _rank(self, axis: Axis) -> int:
         return -1 if axis.alias is None else self.choices.index(axis.alias)
@@ -91,7 +103,15 @@ class Candidates:
             for own in settled
             if self._rank(axis) < self._rank(self.axes[own])
         ]
-        return pairs[:_MOST_TIES]
+        names = [axis.classes.name for axis in self.axes if axis.is_fine]
+        finest = [axis.is_fine or axis.classes.name not in names for axis in self.axes]
+        coarse = [pair for pair in pairs if not any(self.axes[p].is_fine for p in pair)]
+        fine = [
+            p
+            for p in pairs
+            if all(finest[own] for own in p) and any(self.axes[o].is_fine for o in p)
+        ]
+        return [*coarse[:_MOST_TIES], *fine[: _MOST_TIES // _FINER] * (not facts)]
 
     @functools.cached_property
     def among_siblings(self) -> list[int]:
@@ -99,7 +119,8 @@ class Candidates:
         axes = enumerate(
             self.axes if self.table.parent and self.table.max_rows_per_parent != 1 else ()
         )
-        return [p for p, axis in axes if axis.alias or (axis.alias == OWN and not is_history)]
+        settled = ((p, a) for p, a in axes if a.alias or (a.alias == OWN and not is_history))
+        return [place for place, axis in settled if not axis.is_fine]
 
     def _codes(self, axes: Sequence[Axis]) -> RowCodes:
         wanted = {axis.classes.name.partition("\x1f")[0] for axis in axes}
@@ -115,9 +136,7 @@ class Candidates:
         return RowCodes(columns, gaps=gaps).through(lookups)
 
     def layout(self, pairs: Sequence[tuple[int, int]]) -> MarginalTable:
-        """Each table has the axis with the lower number first."""
-        sizes = [len(axis.classes) for axis in self.axes]
-        return MarginalTable(sizes, [tuple(sorted(pair)) for pair in pairs])
+        return MarginalTable([len(axis.classes) for axis in self.axes], pairs)
 
     def of_pairs(self, pairs: Sequence[tuple[int, int]]) -> Marginals:
         return Marginals(self.layout(pairs), self._codes(self.axes), max_rows=self.cap)

@@ -86,7 +86,7 @@ class CheckTables(PostProcessing):
     rows: int | None
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
-        database, verdicts = state[Database], Retentions()
+        database, verdicts, figures = state[Database], Retentions(), []
         sampler = DatabaseSampler.of(database)
         try:
             drawing = sampler.drawing(next(sampler.shards(self.rows or None)), curator.key)
@@ -94,10 +94,12 @@ class CheckTables(PostProcessing):
             return state
         for table in database.schema.private:
             own, first = sampler.tables[table.name], database.states[table.name].get(Retentions)
+            if table.parent:
+                figures.append((qualified(table.name, "max_rows_per_unit"), own.cap))
             if first and drawing.rows[table.name]:
                 names = [field.name for field in table.modelled]
                 rows = drawing.drafts[table.name], drawing.counted_weights(table, own.cap)
                 found = checked_verdicts(first, names, own.model.compression, *rows)
                 verdicts |= {qualified(table.name, name): found[name] for name in names}
-        curator.report(columns=tuple(verdicts.items()))
+        curator.report(columns=tuple(verdicts.items()), parameters=tuple(figures))
         return state

@@ -49,6 +49,8 @@ def lent_classes(lent: Lent, part: int, count: int) -> Classes:
     column, shares = lent.column, lent.shares[part].copy()
     shares[shares < 1e-7] = 0
     classes = _grouped(shares, column.positions()[part], count)
+    for code, target in column.attributes[part].replaced.items():
+        classes[code] = classes[code if target is None else target]
     if lent.source.kind != "ancestor":
         blank = column.codes_of_blank[part]
         classes[blank] = classes[blank] if shares[blank] else classes.max() + 1

@@ -22,7 +22,7 @@ _DENSE_CELLS = 1 << 21
 _ROUNDS, _RAKING_ROUNDS, _PRIOR_ROWS, _MOST_LOG = 12, 30, 0.02, 14.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Classes:
     """An attribute's codes, in a few groups."""
 
@@ -40,7 +40,7 @@ class Classes:
 class Term:
     """Log-weights of a step's classes, for each class of the context or of an earlier step."""
 
-    given: Classes
+    given: Classes | int
     logs: np.ndarray = field(repr=False)
 
 
@@ -63,6 +63,17 @@ class Slots(NamedTuple):
     parents: np.ndarray
     """In ascending order."""
     codes: Codes
+
+
+class Aim(NamedTuple):
+    """What was measured of one attribute."""
+
+    ties: Sequence[tuple[Classes, np.ndarray]]
+    """Tables with a line for each class of the context. Only their odds ratios count."""
+    shares: Callable[[np.ndarray], np.ndarray]
+    """From the shares that its classes have among the donors, those that they should have."""
+    tune: Callable[[Callable[[float], np.ndarray]], float] | None
+    """Given a way to draw the classes at any strength among siblings, it chooses one."""
 
 
 def _numbered(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -124,7 +135,7 @@ class Choice:
         self._of_pool = np.zeros(len(pool.weights), np.int64)
         self._of_slots, self._groups = np.zeros(len(slots.parents), np.int64), 1
         self._matched = self._of_pool
-        self.drawn: dict[str, np.ndarray] = {}
+        self._drawn: list[np.ndarray] = []
         """Each slot's class, for each step so far."""
 
     def _donors(self, groups: np.ndarray) -> np.ndarray:
@@ -157,15 +168,15 @@ class Choice:
         self._narrow(wanted, offered % size, size)
         self._matched = self._of_pool
 
-    def _cells(self, own: Classes, terms: Sequence[Classes]) -> _Cells:
+    def _cells(self, own: Classes, terms: Sequence[Classes | int]) -> _Cells:
         size, offered = len(own), own.of(self._pool.codes)
         supply = np.bincount(
             self._of_pool * size + offered, self._pool.weights, self._groups * size
         )
         cells, count, classes = self._of_slots, self._groups, []
         for given in terms:
-            if given.name in self.drawn:  # the group tells it
-                classes.append(self.drawn[given.name])
+            if isinstance(given, int):  # the group tells it
+                classes.append(self._drawn[given])
                 continue
             classes.append(given.of(self._slots.codes))
             if count * len(given) > _DENSE_CELLS:
@@ -193,36 +204,38 @@ class Choice:
     def _settle(self, step: Step, cells: _Cells) -> None:
         classes = self._classes(cells, cells.weighted(step.terms), step.siblings)
         self._narrow(classes, step.own.of(self._pool.codes), len(step.own))
-        self.drawn[step.own.name] = classes
+        self._drawn.append(classes)
 
     def take(self, steps: Iterable[Step]) -> None:
         for step in steps:
             self._settle(step, self._cells(step.own, [term.given for term in step.terms]))
 
-    def fit(
-        self,
-        own: Classes,
-        ties: Sequence[tuple[Classes, np.ndarray]],
-        earlier: Sequence[Classes],
-        tune: Callable[[Callable[[float], np.ndarray]], float] | None,
-    ) -> Step:
-        """Takes the step that gives each tie the odds ratios of its table, by proportional fitting.
+    def fit(self, own: Classes, aim: Aim, earlier: Sequence[Classes], counted: np.ndarray) -> Step:
+        """Takes the step that meets the aim in the `counted` slots, by proportional fitting.
 
-        The attribute keeps its own shares, and its joint ones with each `earlier` attribute.
-        `tune` is given a way to draw the classes at any strength among siblings, and chooses one.
+        The attribute keeps its odds ratios with each `earlier` one.
         """
-        givens = [*(earlier if ties else ()), *(given for given, _ in ties)]
+        ties = aim.ties
+        givens: list[Classes | int] = [*range(len(earlier) * bool(ties)), *(c for c, _ in ties)]
+        lines = [len(earlier[given] if isinstance(given, int) else given) for given in givens]
         cells = self._cells(own, givens)
-        slots, size = np.bincount(cells.of_slots)[:, None], len(own)
+        slots = np.bincount(cells.of_slots[counted], minlength=len(cells.shares))[:, None] + 1e-3
+        size = len(own)
         places = [(given[:, None] * size + np.arange(size)).ravel() for given in cells.given]
 
         def counts(place: int, chances: np.ndarray) -> np.ndarray:
-            flat = np.bincount(places[place], (slots * chances).ravel(), len(givens[place]) * size)
+            flat = np.bincount(places[place], (slots * chances).ravel(), lines[place] * size)
             return flat.reshape(-1, size)
 
         targets = [counts(place, cells.shares) for place in range(len(givens))]
-        for place, (_, table) in enumerate(ties, len(givens) - len(ties)):
-            targets[place] = _raked(table, targets[place].sum(axis=1), targets[place].sum(axis=0))
+        if ties:
+            shares = targets[0].sum(axis=0) / slots.sum()
+            shares = aim.shares(shares)
+            tables = [*targets[: -len(ties)], *(table for _, table in ties)]
+            targets = [
+                _raked(table, target.sum(axis=1), shares * slots.sum())
+                for table, target in zip(tables, targets, strict=True)
+            ]
         logs, chances = [np.zeros(target.shape) for target in targets], cells.shares.copy()
         for place in [*range(len(givens))] * _ROUNDS:
             change = np.log((targets[place] + _PRIOR_ROWS) / (counts(place, chances) + _PRIOR_ROWS))
@@ -231,8 +244,8 @@ class Choice:
             chances *= np.exp(change).take(cells.given[place], axis=0)
             chances /= chances.sum(axis=1, keepdims=True)
         step = Step(own, tuple(Term(g, own.round(4)) for g, own in zip(givens, logs, strict=True)))
-        if tune:
-            step = replace(step, siblings=tune(lambda own: self._classes(cells, chances, own)))
+        if aim.tune:
+            step = replace(step, siblings=aim.tune(lambda own: self._classes(cells, chances, own)))
         self._settle(step, cells)
         return step
 

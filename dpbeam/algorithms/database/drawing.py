@@ -17,7 +17,8 @@ from dpbeam.descriptors.relational.declarations import Reference
 from dpbeam.descriptors.relational.schema import RelationalSchema, Table
 from dpbeam.privacy.hashing import firsts
 
-_LEAST_POOL = 40_000
+_LEAST_POOL, _POOL_CELLS, _FEW_STEPS = (40_000, 150_000), 6_000_000, 3
+"""Each step leaves a slot fewer donors, so many steps need many."""
 
 
 def _taken(values: np.ndarray, rows: np.ndarray, blank: float) -> np.ndarray:
@@ -180,11 +181,11 @@ class Drawing:
         classes = np.searchsorted(own.child.sizes.classes, self._sizes[table.name], "right") - 1
         return classes[self.linkage.parents[table.name][rows]]
 
-    def row_pool(self, table: Table, own: RelatedTable) -> RowPool:
-        is_plain = not (
-            table.parent or own.ties.steps or own.model.compression.descriptor.inherited
-        )
-        return RowPool(own, max(self.rows[table.name], _LEAST_POOL * (not is_plain)), self.rng)
+    def row_pool(self, table: Table, own: RelatedTable, steps: int) -> RowPool:
+        is_plain = not (table.parent or steps or own.model.compression.descriptor.inherited)
+        least = np.clip(_POOL_CELLS // len(own.model.compression.merges), *_LEAST_POOL)
+        least = least if steps > _FEW_STEPS else _LEAST_POOL[0] * (not is_plain)
+        return RowPool(own, max(self.rows[table.name], int(least)), self.rng)
 
     def row_choice(
         self, table: Table, own: RelatedTable, pool: RowPool, rows: np.ndarray | None = None
@@ -207,7 +208,7 @@ class Drawing:
         return choice
 
     def _unordered(self, table: Table, own: RelatedTable) -> Callable[[np.ndarray | None], Draft]:
-        pool = self.row_pool(table, own)
+        pool = self.row_pool(table, own, len(own.ties.steps))
 
         def draw(rows: np.ndarray | None) -> Draft:
             choice = self.row_choice(table, own, pool, rows)

@@ -92,7 +92,7 @@ class _Classes(Stored):
 
 
 class _Term(Stored):
-    given: _Classes
+    given: _Classes | int
     logs: Array
 
 
@@ -102,12 +102,11 @@ class _Step(Stored):
     siblings: float
 
     def step(self) -> Step:
-        own = Classes(**dict(self.own))
-        givens = (Classes(**dict(term.given)) for term in self.terms)
-        terms = zip(givens, self.terms, strict=True)
-        return Step(
-            own, tuple(Term(g, t.logs.reshape(len(g), len(own))) for g, t in terms), self.siblings
-        )
+        own, terms = Classes(**dict(self.own)), []
+        for given, logs in ((term.given, term.logs) for term in self.terms):
+            known = given if isinstance(given, int) else Classes(**dict(given))
+            terms.append(Term(known, logs.reshape(-1, len(own))))
+        return Step(own, tuple(terms), self.siblings)
 
 
 class _Match(Stored):

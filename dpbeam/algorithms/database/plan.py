@@ -23,6 +23,7 @@ from dpbeam.algorithms.database.sizes import CountChildren, PoolSizes
 from dpbeam.algorithms.database.ties import ChooseFacts, MeasureTies
 from dpbeam.algorithms.discovery.contributions import CountContributions
 from dpbeam.algorithms.discovery.size_check import CountRows
+from dpbeam.algorithms.discovery.static_columns import FindStaticColumns
 from dpbeam.algorithms.relational.stages import JoinTables
 from dpbeam.algorithms.rules.shaping import ShapeModels
 from dpbeam.algorithms.stage import Pass, Stage
@@ -39,8 +40,14 @@ from dpbeam.privacy.accountant import Accountant, Grant, Terms
 from dpbeam.privacy.unit import PrivacyUnit
 
 _FAULTS = 0.01
-_OF_A_SIZE, _OF_A_REFERENCE, _OF_SHARED_KEYS, _OF_COUNTING = 0.5, 0.5, 0.08, 0.15
-_OF_TIES, _TIES_A_COLUMN, _OF_FACTS, _WIDTH_POWER = 1.2, 0.3, 0.25, 0.7
+_OF_A_SIZE, _SIZE_A_COLUMN, _OF_A_REFERENCE, _OF_SHARED_KEYS, _OF_COUNTING = (
+    0.3,
+    0.04,
+    0.5,
+    0.08,
+    0.15,
+)
+_OF_TIES, _TIES_A_COLUMN, _OF_FACTS, _WIDTH_POWER, _OF_A_CHILD = 1.0, 0.22, 0.25, 0.7, 1.5
 """Weights in the budget, beside the number of a table's columns to that power."""
 
 
@@ -55,6 +62,18 @@ class TablePlan(SynthesisPlan):
         """The keys tell whose each row is."""
         return []
 
+    @property
+    def _learns_by_person(self) -> bool:
+        """A table's share of the budget is small, and this way finds more values for it."""
+        return False
+
+    def _learning_rows(self, grants: dict[str, Grant], terms: Terms) -> list[list[Stage]]:
+        first, *later = super()._learning_rows(grants, terms)
+        if self.of.parent:
+            none = FindStaticColumns(self._grant("static columns"), frozenset(), ())
+            first = [self._counting_units(grants["people"], terms), none, *first]
+        return [first, *later]
+
     def _stage_name(self, name: str) -> str:
         return f"{name} in {self.of.name!r}"
 
@@ -67,11 +86,12 @@ class TablePlan(SynthesisPlan):
         """Of its own columns, and of each stage that only a database has."""
         table, children = self.of, self.database.children(self.of.name)
         width = (len(self.table.fields) - bool(table.parent)) ** _WIDTH_POWER * self.has_columns
+        width *= _OF_A_CHILD if table.parent else 1
         has_ties = bool(table.to_public or (table.parent and width and not table.order_by))
         return {
             "": width,
             "people": _OF_COUNTING * (not width),
-            "sizes": _OF_A_SIZE * len(children),
+            "sizes": (_OF_A_SIZE + _SIZE_A_COLUMN * width) * len(children),
             "references": _OF_A_REFERENCE * len(table.to_public),
             "shared keys": _OF_SHARED_KEYS * any(not child.unit_columns for child in children),
             "ties": (_OF_TIES + _TIES_A_COLUMN * width * (not table.order_by)) * has_ties,
@@ -84,12 +104,12 @@ class TablePlan(SynthesisPlan):
         return (self.weights[""] or self.weights["people"]) / sum(self.weights.values())
 
     def shares(self) -> dict[str, float]:
-        """Ties see to the correlation among siblings, and no column is static."""
+        """Ties see to the correlation among siblings."""
         weights = {name: own / sum(self.weights.values()) for name, own in self.weights.items()}
         part, shares = weights.pop(""), {"search": 0.0}
         if part:
             shares = super().shares()
-            shares["compression"] += shares.pop("correlation", 0) + shares.pop("static columns", 0)
+            shares["compression"] += shares.pop("correlation", 0)
         return {n: part * shares.get(n, 0) + weights.get(n, 0) for n in (*shares, *weights)}
 
     def _with_rules(
@@ -121,7 +141,7 @@ class TablePlan(SynthesisPlan):
     def _counting_units(self, grant: Grant, terms: Terms) -> Stage:
         if not self.of.parent:
             return CountRows(grant)
-        return CountContributions(grant, terms, None)
+        return CountContributions(grant, terms, None, reports=False)
 
     def phases(self, grants: dict[str, Grant], terms: Terms) -> Phases:
         if self.has_columns:
@@ -172,17 +192,14 @@ class DatabasePlan:
         header = replace(table.header, fields=tuple(fields))
         schema.warn_of_rules_beyond(header)
         specs = {name: schema.spec(name) for name in header.names}
-        for name, spec in specs.items():
-            nullable = False if name in table.key else spec.nullable
-            specs[name] = replace(spec, constant=False, nullable=nullable)
+        specs |= {name: replace(specs[name], nullable=False) for name in table.key if name in specs}
         for child in self.schema.children(table.name):  # a stage of its own learns its bins
-            specs[context.count_field(child).name] = ColumnSpec(
-                type="integer", min=0, max=1, constant=False
-            )
+            specs[context.count_field(child).name] = ColumnSpec(type="integer", min=0, max=1)
         specs |= {PARENT.name: ColumnSpec(type="id")} if table.parent else {}
         own = SynthesisConfig(
             epsilon=config.epsilon,
-            schema=replace(schema.only(header), columns=specs, origin=None),
+            # A lenient one is not asked whom its columns stand for. The keys tell that.
+            schema=replace(schema.only(header), columns=specs, origin=None, lenient=True),
             person_id=PARENT.name if table.parent else None,
             order_by=table.order_by,
             mechanism=config.mechanism,
@@ -230,9 +247,7 @@ class DatabasePlan:
         terms = accountant.terms
         for (name, plan), part in zip(self.tables.items(), self.parts.values(), strict=True):
             plan = replace(plan, whole_rho=terms.rho)
-            own = replace(
-                terms, rho=part * terms.rho * plan.own_share, person_id=plan.unit.person_id
-            )
+            own = replace(terms, rho=part * terms.rho * plan.own_share)
             try:
                 phases[name], orders[name] = (
                     plan.phases(plan.grants(accountant, part), own),

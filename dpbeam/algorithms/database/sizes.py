@@ -10,7 +10,7 @@ from dpbeam.algorithms.discovery.binning import make_binning
 from dpbeam.algorithms.discovery.contributions import cap_of, count_sizes
 from dpbeam.algorithms.discovery.quantiles import Pieces, Range
 from dpbeam.algorithms.pgm.measurements import pooled
-from dpbeam.algorithms.rules.finding import Underived
+from dpbeam.algorithms.rules.finding import ChildCounts
 from dpbeam.algorithms.stage import Planning, Results, Stage, State, Statistics
 from dpbeam.algorithms.table.compression import TablePlans
 from dpbeam.algorithms.table.merging import merge_codes
@@ -78,7 +78,7 @@ class CountChildren(Stage):
                 weights = np.append(weights[:most], weights[most:].sum())
             column = _column(count_field(child), weights)
             descriptor, noises[column.name] = descriptor.with_column(column), sigma
-        return state.plus(descriptor, noises, Underived(noises))
+        return state.plus(descriptor, noises, ChildCounts(noises))
 
 
 class PoolSizes(Planning):

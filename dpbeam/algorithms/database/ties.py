@@ -10,14 +10,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dpbeam.algorithms.database.candidates import OWN, Candidates, are_namesakes, coded_alike
+from dpbeam.algorithms.database.candidates import OWN, Axis, Candidates, are_namesakes, coded_alike
 from dpbeam.algorithms.database.classes import denoised
-from dpbeam.algorithms.database.donors import ANY, Choice, Classes, Step
+from dpbeam.algorithms.database.donors import ANY, Aim, Choice, Classes, Step
 from dpbeam.algorithms.database.drawing import Drawing
 from dpbeam.algorithms.database.inheriting import Facts
 from dpbeam.algorithms.database.passes import Database
 from dpbeam.algorithms.database.tables import Match, RelatedTable, Ties
 from dpbeam.algorithms.discovery.size_check import NoisyRows
+from dpbeam.algorithms.mechanisms.aim import noisy_cells
 from dpbeam.algorithms.mechanisms.state import MEAN_ABSOLUTE_NORMAL
 from dpbeam.algorithms.pgm.measurements import pooled
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
@@ -28,19 +29,19 @@ from dpbeam.privacy.hashing import firsts, ranks_in_runs
 from dpbeam.privacy.statistics.contingency import MarginalTable
 from dpbeam.privacy.statistics.databases import Agreements
 from dpbeam.privacy.statistics.encoders import partners
-from dpbeam.privacy.statistics.marginals import Marginals
+from dpbeam.privacy.statistics.marginals import SHARES, Marginals
 
 _ROUNDS, _PICKS, _MOST_STEPS = 4, (1, 5), 10
 _SELECTION_SHARE, _ROUGH_SHARE, _MATCH_SHARE, _USUAL_TIES = (0.05, 0.3), 0.3, 0.06, 10
-_TELLING_ERROR, _NAMESAKE_SCALES = 0.15, 3
+_TELLING_ERROR, _NAMESAKE_SCALES, _PRICE, _STOPPING = 0.15, 3, 0.6, 0.5
 _TRIAL_UNITS, _TRIAL_ROWS, _ANCESTORS_ROWS = (4_000, 30_000), 60_000, 4
 _ALWAYS, _OFTEN = 0.03, 0.3
 _STRENGTHS = (-1.0, -0.5, 0.0, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.999)
-_MOST_FACTS = 4
+_MOST_FACTS, _SURE = 4, 2
 
 
-def _title(name: str) -> str:
-    return repr(name.replace("\x1f", " "))
+def _title(axis: Axis) -> str:
+    return repr(axis.classes.name.replace("\x1f", " ")) + " finely" * axis.is_fine
 
 
 class _Trial:
@@ -67,7 +68,7 @@ class _Trial:
         if len(parents) and table.order_by:
             drawing.draw_columns(table, self._own)
         elif len(parents) and self._own.sampler:
-            self._pool = drawing.row_pool(table, self._own)
+            self._pool = drawing.row_pool(table, self._own, _MOST_STEPS)
         self._read(None, drawing.slots(table).codes)
         if table.order_by:
             self._read(OWN, drawing.slots(table).codes)
@@ -116,33 +117,36 @@ class _Picker:
         self._cells = np.append(self._layout.cells, [2] * len(siblings))
         self.measured: dict[int, Noisy] = {}
         """In the order in which they were picked."""
-        self._errors = np.zeros(len(self._settles))
+        self._costs = self._cells * 1.0
+        """How many cells of each hold more than noise."""
 
     def _scores(self, scale: float) -> Exact:
-        """Each one's L1 error in the trial, less what noise and chance would leave."""
-        trial, candidates, errors, chances = self._trial, self._candidates, [], []
+        """The L1 error of each one's shares in the trial, less what noise and chance would leave.
+
+        An error in the context's own shares is left out, as no tie could mend it.
+        """
+        trial, candidates, errors, expected = self._trial, self._candidates, [], []
         times = candidates.rows / len(trial.counted)
         if self._pairs:
             classes = [trial.classes[place][trial.counted] for place in range(len(candidates.axes))]
-            expected = times * self._layout.count(classes)
-            errors.append(self._exact["pairs"].errors(expected))
-            chances.append(self._layout.sum_each(np.sqrt(expected)))
-        if candidates.among_siblings:
-            shares = np.array(
-                [trial.agreement(trial.classes[p]) for p in candidates.among_siblings]
-            )
-            expected = times * len(trial.partners[0]) * np.column_stack([1 - shares, shares])
-            errors.append(self._exact["siblings"].errors(expected.ravel()))
-            chances.append(candidates.cap * np.sqrt(expected).sum(axis=1))
-        chance = np.concatenate(chances) * math.sqrt(1 + times)
-        floors = MEAN_ABSOLUTE_NORMAL * np.hypot(0.6 * candidates.sigma * self._cells, chance)
+            expected.append(times * self._layout.count(classes))
+            errors.append(self._exact["pairs"].conditional_errors(expected[-1]))
+        if siblings := candidates.among_siblings:
+            shares = np.array([trial.agreement(trial.classes[place]) for place in siblings])
+            expected.append(times * len(trial.partners[0]) * np.ravel([1 - shares, shares], "F"))
+            errors.append(self._exact["siblings"].conditional_errors(expected[-1]))
+        counts, starts = np.concatenate(expected), np.cumsum(self._cells) - self._cells
+        self._costs = np.add.reduceat(noisy_cells(counts, candidates.sigma), starts)
+        chance = np.add.reduceat(np.sqrt(counts), starts) * math.sqrt(candidates.cap / 2 + times)
+        floors = MEAN_ABSOLUTE_NORMAL * np.hypot(_PRICE * candidates.sigma * self._costs, chance)
         alike = [are_namesakes(*map(candidates.axes.__getitem__, pair)) for pair in self._pairs]
         floors[: len(alike)] -= _NAMESAKE_SCALES * scale * np.array(alike)
-        return Exact.concatenate(errors) - np.rint(floors + scale).astype(np.int64)
+        floors += _STOPPING * scale * math.log(len(floors))
+        return Exact.concatenate(errors) - np.rint(SHARES * floors).astype(np.int64)
 
     def pick(self, name: str, count: int, rho: float) -> list[int]:
         """No two settle one axis, since the second might only repeat the first."""
-        scores, chosen = self._scores(self._candidates.cap / math.sqrt(2 * rho)), list[int]()
+        scores, chosen = self._scores(2 * self._candidates.cap / math.sqrt(2 * rho)), list[int]()
         for number in range(1, count + 1):
             taken = self._settles[[*self.measured, *chosen]]
             is_open = ~np.isin(self._settles, self._settles[chosen])
@@ -158,13 +162,13 @@ class _Picker:
 
     def measure(self, picks: list[int], rho: float, when: str) -> None:
         """These shares leave the least L1 noise."""
-        axes, costs = self._candidates.axes, self._cells[picks] ** (2 / 3)
+        axes, costs = self._candidates.axes, self._costs[picks] ** (2 / 3)
         for pick, part in zip(picks, rho * SHAVE * costs / costs.sum(), strict=True):
             if pick < len(self._pairs):
-                name = " × ".join(_title(axes[place].classes.name) for place in self._pairs[pick])
+                name = " × ".join(_title(axes[place]) for place in self._pairs[pick])
                 exact = self._exact["pairs"][pick]
             else:
-                name = f"{_title(axes[self._settles[pick]].classes.name)} among siblings"
+                name = f"{_title(axes[self._settles[pick]])} among siblings"
                 exact = self._exact["siblings"][pick - len(self._pairs)]
             noisy = self._curator.gaussian(f"tie{when}: {name}", exact, part)
             if earlier := self.measured.get(pick):
@@ -174,7 +178,7 @@ class _Picker:
 
     def _table(self, pick: int) -> tuple[Classes, np.ndarray]:
         (given, own), noisy = self._pairs[pick], self.measured[pick]
-        values, axes = noisy.values if given < own else noisy.values.T, self._candidates.axes
+        values, axes = noisy.values, self._candidates.axes
         margins = []
         for place, measured in (given, values.sum(axis=1)), (own, values.sum(axis=0)):
             classes, doubt = (
@@ -204,15 +208,43 @@ class _Picker:
 
         return tune
 
+    def _strength(self, pick: int) -> float:
+        """Its total variation distance from independence, or half that among siblings."""
+        if pick >= len(self._pairs):
+            shares = self._candidates.axes[self._settles[pick]].shares
+            counts = self.measured[pick].values.clip(0)
+            return abs(counts[1] / max(counts.sum(), 1) - np.square(shares).sum()) / 3
+        shares = (table := self._table(pick)[1]) / max(table.sum(), 1e-9)
+        return np.abs(shares - np.outer(shares.sum(axis=1), shares.sum(axis=0))).sum() / 2
+
+    def _aim(self, picks: list[int]) -> Aim:
+        tables = [self.measured[pick] for pick in picks if pick < len(self._pairs)]
+        agreeing = (self.measured[pick] for pick in picks if pick >= len(self._pairs))
+
+        def shares(drawn: np.ndarray) -> np.ndarray:
+            """They move toward the tables' own, as far as noise cannot explain the gap."""
+            totals = (
+                (own.values.sum(axis=0), own.sigma * len(own.values) ** 0.5) for own in tables
+            )
+            counts, sigma = pooled(*totals)
+            rows = self._candidates.rows
+            gaps = (counts - counts.sum() * drawn) / rows
+            noise = _SURE * (len(gaps) * (sigma / rows) ** 2 + self._candidates.cap / rows)
+            moved = (drawn + gaps * max(1 - noise / max(gaps @ gaps, 1e-12), 0)).clip(drawn / 4)
+            return moved / moved.sum()
+
+        ties = [self._table(pick) for pick in picks if pick < len(self._pairs)]
+        return Aim(ties, shares, next(map(self._tuning, agreeing), None))
+
     def steps(self, alias: str, choice: Choice) -> tuple[Step, ...]:
+        """The strongest come first, while there are most donors to choose from."""
         axes, steps = self._candidates.axes, list[Step]()
-        for own in dict.fromkeys(self._settles[[*self.measured]].tolist()):
+        ranked = sorted(self.measured, key=lambda pick: -self._strength(pick))
+        for own in dict.fromkeys(self._settles[ranked].tolist()):
             if axes[own].alias == alias:
-                picks = [pick for pick in self.measured if self._settles[pick] == own]
-                ties = [self._table(pick) for pick in picks if pick < len(self._pairs)]
-                agreeing = (self.measured[pick] for pick in picks if pick >= len(self._pairs))
-                tune, earlier = next(map(self._tuning, agreeing), None), [s.own for s in steps]
-                steps.append(choice.fit(axes[own].classes, ties, earlier, tune))
+                aim = self._aim([pick for pick in ranked[::-1] if self._settles[pick] == own])
+                earlier = [step.own for step in steps]
+                steps.append(choice.fit(axes[own].classes, aim, earlier, self._trial.counted))
         return tuple(steps)
 
 

@@ -77,6 +77,8 @@ class FindRareValues(Stage):
     by_person: bool = False
     is_last: bool = False
     """Whether no model follows, to use what this leaves."""
+    max_rows: int = 1
+    """Of a unit, where one norm covers all columns."""
 
     def _columns(self, state: State) -> dict[int, Column]:
         columns = state[DatasetDescriptor].columns
@@ -95,7 +97,7 @@ class FindRareValues(Stage):
         grant = self.grant_for(len(labels) / len(state[DatasetDescriptor].columns))
         if self.by_person:
             return SetUnion(labels, grant, "values that many people use", max_rows=TELLING_ROWS)
-        return SetUnion(labels, grant, "rarer values", across_columns=True)
+        return SetUnion(labels, grant, "rarer values", across_columns=True, max_rows=self.max_rows)
 
     def with_check(self) -> tuple["CountLacking", "FindRareValues"]:
         """A stage for an earlier pass, and this one with the rest of the grant."""

@@ -36,7 +36,7 @@ _SCORING_WORK = 1_000_000_000
 _SCORING_ROWS = (20_000, 100_000)
 
 
-def _noisy_cells(expected: np.ndarray, sigma: np.ndarray | float) -> np.ndarray:
+def noisy_cells(expected: np.ndarray, sigma: np.ndarray | float) -> np.ndarray:
     """How much noise each cell keeps. A fit has no negative counts, so empty ones keep little."""
     return np.minimum(expected / sigma + 0.1, 1)
 
@@ -112,7 +112,7 @@ class _Picker:
         sample = state.domain.with_bands(sample) if candidates.counts_bands else sample
         expected = candidates.completed(candidates.count(sample))
         expected = expected * (total / rows)
-        cells = table.sum_each(_noisy_cells(expected, np.repeat(self._sigmas(), table.cells)))
+        cells = table.sum_each(noisy_cells(expected, np.repeat(self._sigmas(), table.cells)))
         self._costs = (state.weights * cells) ** (2 / 3)
         prices = self._sigma * math.sqrt(self._total_cost) * self._costs
         # Both the sample and the table have errors of chance, which must not pass for the model's.
@@ -183,7 +183,7 @@ class _Picker:
             if state.domain.sizes[axis] > 1 and not self._covered[axis]:
                 spent[axis] = state.sigma_for(1.0) ** 2 * float(first.precision.mean())
         cells = [
-            _noisy_cells(state.model.marginal(state.table.cliques[i]), sigmas[i]).sum()
+            noisy_cells(state.model.marginal(state.table.cliques[i]), sigmas[i]).sum()
             * state.weights[i]
             * (_ONE_WAY_WEIGHT if state.orders[i] == 1 else 1)
             for i in spent

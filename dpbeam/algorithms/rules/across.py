@@ -29,7 +29,7 @@ def _share_values(own: Column, above: Column) -> bool:
 
 
 def _find_copies(search: Search, pairs: list[orders.Pair], own: list[Column]) -> None:
-    """Columns that repeat an inherited one. Such a column leaves the model."""
+    """Columns that repeat an inherited one, or a count of children, and so leave the model."""
     rules: list[Rule] = [Derived.of(a.name, b.name) for b, a in pairs if _may_be_equal(a, b)]
     predicates: list[Predicate] = [Holds(rule, as_recorded=False) for rule in rules]
     for mine, theirs in itertools.product(own, search.inherited.values()):
@@ -49,7 +49,7 @@ def _find_copies(search: Search, pairs: list[orders.Pair], own: list[Column]) ->
 
 
 def find_across_keys(search: Search) -> None:
-    if not search.inherited:
+    if not (search.inherited or search.counts):
         return
     columns = [*search.columns.values()]
 
@@ -62,7 +62,12 @@ def find_across_keys(search: Search) -> None:
         ]
 
     with search.across_keys():
-        _find_copies(search, pairs(), columns)
-        both_ways = [own for pair in pairs() for own in (pair, pair[::-1])]
+        quantities = quantities_of(search)
+        counts = [q for q in quantities if q.name in search.counts]
+        others = [q for q in quantities if q.name not in (*search.counts, *search.inherited)]
+        _find_copies(search, [*pairs(), *itertools.product(counts, others)], columns)
+        # Among codes and small counts, many orders hold and mean nothing.
+        rich = [pair for pair in pairs() if all(q.is_rich or q.kind == "date" for q in pair)]
+        both_ways = [own for pair in rich for own in (pair, pair[::-1])]
         orders.order_pairs(search, "order across a key", both_ways, _MOST_ORDERS)
-        orders.narrow_pairs(search, "narrow difference across a key", pairs())
+        orders.narrow_pairs(search, "narrow difference across a key", rich)

@@ -48,8 +48,8 @@ class Chances(dict[str, float]):
     """For each rule that was found, the share of rows that would break it by chance."""
 
 
-class Underived(frozenset[str]):
-    """The columns that no rule may work out."""
+class ChildCounts(frozenset[str]):
+    """The columns that hold a row's number of children. No rule works one out."""
 
 
 def units_of(state: State) -> int:
@@ -86,7 +86,7 @@ def _made_up(state: State) -> set[str]:
 def _drawn_from(state: State) -> dict[str, set[str]]:
     """An age may be worked out from a date of birth and the time. Nothing gives the time itself."""
     descriptor = state[DatasetDescriptor]
-    held = {name: set[str]() for name in (*descriptor.inherited, *(state.get(Underived) or ()))}
+    held = {name: set[str]() for name in (*descriptor.inherited, *(state.get(ChildCounts) or ()))}
     if not (trends := state.get(Trends)):
         return held
     held |= {name: set() for name in trends.held(descriptor.by_name)}
@@ -167,6 +167,7 @@ class FindRules(Stage):
             most_tables=max(int(most / (_TABLE_SIGMAS / units_of(state)) ** 2 * 2), _FEWEST_TABLES),
             static=state.get(StaticColumns) or (),
             made_up=_made_up(state),
+            counts=state.get(ChildCounts) or (),
             drawn_from=_drawn_from(state),
         )
         with np.errstate(all="ignore"):  # a column may hold any float

@@ -62,6 +62,7 @@ class Search:
         most_tables: int,
         static: Collection[str] = (),
         made_up: Collection[str] = (),
+        counts: Collection[str] = (),
         drawn_from: Mapping[str, Collection[str]] | None = None,
     ) -> None:
         self.descriptor, self.sample, self.curator = descriptor, sample, curator
@@ -85,6 +86,8 @@ class Search:
         self.columns = {c.name: c for c in named if c.name not in descriptor.inherited}
         """Those that a rule can name."""
         self.inherited = {c.name: c for c in named if c.name in descriptor.inherited}
+        self.counts = counts
+        """Those that hold a row's number of children."""
         self.made_up = made_up
         """Those in which many cells were lost, and come out as other values."""
         for rule in descriptor.rules:

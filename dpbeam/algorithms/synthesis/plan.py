@@ -38,6 +38,7 @@ from dpbeam.descriptors.profile import ColumnProfile
 from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import Accountant, Grant, Terms
+from dpbeam.privacy.bounding import TELLING_ROWS
 from dpbeam.privacy.unit import PrivacyUnit
 
 _SEARCH, _TAILS = 0.24, 0.06
@@ -132,9 +133,14 @@ class SynthesisPlan:
     def suspects(self) -> list[Suspect]:
         return suspects(self.table, self.schema)
 
+    @property
+    def _learns_by_person(self) -> bool:
+        """If not, the columns are learnt as if each unit had one row."""
+        return bool(self.unit.person)
+
     @functools.cached_property
     def discovery(self) -> Discovery:
-        return Discovery(self.header, self.schema, thorough=not self.unit.person)
+        return Discovery(self.header, self.schema, thorough=not self._learns_by_person)
 
     @property
     def _finds_rules(self) -> bool:
@@ -148,6 +154,10 @@ class SynthesisPlan:
     def _tails(self, grants: dict[str, Grant]) -> list[Stage]:
         return [FindTails(grants["tails"], self._may_have_tails)] if "tails" in grants else []
 
+    @property
+    def _telling_rows(self) -> int:
+        return TELLING_ROWS if self.unit.person else 1
+
     def least_rows(self, terms: Terms) -> int:
         profiles = [profile for profile in self.discovery.profiles if profile.spec.type != "id"]
         undeclared = sum(profile.needs_values and not profile.bounded for profile in profiles)
@@ -158,21 +168,22 @@ class SynthesisPlan:
         """The most that each stage may spend. The model also gets what the others leave."""
         discovery = self.discovery
         searched = np.mean([*map(may_be_searched, self.discovery.profiles)])
-        if self.unit.person:
+        if self._learns_by_person:
             shares = {
                 "initialization": _FIRST_ROWS * discovery.share,
                 "search": _PEOPLES_VALUES * discovery.thresholds,
                 "static columns": _STATIC,
             }
-            links = {"trends": _TRENDS} if self.unit.order else {"correlation": _CORRELATION}
-            fixed = {"people": _PEOPLE} | (links if self.models else {})
         else:
             shares = {
                 "initialization": discovery.share,
                 "population": ROWS_SHARE * (not discovery.share),
                 "search": _SEARCH * math.sqrt(searched) * self.models,
             }
-            fixed = {"identifiers": identifiers_share(self.suspects)}
+        fixed = {"identifiers": identifiers_share(self.suspects)}
+        if self.unit.person:
+            links = {"trends": _TRENDS} if self.unit.order else {"correlation": _CORRELATION}
+            fixed = {"people": _PEOPLE} | (links if self.models else {})
         if self.models:
             fixed["tails"] = _TAILS * bool(self._may_have_tails)
             return shares | fixed | {"compression": 1 - sum(shares.values()) - sum(fixed.values())}
@@ -204,7 +215,7 @@ class SynthesisPlan:
 
     def phases(self, grants: dict[str, Grant], terms: Terms) -> Phases:
         unit, person = self.unit, self.unit.person_id
-        learning = self._learning_people if unit.person else self._learning_rows
+        learning = self._learning_people if self._learns_by_person else self._learning_rows
         *passes, last = learning(grants, terms)
         if "compression" not in grants:
             return Phases([*passes, last], [], [], [])
@@ -287,7 +298,7 @@ class SynthesisPlan:
         first = self.discovery.stages(grant, terms, checks, least_rows=least, feeds_model=models)
         if "search" not in grants:
             return [first, self._tails(grants), []] if "tails" in grants else [first, []]
-        check, search = FindRareValues(grants["search"]).with_check()
+        check, search = FindRareValues(grants["search"], max_rows=self._telling_rows).with_check()
         return [first, [check], [search, *self._tails(grants)], []]
 
     def _learning_people(self, grants: dict[str, Grant], terms: Terms) -> list[list[Stage]]:
@@ -295,8 +306,7 @@ class SynthesisPlan:
         constant = {field: self.schema.spec(field.name).constant for field in others}
         declared = frozenset(field.name for field in others if constant[field])
         undeclared = tuple(field for field in others if constant[field] is None)
-        grant = grants.get("static columns", self._grant("static columns"))
-        second: list[Stage] = [FindStaticColumns(grant, declared, undeclared)]
+        second: list[Stage] = [FindStaticColumns(grants["static columns"], declared, undeclared)]
         third = self._tails(grants)
         if "search" in grants:
             search = FindRareValues(grants["search"], by_person=True, is_last=not self.models)

@@ -12,6 +12,9 @@ from dpbeam.privacy.exact import Exact, Sensitivity
 from dpbeam.privacy.statistics.base import DenseStatistic, Encoder, Part
 from dpbeam.privacy.statistics.contingency import MarginalTable, narrowed
 
+SHARES = 4_096
+"""A whole, in fixed point."""
+
 
 class ExactMarginals:
     """The marginals of `table`, to each of which a unit adds at most `mass`."""
@@ -35,6 +38,23 @@ class ExactMarginals:
         gaps = np.rint(expected).astype(np.int64)
         gaps -= self._counts
         return self._one_from_each(self.table.sum_each(np.abs(gaps, out=gaps)))
+
+    def conditional_errors(self, expected: np.ndarray) -> Exact:
+        """Each one's L1 distance, times SHARES, from its line totals shared out as in `expected`.
+
+        A line runs along the last axis. A record adds SHARES to one cell, and shares that add up to
+        at most SHARES to its line, so it moves the distance by at most twice that.
+        """
+        table, mass = self.table, 2 * SHARES * self.mass
+        widths = np.array([table.sizes[clique[-1]] for clique in table.cliques])
+        widths = np.repeat(widths, table.cells // widths)
+        starts, expected = np.cumsum(widths) - widths, expected.clip(0) + 1e-9
+        totals, lines = (
+            np.repeat(np.add.reduceat(own, starts), widths) for own in (expected, self._counts)
+        )
+        shares = np.floor(SHARES * (1 - 1e-9) * expected / totals).astype(np.int64)
+        gaps, count = np.abs(SHARES * self._counts - lines * shares), len(table.cliques)
+        return Exact(table.sum_each(gaps), Sensitivity(count * mass, count * mass**2, mass))
 
     def extended(
         self, table: MarginalTable, coarser: Iterable[tuple[int, np.ndarray]]
