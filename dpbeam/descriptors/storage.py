@@ -1,6 +1,7 @@
 """Arrow's stored types: to the text that every cell is read from, and back from values."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,19 @@ def type_from_name(name: str) -> pa.DataType:
 def text_of(cell: object) -> str:
     """Any Python value as text that Arrow can hold: half of a surrogate pair becomes `?`."""
     return str(cell).encode(errors="replace").decode()
+
+
+def from_cells(cells: Sequence[Any], stored: pa.DataType | None) -> pa.Array:
+    """Python values as a column. A cell that it cannot hold is missing."""
+    if stored is None:
+        cells, stored = [cell if cell is None else text_of(cell) for cell in cells], pa.string()
+    try:
+        return pa.array(cells, stored)
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        if len(cells) == 1:
+            return pa.nulls(1, stored)
+    half = len(cells) // 2
+    return pa.concat_arrays([from_cells(cells[:half], stored), from_cells(cells[half:], stored)])
 
 
 def column_of(batch: pa.RecordBatch, name: str) -> pa.Array:

@@ -1,14 +1,11 @@
 """Compares tables in files."""
 
-import contextlib
 import json
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from dpbeam.algorithms.formulas import FormulasLike, parse_formulas
 from dpbeam.descriptors.column_spec import ColumnSpec
@@ -28,8 +25,8 @@ from dpbeam.formats.sink import Destination
 from dpbeam.formats.source import Source
 from dpbeam.pipelines.engine import Engine
 from dpbeam.pipelines.inputs import read_file, read_schema
+from dpbeam.pipelines.scratch import scratch
 from dpbeam.privacy.unit import PrivacyUnit
-from dpbeam.transforms.filesystems import locate
 from dpbeam.transforms.reading import OpenTable
 from dpbeam.transforms.wiring import apply
 
@@ -58,22 +55,9 @@ def _axis(name: str, option: str, whole: Header, scored: Header) -> int:
     return scored.names.index(name)
 
 
-def _write_findings(findings: Json, scratch: Destination) -> Iterator[str]:
-    scratch.files.rename(scratch.stage([json.dumps(findings).encode()]), f"{scratch.staging}/done")
-    yield scratch.staging
-
-
-@contextlib.contextmanager
-def _scratch(engine: Engine) -> Iterator[Destination]:
-    """A place that the workers can write and this process can read."""
-    shared = engine.options.view_as(GoogleCloudOptions).temp_location
-    with tempfile.TemporaryDirectory() as own:
-        scratch = Destination.at(*locate(f"{(shared or own).rstrip('/')}/findings"))
-        try:
-            yield scratch
-        finally:
-            with contextlib.suppress(OSError):
-                scratch.discard()
+def _write_findings(findings: Json, place: Destination) -> Iterator[str]:
+    place.files.rename(place.stage([json.dumps(findings).encode()]), f"{place.staging}/done")
+    yield place.staging
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,15 +173,15 @@ class Comparison:
         """The findings: see `findings_of`."""
         request = self.request
         engine.check_reachable(*request.paths.values())
-        with _scratch(engine) as scratch:
+        with scratch(engine.shared_folder) as place:
 
             def build(pipeline: beam.Pipeline) -> None:
                 tables = {role: pipeline | f"Open {role}" >> t for role, t in self._tables.items()}
-                tables | CompareTables(request) | "Write" >> apply(_write_findings, scratch)
+                tables | CompareTables(request) | "Write" >> apply(_write_findings, place)
 
             if not engine.run(build):
                 raise UserError("The job was staged, and not run, so there are no scores.")
-            if not scratch.files.info(path := f"{scratch.staging}/done"):
+            if not place.files.info(path := f"{place.staging}/done"):
                 raise UserError(
                     "The job ran, but its workers do not share this machine's files. Give "
                     "--temp_location a folder that both can reach."

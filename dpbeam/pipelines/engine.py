@@ -103,6 +103,11 @@ class Engine:
             if getattr(self.options.view_as(group), name) is None:
                 setattr(self.options.view_as(group), name, value)
 
+    @property
+    def shared_folder(self) -> str | None:
+        """Beam's --temp_location."""
+        return self.options.view_as(beam_options.GoogleCloudOptions).temp_location
+
     def check_reachable(self, *paths: str) -> None:
         for path in paths:
             if self._name == "dataflow" and not is_remote(path):

@@ -10,7 +10,7 @@ from apache_beam.transforms import trigger, window
 from apache_beam.typehints import schemas
 
 from dpbeam.descriptors.header import Field, Header
-from dpbeam.descriptors.storage import text_of
+from dpbeam.descriptors.storage import from_cells
 from dpbeam.errors import UserError
 from dpbeam.formats.source import Source, Split
 from dpbeam.privacy.accountant import Accountant
@@ -120,19 +120,6 @@ def whole(table: beam.PCollection) -> beam.PCollection:
     return table | "OneWindow" >> beam.WindowInto(window.GlobalWindows())
 
 
-def _column_of(cells: list[Any], stored: pa.DataType | None) -> pa.Array:
-    """A cell that its column cannot hold is missing."""
-    if stored is None:
-        cells, stored = [cell if cell is None else text_of(cell) for cell in cells], pa.string()
-    try:
-        return pa.array(cells, stored)
-    except (pa.ArrowException, OverflowError, TypeError, ValueError):
-        if len(cells) == 1:
-            return pa.nulls(1, stored)
-    half = len(cells) // 2
-    return pa.concat_arrays([_column_of(cells[:half], stored), _column_of(cells[half:], stored)])
-
-
 class Batcher:
     """Turns a bundle's elements, of any form, into batches. It records no sizes."""
 
@@ -164,6 +151,6 @@ class Batcher:
             )
         if rows := [row if isinstance(row, Mapping) else row._asdict() for row in rows]:
             columns = [
-                _column_of([row.get(f.name) for row in rows], f.stored) for f in self._fields
+                from_cells([row.get(f.name) for row in rows], f.stored) for f in self._fields
             ]
             yield pa.record_batch(columns, [field.name for field in self._fields])

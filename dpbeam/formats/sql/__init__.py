@@ -1,0 +1,13 @@
+"""Databases by SQLAlchemy URL. Import this package's modules late: SQLAlchemy is slow to load."""
+
+import re
+
+LEDGER_TABLE = "_privacy"
+_SCHEME = re.compile(r"([a-z][a-z0-9_]*)(\+\w+)?://", re.IGNORECASE)
+_OF_FILES = ("s3", "gs", "hdfs", "azfs", "file", "http", "https")
+
+
+def is_url(location: str) -> bool:
+    """Whether it names a database, and not a file."""
+    found = _SCHEME.match(location)
+    return bool(found and found[1].lower() not in _OF_FILES)
