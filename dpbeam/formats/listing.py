@@ -78,9 +78,10 @@ class Listing:
     def release_of(self, path: str) -> str | None:
         """The file or folder of the dpbeam release that `path` belongs to, if any."""
         folder, name = posixpath.split(path)
-        if SHARD.fullmatch(name) and f"{folder}/{FOLDER_LEDGER}" in self._paths:
+        beside, above = (f"{own}/{FOLDER_LEDGER}" for own in (folder, posixpath.dirname(folder)))
+        if SHARD.fullmatch(name) and not self._paths.isdisjoint([beside, above]):
             return folder + "/"
-        return path if path + LEDGER_ENDING in self._paths else None
+        return None if self._paths.isdisjoint([path + LEDGER_ENDING, beside]) else path
 
     def _logs_above(self) -> Iterator[str]:
         """A glob, or one partition's folder, need not reach the log."""

@@ -22,7 +22,7 @@ from dpbeam.formats.base import Writer
 from dpbeam.formats.files import NOTHING_SPENT, Files, explained
 from dpbeam.formats.listing import FOLDER_LEDGER, LEDGER_ENDING, SHARD
 from dpbeam.formats.options import WriteOptions
-from dpbeam.formats.registry import format_of
+from dpbeam.formats.registry import format_by_name, format_of
 from dpbeam.formats.source import Source
 
 SUCCESS = "_SUCCESS"
@@ -49,6 +49,8 @@ class Destination:
     path: str
     staging: str
     overwrite: bool
+    tables: tuple[str, ...] = ()
+    """For a folder of tables, their names."""
 
     @classmethod
     def at(cls, files: Files, path: str, *, overwrite: bool = False) -> "Destination":
@@ -63,6 +65,14 @@ class Destination:
     def ledger_path(self) -> str:
         return ledger_path_of(self.path)
 
+    def _is_rows(self, name: str) -> bool:
+        """Whether a release to this folder, in any format, could have a file of that name."""
+        folder, last = posixpath.split(name)
+        if SHARD.fullmatch(last):
+            return folder in ("", *self.tables)
+        format = None if folder else format_by_name(last)
+        return bool(format and name in (f"{own}.{format.extension}" for own in self.tables))
+
     def _held(self) -> list[str]:
         """The files that writing here would replace: `_SUCCESS` first, and the ledger last."""
         files, ledger = self.files, self.ledger_path
@@ -70,7 +80,7 @@ class Destination:
             return [path for path in (self.path, ledger) if files.info(path)]
         held = [info.path for info in files.under(self.path)]
         for name in (path[len(self.path) :] for path in held):
-            if not (SHARD.fullmatch(name) or name in (SUCCESS, FOLDER_LEDGER)):
+            if not (self._is_rows(name) or name in (SUCCESS, FOLDER_LEDGER)):
                 raise UserError(
                     f"The folder {self.path} holds other files, such as {name}. "
                     "Choose an empty or new one.",
@@ -164,6 +174,8 @@ class Destination:
                 self.files.rename(path, f"{self.staging}/earlier")
             elif path != self.ledger_path:
                 self.files.remove(path)
+        for name in self.tables:  # the folders that an earlier release's shards were in
+            self.files.remove(self.path + name)
         self._put(f"{self.staging}/begun", _FILLER)
         self.put_ledger(ledger)
 
@@ -190,6 +202,25 @@ class Destination:
                 with contextlib.suppress(OSError):
                     self._restore(earlier)
                 raise
+
+    def publish_all(self, moves: Sequence[tuple[str, str]], ledger: str | None) -> None:
+        """Move staged files into a folder: after its ledger, and before `_SUCCESS`."""
+        files, marker = self.files, self.stage([_FILLER])
+        with explained("write", self.path):
+            begun = self.has_begun(ledger)
+            moved = {info.path for info in files.under(self.path)} if begun else set()
+            staged = {info.path for info in files.under(self.staging)}
+            if not all(path in staged or target in moved for path, target in moves):
+                raise UserError(
+                    f"A part of {self.path} is missing from {self.staging}, so nothing was "
+                    "released. Check that every worker sees the same files, and run again."
+                )
+            if not begun:
+                self.begin(ledger)
+            for path, target in moves:
+                if path in staged:
+                    files.rename(path, target)
+            files.rename(marker, self.path + SUCCESS)
 
     def discard(self) -> None:
         self.files.remove(self.staging)
@@ -289,8 +320,9 @@ class Sink:
                 stream.read(len(_FILLER))
                 yield stream.read()
 
-    def commit(self, parts: Sequence[Part], ledger: str | None) -> None:
-        place, files = self.destination, self.destination.files
+    def moves(self, parts: Sequence[Part]) -> list[tuple[str, str]]:
+        """Each file of the output, finished and staged, with the path that it is to have."""
+        place = self.destination
         if not parts:
             raise UserError(
                 f"There is no batch to write to {place.path}. Pass at least an empty one."
@@ -301,22 +333,12 @@ class Sink:
             )
         self.check_rows(sum(part.rows for part in parts))
         if not place.is_folder:
-            place.publish(self._join(parts[0].schema, self._contents(parts)), ledger)
-            return
-        marker = place.stage([_FILLER])
-        with explained("write", place.path):
-            begun = place.has_begun(ledger)
-            moved = {info.path for info in files.under(place.path)} if begun else set()
-            staged = {info.path for info in files.under(place.staging)}
-            moves = [(part.path, self._shard_path(n, len(parts))) for n, part in enumerate(parts)]
-            if not all(path in staged or target in moved for path, target in moves):
-                raise UserError(
-                    f"A part of {place.path} is missing from {place.staging}, so nothing was "
-                    "released. Check that every worker sees the same files, and run again."
-                )
-            if not begun:
-                place.begin(ledger)
-            for path, target in moves:
-                if path in staged:
-                    files.rename(path, target)
-            files.rename(marker, place.path + SUCCESS)
+            return [(self._join(parts[0].schema, self._contents(parts)), place.path)]
+        return [(part.path, self._shard_path(n, len(parts))) for n, part in enumerate(parts)]
+
+    def commit(self, parts: Sequence[Part], ledger: str | None) -> None:
+        moves = self.moves(parts)
+        if self.destination.is_folder:
+            self.destination.publish_all(moves, ledger)
+        else:
+            self.destination.publish(moves[0][0], ledger)

@@ -18,3 +18,4 @@ from .sampling import SampleRows as SampleRows
 from .synthesis import Synthesize as Synthesize
 from .writing import WriteOptions as WriteOptions
 from .writing import WriteTable as WriteTable
+from .writing import WriteTables as WriteTables

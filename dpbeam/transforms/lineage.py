@@ -45,8 +45,8 @@ class Lineage:
     """A step whose elements no ledger covers, such as one that reads the real table."""
 
     @classmethod
-    def of(cls, pcollection: beam.PCollection) -> "Lineage":
-        lineage, waiting, seen = cls(), [pcollection], {pcollection}
+    def of(cls, *pcollections: beam.PCollection) -> "Lineage":
+        lineage, waiting, seen = cls(), [*dict.fromkeys(pcollections)], {*pcollections}
         while waiting:
             inputs = [i for i in dict.fromkeys(lineage._visit(waiting.pop())) if i not in seen]
             waiting += inputs

@@ -11,6 +11,7 @@ import pyarrow as pa
 from dpbeam.descriptors.header import Header
 from dpbeam.formats.base import Reader, Span
 from dpbeam.formats.files import FileInfo
+from dpbeam.formats.folder_sink import FolderSink
 from dpbeam.formats.options import ReadOptions
 from dpbeam.formats.sink import Sink, check_apart
 from dpbeam.formats.source import Source, Split
@@ -42,11 +43,11 @@ def _read(split: Split, header: Header) -> Iterator[pa.RecordBatch]:
     return split.batches(header.names)
 
 
-def note_files(pipeline: beam.Pipeline, new: Source | Sink) -> None:
+def note_files(pipeline: beam.Pipeline, new: Source | Sink | FolderSink) -> None:
     """Refuses an output that would replace or join an input or output of the same pipeline."""
     known = vars(pipeline).setdefault("dpbeam_files", [])
     known.append(new)
-    sinks = [sink for sink in known if isinstance(sink, Sink)]
+    sinks = [sink for sink in known if not isinstance(sink, Source)]
     check_apart([sink.destination for sink in sinks])
     for source, sink in itertools.product(known, sinks):
         if isinstance(source, Source) and (new is source or new is sink):
@@ -79,6 +80,14 @@ class OpenTable(Composite):
             | "SpreadSplits" >> Reshuffle()
         )
         return describe(splits, TableFacts(source.header, self._source, is_splits=True))
+
+
+class OpenSource(OpenTable):
+    """The splits of a table whose header was read already."""
+
+    def __init__(self, source: Source) -> None:
+        Composite.__init__(self)
+        self._source = source
 
 
 class ReadTable(OpenTable):

@@ -19,7 +19,7 @@ from dpbeam.formats.options import ReadOptions
 from dpbeam.formats.source import Source
 from dpbeam.formats.sql import LEDGER_TABLE
 from dpbeam.formats.sql.server import Server
-from dpbeam.formats.sql.types import SqliteType, reading_of
+from dpbeam.formats.sql.types import SqliteType, arrow_schema, reading_of
 
 _FIRST_ROWS, _BATCH_CELLS, _BATCH_BYTES = 16, 250_000, 16 << 20
 
@@ -92,12 +92,8 @@ def reflect(connection: sa.Connection) -> dict[str, SqlTable]:
         return {nfc(name): _table(connection, found, name, names) for name in names}
 
 
-def _schema(header: Header) -> pa.Schema:
-    return pa.schema((own.name, own.stored or pa.string()) for own in header.fields)
-
-
 def batches(connection: sa.Connection, name: str, table: SqlTable) -> Iterator[pa.RecordBatch]:
-    schema, size = _schema(table.header), _FIRST_ROWS
+    schema, size = arrow_schema(table.header), _FIRST_ROWS
     most = max(_BATCH_CELLS // len(schema), 1)
     try:
         options = {"stream_results": True, "max_row_buffer": most}
@@ -134,7 +130,7 @@ def snapshot(
             with (
                 explained("write a temporary file in", folder),
                 files.create(path) as out,
-                pq.ParquetWriter(out, _schema(table.header), write_statistics=False) as writer,
+                pq.ParquetWriter(out, arrow_schema(table.header), write_statistics=False) as writer,
             ):
                 for batch in batches(connection, name, table):
                     writer.write_batch(batch)

@@ -7,6 +7,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from dpbeam.descriptors import storage
+from dpbeam.descriptors.header import Header
 
 _PLAIN_NAME = re.compile(r"([A-Za-z_][A-Za-z0-9_ ]*(\([0-9, ]+\))?)?")
 _AFFINITIES = (
@@ -37,6 +38,10 @@ class Reading(NamedTuple):
     """None where the type is learnt from the cells' text, as a CSV's is."""
     cells: sa.ColumnElement
     """What to select. A cell that does not fit `stored` is null."""
+
+
+def arrow_schema(header: Header) -> pa.Schema:
+    return pa.schema((own.name, own.stored or pa.string()) for own in header.fields)
 
 
 def _sqlite_reading(column: sa.ColumnElement, declared: str) -> Reading:

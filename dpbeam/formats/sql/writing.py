@@ -1,0 +1,261 @@
+"""Writes tables, their keys and their ledger to a database, in one transaction."""
+
+import contextlib
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from dpbeam.descriptors import storage
+from dpbeam.descriptors.relational.schema import RelationalSchema, Table
+from dpbeam.errors import UserError
+from dpbeam.formats.csv_writing import cell_texts
+from dpbeam.formats.files import NOTHING_SPENT, LocalFiles, explained
+from dpbeam.formats.listing import FOLDER_LEDGER
+from dpbeam.formats.sql import LEDGER_TABLE
+from dpbeam.formats.sql.server import Server
+from dpbeam.formats.sql.types import arrow_schema, type_to_write
+
+_DIALECTS = ("sqlite", "postgresql")
+"""Those known to roll back a CREATE TABLE."""
+_INSERT_CELLS = 100_000
+
+
+class Rows(NamedTuple):
+    """A table's rows, which can be read more than once."""
+
+    schema: pa.Schema
+    batches: Callable[[], Iterable[pa.RecordBatch]]
+
+
+class _Extent(NamedTuple):
+    has_blanks: bool = False
+    longest: int = 0
+
+
+def _extents(rows: Rows) -> dict[str, _Extent]:
+    found = dict.fromkeys(rows.schema.names, _Extent())
+    for batch in rows.batches():
+        for (name, own), column in zip(found.items(), batch.columns, strict=True):
+            is_text = storage.is_text(column.type)
+            longest = is_text and pc.max(pc.utf8_length(cell_texts(column))).as_py()
+            found[name] = _Extent(
+                own.has_blanks or column.null_count > 0, max(own.longest, longest or 0)
+            )
+    return found
+
+
+def _as_uuid(text: str | None) -> uuid.UUID | None:
+    """A fresh key is a number. The same number gives the same UUID in every table."""
+    if text is None:
+        return None
+    with contextlib.suppress(ValueError):
+        return uuid.UUID(text)
+    return uuid.UUID(bytes=hashlib.sha256(text.encode()).digest()[:16], version=4)
+
+
+def _cells(column: pa.Array, kind: sa.types.TypeEngine, dialect: str) -> list[Any]:
+    """As the driver takes them."""
+    column = column.cast(storage.value_type(column.type))
+    if pa.types.is_duration(column.type):
+        column = column.cast(pa.int64())
+    if isinstance(kind, sa.Uuid):
+        return [_as_uuid(text) for text in cell_texts(column).to_pylist()]
+    if dialect == "sqlite":
+        is_wide = pa.types.is_decimal(column.type) or column.type == pa.uint64()
+        return (
+            cell_texts(column) if is_wide or pa.types.is_temporal(column.type) else column
+        ).to_pylist()
+    if isinstance(kind, sa.String):  # PostgreSQL's text cannot hold a NUL
+        column = pc.replace_substring(cell_texts(column), "\0", "\ufffd")
+    elif getattr(column.type, "unit", None) == "ns":
+        is_time = pa.types.is_time(column.type)
+        column = column.cast(
+            pa.time64("us") if is_time else pa.timestamp("us", column.type.tz), safe=False
+        )
+    return column.to_pylist()
+
+
+def _insert(connection: sa.Connection, table: sa.Table, rows: Rows) -> None:
+    dialect, size = connection.dialect.name, max(_INSERT_CELLS // len(table.c), 1)
+    for batch in rows.batches():
+        for start in range(0, len(batch), size):
+            columns = zip(batch.slice(start, size).columns, table.c, strict=True)
+            cells = zip(
+                *(_cells(own, column.type, dialect) for own, column in columns), strict=True
+            )
+            if dialect == "sqlite":  # five times as fast
+                connection.exec_driver_sql(str(table.insert().compile(connection)), list(cells))
+            else:
+                keys = table.c.keys()
+                connection.execute(
+                    table.insert(), [dict(zip(keys, row, strict=True)) for row in cells]
+                )
+
+
+def _columns(table: sa.Table, names: Iterable[str]) -> list[sa.Column]:
+    by_name = {column.name: column for column in table.c}
+    return [by_name[name] for name in names]
+
+
+def _ledger_table(metadata: sa.MetaData) -> sa.Table:
+    columns = (sa.Column(name, sa.Text, nullable=False) for name in ("ledger", "tables"))
+    return sa.Table(LEDGER_TABLE, metadata, *columns)
+
+
+@dataclass(frozen=True)
+class SqlSink:
+    server: Server
+    schema: RelationalSchema
+    overwrite: bool = False
+    declared: Mapping[str, Mapping[str, sa.types.TypeEngine]] = field(default_factory=dict)
+    """The input's types, by table and column, if it is a database of the same kind."""
+
+    def __post_init__(self) -> None:
+        if self.server.dialect not in _DIALECTS:
+            raise UserError(
+                f"dpbeam cannot write {self.server.name} whole or not at all. Write to SQLite, "
+                "PostgreSQL or a folder."
+            )
+        if LEDGER_TABLE in map(str.lower, self.schema.tables):
+            raise UserError(f"{LEDGER_TABLE!r} is the name of the ledger's table. Rename yours.")
+
+    def _define(self, metadata: sa.MetaData, table: Table, rows: Rows) -> sa.Table:
+        extents, declared = _extents(rows), self.declared.get(table.name, {})
+        # A column may have any name, so its parameter goes by its place.
+        columns = [
+            sa.Column(
+                own.name,
+                type_to_write(
+                    own.type, declared.get(own.name), extent.longest, self.server.dialect
+                ),
+                key=f"c{place}",
+                nullable=extent.has_blanks
+                or not (table.field(own.name).required or own.name in table.key),
+                autoincrement=False,
+                quote=True,
+            )
+            for place, (own, extent) in enumerate(zip(rows.schema, extents.values(), strict=True))
+        ]
+        made = sa.Table(table.name, metadata, *columns, quote=True)
+        pointed_at = (
+            own.to
+            for other in self.schema.tables.values()
+            for own in other.references
+            if own.table == table.name
+        )
+        for names in filter(None, dict.fromkeys([table.key, *pointed_at])):
+            key = _columns(made, names)
+            is_primary = names == table.key and not any(column.nullable for column in key)
+            made.append_constraint(
+                (sa.PrimaryKeyConstraint if is_primary else sa.UniqueConstraint)(*key)
+            )
+        return made
+
+    def _link(self, made: Mapping[str, sa.Table]) -> None:
+        for name, table in self.schema.tables.items():
+            for own in table.references:
+                mine, theirs = _columns(made[name], own.columns), _columns(made[own.table], own.to)
+                for column, target in zip(mine, theirs, strict=True):
+                    if column.name not in self.declared.get(name, ()):
+                        column.type = target.type
+                made[name].append_constraint(sa.ForeignKeyConstraint(mine, theirs))
+
+    def _clear(self, connection: sa.Connection) -> None:
+        """Drops the tables that are in the way, and all that an earlier ledger there covers."""
+        fold = str.lower if self.server.path else str
+        held = {fold(name): name for name in sa.inspect(connection).get_table_names()}
+        names = [*self.schema.tables, LEDGER_TABLE]
+        if not (taken := [held[fold(name)] for name in names if fold(name) in held]):
+            return
+        if not self.overwrite:
+            raise UserError(
+                f"{self.server.name} has a table {taken[0]!r} already. A release cannot be made "
+                "again, and its ledger records what was spent. Choose another database, or "
+                "replace those tables with --overwrite.",
+                NOTHING_SPENT,
+            )
+        if LEDGER_TABLE in held:
+            for listed in connection.scalars(
+                sa.select(_ledger_table(sa.MetaData()).c.tables)
+            ).all():
+                with contextlib.suppress(ValueError, TypeError):
+                    taken += [held[fold(name)] for name in json.loads(listed) if fold(name) in held]
+        quoted = list(
+            map(connection.dialect.identifier_preparer.quote_identifier, dict.fromkeys(taken))
+        )
+        # PostgreSQL drops tables that refer to each other only together.
+        for group in quoted if self.server.path else [", ".join(quoted)]:
+            connection.exec_driver_sql(f"DROP TABLE {group}")
+
+    def _fill(self, connection: sa.Connection, tables: Mapping[str, Rows], ledger: str) -> None:
+        self._clear(connection)
+        metadata, is_sqlite = sa.MetaData(), bool(self.server.path)
+        made = {
+            name: self._define(metadata, own, tables[name])
+            for name, own in self.schema.tables.items()
+        }
+        self._link(made)
+        # Public tables may refer to each other, so keys are checked once all the rows are in.
+        for name, table in made.items():
+            keys: list[sa.ForeignKeyConstraint] | None = None if is_sqlite else []
+            connection.execute(sa.schema.CreateTable(table, include_foreign_key_constraints=keys))
+            _insert(connection, table, tables[name])
+        for name, table in made.items():
+            if not is_sqlite:
+                for key in table.foreign_key_constraints:
+                    connection.execute(sa.schema.AddConstraint(key))
+            elif broken := connection.exec_driver_sql(
+                "SELECT parent FROM pragma_foreign_key_check(?) LIMIT 1", (name,)
+            ).scalar():
+                raise UserError(
+                    f"Some rows of {name!r} refer to no row of {broken!r}, so {self.server.name} "
+                    "was not written. Mend that table, or write a folder."
+                )
+        beside = _ledger_table(metadata)
+        beside.create(connection)
+        connection.execute(beside.insert().values(ledger=ledger, tables=json.dumps([*made])))
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
+        """A file that it made stays only if something was committed to it."""
+        path = self.server.path
+        is_new = bool(path) and not os.path.lexists(str(path))
+        if path:
+            with explained("write", path):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+        try:
+            with self.server.transaction(writing=True) as connection:
+                yield connection
+        finally:
+            if path and is_new and os.path.isfile(path) and not os.path.getsize(path):
+                os.remove(path)
+
+    def check(
+        self, public: Mapping[str, Rows], inputs: Iterable[str], source: Server | None
+    ) -> None:
+        """Rehearses the write, with the `public` tables' rows and no others, and rolls it back."""
+        files, path = LocalFiles(), self.server.path
+        if (source and source.identity() == self.server.identity()) or (
+            path and files.identity(path) in map(files.identity, inputs)
+        ):
+            raise UserError(f"The output {self.server.name} is the input. Choose another database.")
+        if path and files.info(os.path.join(os.path.dirname(path), FOLDER_LEDGER)):
+            raise UserError(f"{path} is inside another release's folder. Choose a path outside it.")
+        empty = {
+            name: Rows(arrow_schema(own.header), tuple) for name, own in self.schema.tables.items()
+        }
+        with self._transaction() as connection:
+            self._fill(connection, empty | dict(public), "")
+
+    def commit(self, tables: Mapping[str, Rows], ledger: str) -> None:
+        with self._transaction() as connection:
+            self._fill(connection, tables, ledger)
+            connection.commit()
