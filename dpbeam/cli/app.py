@@ -30,6 +30,7 @@ from dpbeam.cli import (
     schema,
     study,
     synthesize,
+    synthesize_tables,
 )
 from dpbeam.cli.options import WITH_BEAM_OPTIONS, option
 from dpbeam.cli.tuning import tune_process
@@ -48,6 +49,7 @@ _COMMANDS = (
     plan.plan,
     schema.schema,
     synthesize.synthesize,
+    synthesize_tables.synthesize_tables,
     sample.sample,
     report.report,
     analyze.analyze,

@@ -172,6 +172,7 @@ def show_rules(ledger: "Ledger") -> None:
 
 def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:
     from dpbeam.formats.sink import ledger_path_of
+    from dpbeam.formats.sql import LEDGER_TABLE, is_url
 
     if ledger is None:
         tell("The job was staged, and not run.")
@@ -180,7 +181,8 @@ def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:
         warn(warning)
     if quiet:
         return
-    say(f"Wrote {output}, and its ledger {ledger_path_of(output)}.\n")
+    beside = f"in the table {LEDGER_TABLE}" if is_url(output) else ledger_path_of(output)
+    say(f"Wrote {output}, and its ledger {beside}.\n")
     for line in explain(ledger):
         say(line)
     if weight := ledger.parameters.get("noisy_weight_of_a_row"):

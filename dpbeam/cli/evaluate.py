@@ -1,6 +1,7 @@
 """`dpbeam evaluate`."""
 
 import json
+import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +10,7 @@ import typer
 from dpbeam.cli import display
 from dpbeam.cli import options as o
 from dpbeam.errors import UserError, check_choice
+from dpbeam.reports.database_scores import KEY, database_tables, sampling_note
 from dpbeam.reports.figures import Figures, side_by_side
 from dpbeam.reports.histories import history_tables, scope
 
@@ -172,11 +174,49 @@ def compare(
     return findings["scores"]
 
 
+def _show_database(scores: dict[str, Any]) -> None:
+    _show_figures(database_tables(scores))
+    for text in filter(None, [KEY, sampling_note(scores)]):
+        display.say(textwrap.fill(text, 100))
+    display.say(display.NOT_PRIVATE)
+
+
+def _database_scores(context: typer.Context, real: str, synthetic: str) -> dict[str, Any]:
+    from dpbeam.evaluation.database.comparison import DatabaseComparison
+    from dpbeam.reports.database_evaluation import database_evaluation_page
+    from dpbeam.reports.page import PageFile
+
+    given = context.params
+    refused = [name for name in _TVD_ONLY if given[name] and name != "output"]
+    for name in refused + ["metric"] * (given["metric"] != "tvd"):
+        raise UserError(
+            f"--{name.replace('_', '-')} is for one table. Leave it out, or evaluate that table's "
+            "two files."
+        )
+    with display.progress_display(given["quiet"]) as progress:
+        engine = o.engine_of(context)
+        comparison = DatabaseComparison(
+            real,
+            synthetic,
+            o.reading_of(context),
+            unit=given["unit"],
+            public_tables=given["public_table"],
+        )
+        inputs = comparison.files + engine.other_inputs
+        page = None if given["output"] is None else PageFile(given["output"], inputs)
+        scores = comparison.run(progress)
+    if page:
+        page.write(database_evaluation_page(scores, comparison.names))
+    return scores
+
+
 @o.taking(o.READING)
 def evaluate(
     context: typer.Context,
-    real: Annotated[str, o.argument("REAL", "The real table.")],
-    synthetic: Annotated[str, o.argument("SYNTHETIC", "The table to score.")],
+    real: Annotated[str, o.argument("REAL", "The real table, TABLES.yaml or database's URL.")],
+    synthetic: Annotated[
+        str, o.argument("SYNTHETIC", "The table, folder of tables or database to score.")
+    ],
     output: Annotated[
         str | None, o.output("PAGE.html", "Also write a report. NOT private.")
     ] = None,
@@ -206,18 +246,29 @@ def evaluate(
     order_by: Annotated[
         str | None, o.option("COL", "Puts a person's rows in order, to score their histories.")
     ] = None,
+    unit: o.Unit = None,
+    public_table: o.PublicTables = None,
     metric: Annotated[str, o.choice("tvd, nist-sprint2 or nist-sprint3.")] = "tvd",
     as_json: o.Json = False,
     workers: o.Workers = None,
     quiet: o.Quiet = False,
 ) -> None:
-    """Score a synthetic table against the real one. The scores are not private.
+    """Score a synthetic table or database against the real one. The scores are not private.
 
     The reading options describe REAL and the hold-out.
 
     Beam's own options, such as --runner, may follow.
     """
-    if metric == "tvd":
+    from dpbeam.pipelines.databases import is_database
+
+    show = show_scores
+    if is_database(real):
+        scores, show = _database_scores(context, real, synthetic), _show_database
+    elif unit or public_table or is_database(synthetic):
+        raise UserError(
+            f"{real} is one table. To score a database, give its TABLES.yaml or its URL as REAL."
+        )
+    elif metric == "tvd":
         from dpbeam.evaluation.files import EvaluationConfig
 
         with display.progress_display(quiet) as progress:
@@ -231,6 +282,6 @@ def evaluate(
     if as_json:
         print(json.dumps(scores, indent=2))
     elif not (quiet and output):
-        show_scores(scores)
+        show(scores)
     if output and not quiet:
         display.tell(f"Wrote {output}. It is not private: guard it as you guard the real table.")

@@ -56,7 +56,7 @@ _ACROSS = "A budget across runs"
 Input = Annotated[
     str, argument("INPUT", "A file, a folder or a quoted glob; local, s3:// or gs://.")
 ]
-ModelFile = Annotated[str, argument("MODEL", "A file from synthesize --save-model.")]
+ModelFile = Annotated[str, argument("MODEL", "A file from --save-model.")]
 Output = Annotated[str, output("OUTPUT", "A file, or a folder of shards if it ends in /.")]
 Epsilon = Annotated[float, option("E", "The privacy budget ε. Smaller is more private.")]
 Delta = Annotated[float, option("D", "The δ of (ε, δ). Keep it well under 1/rows.")]
@@ -83,6 +83,19 @@ PersonId = Annotated[
 ]
 MaxRowsPerPerson = Annotated[
     int | None, option("M", "Use at most so many rows of each. Default: chosen privately.")
+]
+SaveModel = Annotated[str | None, option("FILE", "Keep the model, for sample and report.")]
+Estimator = Annotated[str, choice("auto, mbi or numpy.")]
+MaxModelCells = Annotated[int | None, option("N", "A larger model keeps more, and is slower.")]
+Unit = Annotated[
+    str | None,
+    option("TABLE", "One of its rows, with all that hangs from it, is what is protected."),
+]
+PublicTables = Annotated[
+    list[str] | None, option("NAME", "A table about nobody, which is copied as it is. Repeatable.")
+]
+Shards = Annotated[
+    bool, flag("--shards", "Write each table of a database as a folder of shards.", WRITING_PANEL)
 ]
 Seed = Annotated[
     int | None,
@@ -263,18 +276,14 @@ def _option_names(context: typer.Context) -> list[str]:
 
 
 def _history_of(context: typer.Context) -> "History | None":
-    from dpbeam.pipelines.history import History, digest_of
-    from dpbeam.pipelines.inputs import read_file, read_schema
+    from dpbeam.pipelines.history import History
 
     path, *caps = (context.params.get(name) for name in HISTORY)
     if path is None:
         if caps != [None, None]:
             raise UserError("A cap is kept in a budget file. Name one with --budget-file.")
         return None
-    schema = context.params.get("schema")
-    origin = read_schema(schema).origin
-    learnt = (digest_of(read_file(str(schema))), origin) if origin and origin.epsilon else None
-    return History(path=str(path), max_epsilon=caps[0], max_delta=caps[1], schema=learnt)
+    return History(path=str(path), max_epsilon=caps[0], max_delta=caps[1])
 
 
 def engine_of(context: typer.Context, progress: "Progress" = no_progress) -> "Engine":
@@ -288,7 +297,7 @@ def engine_of(context: typer.Context, progress: "Progress" = no_progress) -> "En
             hint = did_you_mean(str(word), _option_names(context))
             hint = hint or f" Put {parameter.metavar} before Beam's options."
             raise UserError(f"{word} is not an option of this command.{hint}")
-    return Engine(
+    engine = Engine(
         context.args,
         workers=context.params.get("workers"),
         progress=progress,
@@ -296,3 +305,5 @@ def engine_of(context: typer.Context, progress: "Progress" = no_progress) -> "En
         history=_history_of(context),
         other_inputs=[path] if (path := context.params.get("proto_descriptors")) else [],
     )
+    engine.count_schemas(filter(None, [context.params.get("schema")]))
+    return engine

@@ -1,7 +1,6 @@
 """`dpbeam sample`."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -35,6 +34,7 @@ def sample(
         list[str] | None,
         o.option("COL=VALUE", "Draw only such rows. Repeatable, also for one column."),
     ] = None,
+    shards: o.Shards = False,
     seed: Annotated[
         int | None, o.option("N", "Draw the same rows again. It is safe here.", o.RUNNING_PANEL)
     ] = None,
@@ -43,17 +43,31 @@ def sample(
 ) -> None:
     """Draw rows from a saved model. It costs no budget.
 
+    For a database, OUTPUT is a folder or a URL, and --rows counts those of the unit table.
+
     Beam's own options, such as --runner, may follow.
     """
-    from dpbeam.pipelines.sample import sample_files
+    from dpbeam.algorithms.database.model import DatabaseModel
+    from dpbeam.pipelines.inputs import read_model
+    from dpbeam.pipelines.sample import sample_database, sample_files
 
     writing = replace(o.writing_of(context), **o.protobuf_of(context))
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
-        conditions = partial(_conditions, where) if where else None
-        ledger = sample_files(
-            model, output, engine, rows=rows, where_among=conditions, seed=seed, writing=writing
-        )
+        saved = read_model(model)
+        job = model, output, engine, writing
+        if isinstance(saved, DatabaseModel):
+            if where:
+                raise UserError(
+                    "--where is for a model of one table. Draw the whole database, with more "
+                    "--rows if need be, and select from it."
+                )
+            ledger, output = sample_database(saved, *job, rows=rows, shards=shards, seed=seed)
+        elif shards:
+            raise UserError("--shards is for a database. For one table, end the output in /.")
+        else:
+            conditions = _conditions(where, saved.descriptor.names) if where else None
+            ledger = sample_files(saved, *job, rows=rows, where=conditions, seed=seed)
     display.summarize(ledger, output, quiet)
     if ledger and not quiet:
         display.say("That budget was spent when the model was made. This sample cost nothing more.")

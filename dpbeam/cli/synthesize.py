@@ -34,9 +34,7 @@ def synthesize(
     ] = None,
     max_weight: Annotated[float | None, o.option("W", "A public cap on those weights.")] = None,
     rows: o.Rows = None,
-    save_model: Annotated[
-        str | None, o.option("FILE", "Keep the model, for sample and report.")
-    ] = None,
+    save_model: o.SaveModel = None,
     find_rules: o.FindRules = True,
     force: o.Force = False,
     mechanism: o.Mechanism = "aim",
@@ -48,10 +46,8 @@ def synthesize(
     formula: Annotated[
         list[str] | None, o.option('"Y ~ A + B"', "Spend more on this regression. Repeatable.")
     ] = None,
-    estimator: Annotated[str, o.choice("auto, mbi or numpy.")] = "auto",
-    max_model_cells: Annotated[
-        int | None, o.option("N", "A larger model keeps more, and is slower.")
-    ] = None,
+    estimator: o.Estimator = "auto",
+    max_model_cells: o.MaxModelCells = None,
     seed: o.Seed = None,
     workers: o.Workers = None,
     quiet: o.Quiet = False,

@@ -63,9 +63,17 @@ class ColumnBins:
     """
 
     def __init__(
-        self, profile: ColumnProfile, texts: pa.Array, counts: np.ndarray, separator: str | None
+        self,
+        profile: ColumnProfile,
+        texts: pa.Array,
+        counts: np.ndarray,
+        separator: str | None,
+        quantiles: int | None = None,
     ) -> None:
-        """`texts` are the distinct cells of a sample, and `counts` their rows."""
+        """`texts` are the distinct cells of a sample, and `counts` their rows.
+
+        With `quantiles`, no quantity has more bins than that.
+        """
         self.name, cells = profile.field.name, Cells(texts)
         shapes, shape_of = cells.shapes(profile.spec.format)
         seen: Counter[str] = Counter()
@@ -85,11 +93,11 @@ class ColumnBins:
             dict.fromkeys(self._folded(pa.array(commonest(~readable), pa.string())).to_pylist())
         )
         self._points = np.unique(values[readable])
-        self._listed = len(self._points) <= MAX_LISTED
+        self._listed = len(self._points) <= (quantiles or MAX_LISTED)
         self.edges = np.zeros(0)
         if not self._listed:
             self.edges = _even_edges(values[readable], counts[readable])
-            shares = np.arange(1, QUANTILES) / QUANTILES
+            shares = np.linspace(0, 1, quantiles or QUANTILES, endpoint=False)[1:]
             cuts = np.quantile(
                 values[readable], shares, weights=counts[readable], method="inverted_cdf"
             )

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -171,3 +171,19 @@ class Scorer:
             score._replace(gap=self._gap(index)) if score.clique in worst else score
             for index, score in enumerate(scores)
         ]
+
+
+def score_all(
+    sizes: Sequence[int],
+    cliques: Sequence[Clique],
+    rows: int,
+    blocks: Callable[[], Iterable[tuple[str, Block]]],
+) -> list[Score]:
+    """In one process. `blocks` gives every table's, by role, and is called once for each task."""
+    scores = []
+    for task in share_out(cliques, sizes, rows):
+        scorer = Scorer(sizes, task)
+        for role, block in blocks():
+            scorer.add(role, block)
+        scores += scorer.scores()
+    return scores

@@ -30,8 +30,8 @@ _LISTED_FOR_BARS = 8
 """A quantity with no more values than this is drawn as a list."""
 
 
-def _means(scores: Sequence[Score], figure: str) -> Json:
-    by_order = {k: [getattr(s, figure) for s in scores if len(s.clique) == k] for k in ORDERS}
+def means_of(scores: Sequence[Score], figure: str, orders: Sequence[int] = ORDERS) -> Json:
+    by_order = {k: [getattr(s, figure) for s in scores if len(s.clique) == k] for k in orders}
     return {f"{k}-way": float(np.mean(found)) if found else None for k, found in by_order.items()}
 
 
@@ -128,16 +128,16 @@ def findings_of(
     public: Json = {
         "private": False,
         "rows": rows,
-        "tvd": _means(averaged, "tvd"),
+        "tvd": means_of(averaged, "tvd"),
         "marginals": {f"{k}-way": sum(len(s.clique) == k for s in averaged) for k in ORDERS},
         "columns": {bins.name: by_clique[axis,].tvd for axis, bins in enumerate(plan.bins)},
         "baselines": {
-            "sampling_floor": _means(averaged, "floor"),
-            "independent_columns": _means(averaged, "independent"),
+            "sampling_floor": means_of(averaged, "floor"),
+            "independent_columns": means_of(averaged, "independent"),
         },
     }
     if HOLDOUT in rows:
-        public["baselines"][HOLDOUT] = _means(averaged, "holdout")
+        public["baselines"][HOLDOUT] = means_of(averaged, "holdout")
     if request.weight is not None:
         totals = {role: sizes[role].weight for role in request.weighted}
         public["weight"] = {"column": request.weight, "totals": totals}

@@ -48,6 +48,7 @@ class Database:
     relations: Relations
     files: tuple[str, ...] = ()
     """Every file that it is read from. No output may replace one."""
+    schema_files: tuple[str, ...] = ()
     sources: Mapping[str, Source] = field(default_factory=dict)
     """Of tables in files."""
     server: "Server | None" = None
@@ -125,7 +126,7 @@ def _in_files(
     path: str, reading: ReadOptions, unit: str | None, public_tables: Iterable[str] | None
 ) -> Database:
     def schema_at(schema_path: str) -> Schema:
-        files.append(locate(schema_path)[1])
+        schemas.append(locate(schema_path)[1])
         return read_schema(schema_path)
 
     check_no_bare_file(path)
@@ -134,6 +135,7 @@ def _in_files(
             f"{path} is not a list of tables. Give a TABLES.yaml that names them and their keys, "
             "or a database's URL. See docs/databases.md."
         )
+    schemas: list[str] = []
     files, sources = [locate(path)[1]], {}
     relations = parse_relations(read_file(path), path, schema_at).overridden(unit, public_tables)
     for name, spec in relations.tables.items():
@@ -143,7 +145,13 @@ def _in_files(
         sources[name] = Source.open(*locate(own), reading)
         files += [info.path for info in sources[name].infos]
     _check_apart(sources, relations)
-    return Database(name=path, relations=relations, files=tuple(files), sources=sources)
+    return Database(
+        name=path,
+        relations=relations,
+        files=(*files, *schemas),
+        schema_files=tuple(schemas),
+        sources=sources,
+    )
 
 
 def open_database(

@@ -4,7 +4,8 @@ import contextlib
 import functools
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from dpbeam.errors import JobFailed, UserError, unseal
 from dpbeam.formats.files import NOTHING_SPENT, FileInfo, explained
 from dpbeam.formats.sink import Destination
 from dpbeam.pipelines.arguments import UnknownOptions
-from dpbeam.pipelines.history import History, Totals
+from dpbeam.pipelines.history import History, Totals, digest_of
+from dpbeam.pipelines.inputs import read_file, read_schema
 from dpbeam.pipelines.packaging import build_wheel
 from dpbeam.privacy.ledger import Ledger
 from dpbeam.transforms.budget import terms_of
@@ -108,6 +110,13 @@ class Engine:
         """Beam's --temp_location."""
         return self.options.view_as(beam_options.GoogleCloudOptions).temp_location
 
+    def count_schemas(self, paths: Iterable[str]) -> None:
+        """Has the budget file count what it cost to learn these schemas, each once."""
+        if self.history:
+            read = ((read_file(path), read_schema(path).origin) for path in paths)
+            learnt = {digest_of(content): cost for content, cost in read if cost and cost.epsilon}
+            self.history = replace(self.history, schemas=self.history.schemas | learnt)
+
     def check_reachable(self, *paths: str) -> None:
         for path in paths:
             if self._name == "dataflow" and not is_remote(path):
@@ -162,7 +171,9 @@ class Engine:
             raise JobFailed(str(error) or type(error).__name__) from error
 
     @contextlib.contextmanager
-    def _booking(self, places: Sequence[Destination]) -> Iterator[Callable[[beam.Pipeline], None]]:
+    def _booking(
+        self, places: Sequence[Destination], name: str
+    ) -> Iterator[Callable[[beam.Pipeline], None]]:
         """Yields the call that books a graph's budget.
 
         A failure may follow from noisy answers, and trying again until none comes would pick among
@@ -174,7 +185,7 @@ class Engine:
                 return
             if self.options.view_as(beam_options.GoogleCloudOptions).template_location:
                 raise UserError("A template can run many times, unseen. Leave out --budget-file.")
-            booked.extend(history.book(terms, places[0].path) for terms in terms_of(pipeline))
+            booked.extend(history.book(terms, name) for terms in terms_of(pipeline))
             if not booked:
                 raise RuntimeError("A job that takes a budget file must spend from an accountant.")
 
@@ -197,15 +208,22 @@ class Engine:
                 self.totals = history.settle(id, released=released, spent=cost)
 
     def release(
-        self, build: Callable[[beam.Pipeline], object], destination: Destination, *more: Destination
+        self,
+        build: Callable[[beam.Pipeline], object],
+        destination: Destination,
+        *more: Destination,
+        name: str | None = None,
     ) -> Ledger | None:
-        """Run a graph that writes to `destination`, and return the ledger that it left there."""
+        """Run a graph that writes to `destination`, and return the ledger that it left there.
+
+        A budget file knows the release by `name`, or else by its path.
+        """
         places = [destination, *more]
         for place in places if self.other_inputs else ():
             place.check(self.other_inputs)
         before = _stamps([destination])
         try:
-            with self._booking(places) as book:
+            with self._booking(places, name or destination.path) as book:
                 if not self.run(lambda pipeline: (build(pipeline), book(pipeline))):
                     return None
                 if not is_remote(destination.path) and _stamps([destination]) == before:

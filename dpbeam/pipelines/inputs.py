@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from dpbeam.algorithms.synthesis.model import Model, from_json
+from dpbeam.algorithms.database.model import DatabaseModel, read_any
+from dpbeam.algorithms.synthesis.model import Model
 from dpbeam.descriptors.schema import Schema
 from dpbeam.descriptors.schema_files import parse_schema
 from dpbeam.formats.files import explained
@@ -19,8 +20,8 @@ def read_file(path: str) -> bytes:
         return stream.read()
 
 
-def read_model(path: str) -> Model:
-    return from_json(read_file(path), path)
+def read_model(path: str) -> Model | DatabaseModel:
+    return read_any(read_file(path), path)
 
 
 def read_schema(path: str | None) -> Schema:

@@ -290,7 +290,7 @@ def _opening(scores: Json) -> Content:
     return section("The worst that a researcher would meet", tag("ol", items))
 
 
-def _tables(tables: Iterable[Figures]) -> list[Content]:
+def figure_tables(tables: Iterable[Figures]) -> list[Content]:
     return [
         [
             tag("h3", name(title)),
@@ -304,7 +304,7 @@ def _tables(tables: Iterable[Figures]) -> list[Content]:
 
 
 def _quantities(scores: Json) -> Content:
-    parts = _tables(side_by_side(scores))
+    parts = figure_tables(side_by_side(scores))
     return section("Means, tails and slopes", parts) if parts else None
 
 
@@ -330,7 +330,7 @@ def _histories(scores: Json) -> Content:
             " TVD is the total variation distance: 0 is identical, and 1 is disjoint.",
         ),
         tag("p.note", " ".join(scope(found))),
-        _tables(history_tables(found)),
+        figure_tables(history_tables(found)),
     )
 
 
@@ -344,11 +344,8 @@ def _not_asked(scores: Json) -> Content:
     return tag("p.note", " ".join(hints)) if hints else None
 
 
-def evaluation_page(findings: Json, paths: Mapping[str, str]) -> str:
-    scores = findings["scores"]
-    order = "2-way" if scores["marginals"]["2-way"] else "1-way"
-    return page(
-        "Evaluation report",
+def preamble(paths: Mapping[str, str]) -> Content:
+    return [
         tag(
             "p.banner.danger",
             tag("b", "Not private. Do not publish."),
@@ -356,6 +353,15 @@ def evaluation_page(findings: Json, paths: Mapping[str, str]) -> str:
             "guard that table. Choosing among releases by it spends budget that no ledger records.",
         ),
         tag("p.note", joined(([f"{_ROLES[role]}: ", name(p)] for role, p in paths.items()), " · ")),
+    ]
+
+
+def evaluation_page(findings: Json, paths: Mapping[str, str]) -> str:
+    scores = findings["scores"]
+    order = "2-way" if scores["marginals"]["2-way"] else "1-way"
+    return page(
+        "Evaluation report",
+        preamble(paths),
         tiles(
             *((f"{scores['rows'][role]:,}", f"{role} rows") for role in (REAL, SYNTHETIC)),
             (f"{len(scores['columns']):,}", "columns scored"),

@@ -14,6 +14,10 @@ class Figures(NamedTuple):
     """Each starts with a name from the table."""
 
 
+def fixed(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.3f}"
+
+
 def short(value: float | None) -> str:
     if value is None:
         return "n/a"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from dpbeam.reports.figures import Figures, short
+from dpbeam.reports.figures import Figures, fixed, short
 
 _ROLES = ("real", "synthetic")
 _LENGTHS = {
@@ -15,16 +15,12 @@ _LENGTHS = {
 }
 
 
-def _fixed(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.3f}"
-
-
 def _error(own: dict[str, Any]) -> str:
-    return f"{_fixed(own['error'])} ({_fixed(own['baseline'])})"
+    return f"{fixed(own['error'])} ({fixed(own['baseline'])})"
 
 
 def _both(own: dict[str, Any]) -> str:
-    return " / ".join(_fixed(own[role]) for role in _ROLES) + f" ({_fixed(own['baseline'])})"
+    return " / ".join(fixed(own[role]) for role in _ROLES) + f" ({fixed(own['baseline'])})"
 
 
 def scope(histories: dict[str, Any]) -> list[str]:
@@ -49,7 +45,7 @@ def _timing(histories: dict[str, Any]) -> Figures:
         lines.append([f"rows a person, {words}", real, drawn, f"{error} ({baseline})"])
     if gaps := histories.get("gaps"):
         repeated = gaps["repeated"]
-        shares = (_fixed(repeated[role]) for role in _ROLES)
+        shares = (fixed(repeated[role]) for role in _ROLES)
         lines.append(["gaps, TVD", "", "", _error(gaps["tvd"])])
         lines.append(["steps that repeat a time", *shares, _error(repeated)])
     return Figures("Lengths and gaps" if gaps else "Lengths", ["figure", *_ROLES, "error"], lines)

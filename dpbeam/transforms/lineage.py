@@ -8,6 +8,7 @@ from apache_beam.pipeline import AppliedPTransform
 
 from dpbeam.errors import UserError
 from dpbeam.transforms.budget import BuildLedger
+from dpbeam.transforms.databases import SampleTables
 from dpbeam.transforms.sampling import SampleRows
 from dpbeam.transforms.wiring import Composite
 
@@ -64,11 +65,12 @@ class Lineage:
                 continue
             if isinstance(step.transform, BuildLedger):
                 self.ledgers.add(pcollection)
-            elif "ledger" in step.outputs and names[0] in _JOBS_PUBLISH:
+            # Beam names each table of a dict `data.NAME`.
+            elif "ledger" in step.outputs and str(names[0]).split(".")[0] in _JOBS_PUBLISH:
                 self.ledgers.add(step.outputs["ledger"])
             elif "receipt" in step.outputs and names[0] in _STAGES_PUBLISH:
                 self.receipts.add(step.outputs["receipt"])
-            elif isinstance(step.transform, SampleRows):
+            elif isinstance(step.transform, SampleRows | SampleTables):
                 if not Lineage.of(step.inputs[0]).unknown:
                     return [step.inputs[0]]
                 self.models.add(step.inputs[0])
