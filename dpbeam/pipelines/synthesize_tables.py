@@ -50,7 +50,7 @@ def synthesize_database(
             target.check(inputs, {own.name: sources[own.name] for own in schema.public})
 
         def build(pipeline: beam.Pipeline) -> None:
-            tables = {
+            tables: Any = {
                 name: pipeline | f"Open{number}" >> OpenSource(source)
                 for number, (name, source) in enumerate(sources.items())
             }

@@ -65,8 +65,8 @@ class DatabaseOutput(FolderOutput):
         from dpbeam.formats.sql.server import Server
         from dpbeam.formats.sql.writing import SqlSink
 
-        server, self._source = Server(url), source and source.server
-        alike = source and source.server and source.server.dialect == server.dialect
+        server, self._source = Server(url), source.server if source else None
+        alike = self._source and self._source.dialect == server.dialect
         declared = {n: own.types for n, own in source.reflected.items()} if source and alike else {}
         self._target = SqlSink(server, schema, overwrite, declared)
         # Any name will do for a table, but not for a file.
