@@ -51,6 +51,9 @@ def _sqlite_reading(column: sa.ColumnElement, declared: str) -> Reading:
     if stored in (pa.int64(), pa.float64()):
         holds = "integer" if stored == pa.int64() else "real"
         return Reading(stored, sa.case((sa.func.typeof(column) == holds, column)))
+    if stored is None:  # SQLite's own text of a float has only 15 digits
+        is_real = sa.func.typeof(column) == "real"
+        return Reading(None, sa.case((is_real, column), else_=sa.cast(column, sa.TEXT)))
     return Reading(stored, sa.cast(column, sa.BLOB if stored == pa.binary() else sa.TEXT))
 
 

@@ -26,6 +26,10 @@ from dpbeam.formats.sql.types import arrow_schema, type_to_write
 _DIALECTS = ("sqlite", "postgresql")
 """Those known to roll back a CREATE TABLE."""
 _INSERT_CELLS = 100_000
+_NUMBERS = {
+    pa.int64(): r"^(0|-?[1-9][0-9]{0,17})$",
+    pa.float64(): r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?$",
+}
 
 
 class Rows(NamedTuple):
@@ -52,6 +56,24 @@ def _extents(rows: Rows) -> dict[str, _Extent]:
     return found
 
 
+def _with_numbers(rows: Rows, untyped: Iterable[str]) -> Rows:
+    """An `untyped` column of text becomes one of numbers, if all its cells are plainly that."""
+    texts = (name for name in untyped if storage.is_text(rows.schema.field(name).type))
+    fitting, filled = {name: list(_NUMBERS) for name in texts}, set()
+    for batch in rows.batches() if fitting else ():
+        for name, kinds in fitting.items():
+            if len(cells := cell_texts(batch[name]).drop_null()):
+                filled.add(name)
+                kinds[:] = (
+                    k for k in kinds if pc.all(pc.match_substring_regex(cells, _NUMBERS[k])).as_py()
+                )
+    schema = pa.schema(
+        own.with_type(fitting[own.name][0]) if own.name in filled and fitting[own.name] else own
+        for own in rows.schema
+    )
+    return Rows(schema, lambda: (batch.cast(schema) for batch in rows.batches()))
+
+
 def _as_uuid(text: str | None) -> uuid.UUID | None:
     """A fresh key is a number. The same number gives the same UUID in every table."""
     if text is None:
@@ -75,6 +97,8 @@ def _cells(column: pa.Array, kind: sa.types.TypeEngine, dialect: str) -> list[An
         ).to_pylist()
     if isinstance(kind, sa.String):  # PostgreSQL's text cannot hold a NUL
         column = pc.replace_substring(cell_texts(column), "\0", "\ufffd")
+    elif storage.is_text(column.type) and isinstance(kind, sa.Integer | sa.Float):
+        column = column.cast(pa.int64() if isinstance(kind, sa.Integer) else pa.float64())
     elif getattr(column.type, "unit", None) == "ns":
         is_time = pa.types.is_time(column.type)
         column = column.cast(
@@ -126,6 +150,13 @@ class SqlSink:
             )
         if LEDGER_TABLE in map(str.lower, self.schema.tables):
             raise UserError(f"{LEDGER_TABLE!r} is the name of the ledger's table. Rename yours.")
+
+    def _untyped(self, name: str) -> list[str]:
+        """Columns whose cells come as text, and that neither a model nor the input gave a type."""
+        table = self.schema.tables[name]
+        if declared := self.declared.get(name):
+            return [own for own in table.header.names if getattr(declared[own], "name", None) == ""]
+        return [own.name for own in table.header.fields if table.public and own.stored is None]
 
     def _define(self, metadata: sa.MetaData, table: Table, rows: Rows) -> sa.Table:
         extents, declared = _extents(rows), self.declared.get(table.name, {})
@@ -197,6 +228,7 @@ class SqlSink:
 
     def _fill(self, connection: sa.Connection, tables: Mapping[str, Rows], ledger: str) -> None:
         self._clear(connection)
+        tables = {name: _with_numbers(own, self._untyped(name)) for name, own in tables.items()}
         metadata, is_sqlite = sa.MetaData(), bool(self.server.path)
         made = {
             name: self._define(metadata, own, tables[name])
