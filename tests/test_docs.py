@@ -8,6 +8,7 @@ import pyarrow.csv
 import pytest
 
 from tests.made_up import panel, visits, write_people
+from tests.shops import shop, write_files
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,6 +24,7 @@ def test_snippets(page, dpbeam_command):
     write_people("people.csv")
     pyarrow.csv.write_csv(visits(1_500), "visits.csv")
     panel(2_000).to_csv("panel.csv", index=False)
+    write_files("shop", shop())
     for language, code in BLOCK.findall(text(page)):
         if language == "python":
             exec(code, {})

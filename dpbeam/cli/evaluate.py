@@ -60,7 +60,7 @@ def _show_table(title: str, heads: list[str], lines: list[list[str]]) -> None:
     display.say(title)
     for name, *figures in heads, *lines:
         cells = (cell.rjust(width) for cell, width in zip(figures, widths[1:], strict=True))
-        display.say("  ".join(["", name.ljust(widths[0]), *cells]))
+        display.say("  ".join(["", name.ljust(widths[0]), *cells]).rstrip())
 
 
 def _show_figures(tables: Iterable[Figures]) -> None:

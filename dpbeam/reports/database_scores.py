@@ -11,7 +11,8 @@ KEY = (
     "TVD is the total variation distance: 0 is identical, and 1 is disjoint. Sizes is the TVD of "
     "how many rows each parent has, zero included. Ties is the error of the five pairs of columns "
     "that random keys harm most, as a share of theirs: 0 is perfect, and 1 is no better than "
-    "random. Its floor is what sampling alone would give."
+    "random. No keys is the same without the keys into public tables, and the floor is what "
+    "sampling alone would give."
 )
 
 
@@ -59,9 +60,9 @@ def link_name(link: dict[str, Any]) -> str:
     return {
         "parent": f"{one} > {other}",
         "grandparent": f"{one} >> {other}",
-        "through": f"{one} with {other}, by {by}",
+        "through": f"{one} with {other} ({by})",
         "siblings": f"{one} with {'each other' if one == other else other}",
-    }.get(link["kind"], f"{one} > {other}, by {by}")
+    }.get(link["kind"], f"{one} > {other} ({by})")
 
 
 def _link(link: dict[str, Any]) -> list[str]:
@@ -72,6 +73,7 @@ def _link(link: dict[str, Any]) -> list[str]:
         " / ".join(short(means[role]) for role in _ROLES) if means else "",
         f"{fixed(sizes['tvd'])} ({fixed(sizes['random_keys'])})" if sizes else "",
         f"{fixed(ties['share'])} (1)" if ties and ties["share"] is not None else "n/a",
+        fixed(ties and ties["share_without_keys"]),
         fixed(ties and ties["sampling_floor"]),
     ]
 
@@ -101,11 +103,11 @@ PAIR_HEADS = ["columns", "TVD", "random keys"]
 
 def database_tables(scores: dict[str, Any]) -> Iterator[Figures]:
     links = [*scores["links"], *scores["siblings"]]
-    heads = ["link", "mean size, real / synthetic", "sizes", "ties", "floor"]
+    heads = ["link", "mean size", "sizes", "ties", "no keys", "floor"]
     tables = [
         _tables(scores["tables"]),
         _keys(scores["tables"]),
-        Figures("Links, with random keys' figure in brackets", heads, list(map(_link, links))),
+        Figures("Links, real / synthetic (random keys)", heads, list(map(_link, links))),
         Figures(
             "The worst pair across each link",
             PAIR_HEADS,

@@ -77,7 +77,9 @@ class Attribute:
 
 StoredType = Annotated[
     Any,
-    pydantic.PlainValidator(lambda name: name and storage.type_from_name(name)),
+    pydantic.PlainValidator(
+        lambda own: storage.type_from_name(own) if own and not isinstance(own, pa.DataType) else own
+    ),
     pydantic.PlainSerializer(lambda stored: None if stored is None else str(stored)),
 ]
 

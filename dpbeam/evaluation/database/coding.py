@@ -1,7 +1,7 @@
 """A table as its cells' bins and its keys' hashes, in a temporary file that is read many times."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -87,9 +87,17 @@ def _hashes(batch: pa.RecordBatch, columns: KeyColumns) -> np.ndarray:
 
 
 class CodedTable:
-    def __init__(self, keys: Sequence[KeyColumns], bins: Sequence[Bins], file: IO[bytes]) -> None:
+    def __init__(
+        self,
+        keys: Sequence[KeyColumns],
+        pointers: Collection[str],
+        bins: Sequence[Bins],
+        file: IO[bytes],
+    ) -> None:
         self.keys, self.bins, self.rows = list(keys), bins, 0
         self._file, self._chunks = file, 0
+        self.plain = [line for line, name in enumerate(self.names) if name not in pointers]
+        """The lines of its columns, without the `pointers`: its keys into public tables."""
 
     def fill(self, source: Source) -> None:
         typed = {own.name: not storage.is_text(own.stored) for own in source.header.fields}

@@ -40,14 +40,21 @@ def _open_synthetic(location: str, real: Database, reading: ReadOptions) -> Data
     )
 
 
+def _pointers(table: Table) -> list[str]:
+    return [name for own in table.to_public for name in own.columns]
+
+
 def _marginals(tables: Mapping[str, CodedTable]) -> Json:
     def blocks() -> Iterator[tuple[str, Block]]:
-        return ((role, Block(c.fine)) for role, own in tables.items() for c in own.chunks())
+        return (
+            (role, Block(c.fine[own.plain])) for role, own in tables.items() for c in own.chunks()
+        )
 
     real, scores = tables[REAL], []
-    if real.bins and tables[SYNTHETIC].rows:
-        cliques = [own for order in _ORDERS for own in cliques_of(len(real.bins), order)]
-        scores = score_all([own.fine.size for own in real.bins], cliques, real.rows, blocks)
+    bins = [real.bins[line].fine for line in real.plain]
+    if bins and tables[SYNTHETIC].rows:
+        cliques = [own for order in _ORDERS for own in cliques_of(len(bins), order)]
+        scores = score_all([own.size for own in bins], cliques, real.rows, blocks)
     return {
         "rows": {role: own.rows for role, own in tables.items()},
         "tvd": means_of(scores, "tvd", _ORDERS),
@@ -55,7 +62,7 @@ def _marginals(tables: Mapping[str, CodedTable]) -> Json:
             "sampling_floor": means_of(scores, "floor", _ORDERS),
             "independent_columns": means_of(scores, "independent", _ORDERS),
         },
-        "columns": {real.names[s.clique[0]]: s.tvd for s in scores if len(s.clique) == 1},
+        "columns": {bins[s.clique[0]].name: s.tvd for s in scores if len(s.clique) == 1},
     }
 
 
@@ -92,12 +99,12 @@ class DatabaseComparison:
                 )
 
     def _profiles(self, table: Table) -> list[ColumnProfile]:
-        """Of the columns that both sides have, but for keys and ids."""
+        """Of the columns that both sides have, but for ids and private keys."""
         header = self._drawn.headers.get(table.name, table.header)
         declared = self._real.relations.tables[table.name].schema
         profiles = [
             ColumnProfile.about(own, declared.spec(own.name))
-            for own in table.modelled
+            for own in (*table.modelled, *map(table.field, _pointers(table)))
             if own.name in header.names
             and declared.spec(own.name).type != "id"
             and not (table.public and (own.name,) == table.key)
@@ -110,7 +117,8 @@ class DatabaseComparison:
         self, stack: contextlib.ExitStack, progress: Progress
     ) -> dict[str, dict[str, CodedTable]]:
         """By role and name. A public table that the synthetic side lacks is the real one."""
-        schema, coded = self._schema, {REAL: {}, SYNTHETIC: {}}  # type: ignore[var-annotated]
+        schema = self._schema
+        coded: dict[str, dict[str, CodedTable]] = {REAL: {}, SYNTHETIC: {}}
         given = [name for name in schema.tables if name in self._drawn.headers]
         with self._real.read() as real, self._drawn.read(given) as drawn:
             for name, table in schema.tables.items():
@@ -118,7 +126,9 @@ class DatabaseComparison:
                 bins = choose_bins(real[name], self._profiles(table))
                 for role, source in ((REAL, real[name]), (SYNTHETIC, drawn.get(name, real[name]))):
                     file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-                    coded[role][name] = CodedTable(keys_of(table, schema), bins, file)
+                    coded[role][name] = CodedTable(
+                        keys_of(table, schema), _pointers(table), bins, file
+                    )
                     coded[role][name].fill(source)
                 progress("Reading the tables", 1 / len(schema.tables))
         return coded
@@ -142,7 +152,9 @@ class DatabaseComparison:
 
     def run(self, progress: Progress = lambda stage, done: None) -> Json:
         """The scores, as `dpbeam evaluate --json` prints them."""
-        schema, tables, links, siblings = self._schema, {}, [], []  # type: ignore[var-annotated]
+        schema, tables = self._schema, {}
+        links: list[Json] = []
+        siblings: list[Json] = []
         with contextlib.ExitStack() as stack:
             coded = self._code(stack, progress)
             if not coded[REAL][schema.unit].rows:

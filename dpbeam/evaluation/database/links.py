@@ -48,6 +48,16 @@ def _blocks(pairs: Mapping[str, Pairs]) -> Iterator[tuple[str, Block]]:
             yield role, Block(np.concatenate(sides))
 
 
+def _strongest(scores: Sequence[Score]) -> list[Score]:
+    return sorted(scores, key=lambda score: -(score.holdout or 0))[:WORST]
+
+
+def _share(scores: Sequence[Score], figure: str) -> float | None:
+    strongest = _strongest(scores)
+    baseline = sum(score.holdout or 0 for score in strongest)
+    return sum(getattr(score, figure) for score in strongest) / baseline if baseline else None
+
+
 class Links:
     """Random keys take the hold-out's place among the roles."""
 
@@ -64,13 +74,18 @@ class Links:
         pairs = {role: pair(sample, *arguments) for role, sample in self._samples.items()}
         return pairs | {HOLDOUT: pairs[REAL].shuffled(self._rng)}
 
-    def _ties(self, names: Sequence[str], pairs: Mapping[str, Pairs]) -> Json | None:
-        left, right = (self._real[name].bins for name in names)
-        if not (left and right and all(len(own.left_rows) for own in pairs.values())):
+    def _ties(
+        self, names: Sequence[str], pairs: Mapping[str, Pairs], with_keys: bool
+    ) -> Json | None:
+        """`with_keys`, a key into a public table counts as a column."""
+        tables = [self._real[name] for name in names]
+        left, right = (own.bins for own in tables)
+        lines = [range(len(own.bins)) if with_keys else own.plain for own in tables]
+        if not (all(lines) and all(len(own.left_rows) for own in pairs.values())):
             return None
         cliques = [
             (one, len(left) + other)
-            for one, other in itertools.product(range(len(left)), range(len(right)))
+            for one, other in itertools.product(*lines)
             if one <= other or left is not right
         ]
         cliques = [cliques[n] for n in sorted(self._rng.permutation(len(cliques))[:MAX_MARGINALS])]
@@ -82,12 +97,12 @@ class Links:
             columns = [bins[axis].name for axis in score.clique]
             return {"columns": columns, "tvd": score.tvd, "random_keys": score.holdout}
 
-        strongest = sorted(scores, key=lambda score: -(score.holdout or 0))[:WORST]
-        baseline = sum(score.holdout or 0 for score in strongest)
+        plain = {*tables[0].plain, *(len(left) + line for line in tables[1].plain)}
         return {
-            "share": sum(score.tvd for score in strongest) / baseline if baseline else None,
-            "sampling_floor": sum(s.floor for s in strongest) / baseline if baseline else None,
-            "strongest": list(map(told, strongest)),
+            "share": _share(scores, "tvd"),
+            "share_without_keys": _share([s for s in scores if plain >= {*s.clique}], "tvd"),
+            "sampling_floor": _share(scores, "floor"),
+            "strongest": list(map(told, _strongest(scores))),
             "worst": list(map(told, worst_of(scores, 2))),
         }
 
@@ -96,7 +111,7 @@ class Links:
             "kind": kind,
             "tables": list(names),
             "sizes": None,
-            "ties": self._ties(names, pairs),
+            "ties": self._ties(names, pairs, kind in ("parent", "grandparent")),
         }
 
     def _sized(self, kind: str, names: Sequence[str], pairs: Mapping[str, Pairs]) -> Json:
@@ -155,6 +170,7 @@ class Links:
                 for key, own in ((key, pairs[role]) for key, role in roles.items())
             }
             for line, name in enumerate(self._real[table.name].names)
+            if line in self._real[table.name].plain
         }
 
     def _joint_sizes(self, one: Table, other: Table) -> Json:
