@@ -149,3 +149,83 @@ def panel(people=5_000, seed=0):
         {name: np.broadcast_to(own, shape)[is_seen] for name, own in columns.items()}
     )
     return rows.sample(frac=1, random_state=seed, ignore_index=True)
+
+
+def _to(table, *columns):
+    return {"columns": list(columns), "table": table}
+
+
+HOSPITAL = {
+    "tables": {
+        "patients": {"key": ["patient"], "references": [_to("wards", "home_ward")]},
+        "wards": {"key": ["ward"], "public": True},
+        "drugs": {"key": ["drug"], "public": True},
+        "policies": {"key": ["patient"], "references": [_to("patients", "patient")]},
+        "cards": {"key": ["patient", "card"], "references": [_to("patients", "patient")]},
+        "stays": {
+            "key": ["stay"],
+            "references": [_to("patients", "patient"), _to("cards", "patient", "card")],
+        },
+        "doses": {
+            "key": ["stay", "drug"],
+            "references": [_to("stays", "stay"), _to("drugs", "drug")],
+        },
+    }
+}
+
+
+def hospital(patients=6_000, seed=0):
+    """pandas tables with every shape of key, and ties that a test can name."""
+    rng = np.random.default_rng(seed)
+    ids, is_old = 500_000 + 7 * np.arange(patients), rng.random(patients) < 0.4
+    joined = pd.Timestamp("2019-01-01") + pd.to_timedelta(rng.integers(900, size=patients), "D")
+    wards = pd.Series(
+        np.array(["NA", "B", "C"])[2 * is_old * rng.integers(2, size=patients) + ~is_old]
+    )
+    insured, sizes = np.flatnonzero(rng.random(patients) < 0.7), rng.integers(3, size=patients)
+    plans, holders = rng.random(patients) < 0.5, np.repeat(np.arange(patients), sizes)
+    stayers = np.repeat(np.arange(patients), rng.poisson(np.where(is_old, 2.5, 0.6)))
+    units, diets = rng.integers(2, size=len(stayers)), rng.integers(4, size=patients)
+    counts = rng.integers(4, size=len(stayers))
+    dosed = np.repeat(np.arange(len(stayers)), counts)
+    places = np.arange(len(dosed)) - np.repeat(np.cumsum(counts) - counts, counts)
+    drugs = 6 * units[dosed] + (rng.integers(6, size=len(stayers))[dosed] + places) % 6
+    cards = pd.Series(rng.integers(sizes[stayers].clip(1)) + 1, dtype="Int8")
+    columns = {
+        "patients": {
+            "patient": ids,
+            "age": np.where(is_old, 60, 20) + rng.integers(30, size=patients),
+            "joined": joined,
+            "home_ward": wards.where(rng.random(patients) < 0.8),
+            "cards_held": sizes,
+        },
+        "wards": {"ward": ["NA", "B", "C"], "floor": [1, 2, 3]},
+        "drugs": {
+            "drug": 100 + np.arange(12),
+            "unit": ["heart"] * 6 + ["lung"] * 6,
+            "form": ["pill", "drip"] * 6,
+        },
+        "policies": {"patient": ids[insured], "plan": np.where(plans[insured], "gold", "plain")},
+        "cards": {
+            "patient": ids[holders],
+            "card": (
+                np.arange(len(holders)) - np.repeat(np.cumsum(sizes) - sizes, sizes) + 1
+            ).astype("int8"),
+            "colour": np.where(plans[holders], "yellow", "grey"),
+        },
+        "stays": {
+            "stay": [f"S{n:06}" for n in range(len(stayers))],
+            "patient": ids[stayers],
+            "card": cards.where(sizes[stayers] > 0),
+            "start": joined[stayers] + pd.to_timedelta(rng.integers(40, size=len(stayers)), "D"),
+            "unit": np.array(["heart", "lung"])[units],
+            "diet": np.array(list("abcd"))[diets[stayers]],
+        },
+        "doses": {
+            "stay": [f"S{n:06}" for n in dosed],
+            "drug": 100 + drugs,
+            "size": np.where(is_old[stayers[dosed]], "half", "full"),
+            "route": np.where(drugs % 2, "vein", "mouth"),
+        },
+    }
+    return {name: pd.DataFrame(own) for name, own in columns.items()}

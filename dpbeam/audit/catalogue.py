@@ -14,7 +14,7 @@ import pyarrow.parquet
 from dpbeam import privacyhistos
 from dpbeam.audit.checks import Audit, Effort
 from dpbeam.audit.findings import Fault, Result
-from dpbeam.audit.jobs import Command, Job
+from dpbeam.audit.jobs import Job
 from dpbeam.descriptors.header import Header
 
 STAND_IN = "people.csv"
@@ -38,6 +38,23 @@ _TEXTS = {
   cost: {type: float, min: 0, max: 100, bins: 4}
   clinic: {type: category, values: [A, B, C]}
 """,
+    "homes.csv": "home,town\n",
+    "tenants.csv": "tenant,home,since\n",
+    "repairs.csv": "tenant,firm,day\n",
+    "firms.csv": "firm,town,size\na,answer 1,3\nb,answer 2,4\nc,answer 1,9\nd,answer 3,9\n",
+    "homes.yaml": """tables:
+  firms: {path: firms.csv, key: firm, public: true}
+  homes: {path: homes.csv, key: home, schema: {columns: {town: category}}}
+  tenants:
+    path: tenants.csv
+    key: tenant
+    references: [{columns: home, table: homes}]
+    schema: {columns: {since: integer}}
+  repairs:
+    path: repairs.csv
+    references: [{columns: tenant, table: tenants}, {columns: firm, table: firms}]
+    schema: {columns: {day: integer}}
+""",
     "rules.yaml": "rules: [age <= pay, {column: member, fixed_by: job}]\n",
     "rows.yaml": """combo_dict: {work: [job, age], pay: [pay]}
 links: {pay: {follows: [job], by: pay}}
@@ -54,6 +71,7 @@ per_person: [place]
 sample_size: {0: 3, 5: 6}
 """,
 }
+_TEXTS["repairs.yaml"] = _TEXTS["homes.yaml"] + "    order_by: day\n"
 _TYPED = pa.schema(
     {
         "count": pa.int16(),
@@ -177,6 +195,13 @@ CASES = {
         "synthesize records.csv --epsilon 8 --mechanism independent --exclude patient_id"
     ),
     "synthesize: Parquet": Case("synthesize typed.parquet --epsilon 8 --mechanism swift"),
+    "synthesize-tables": Case(
+        "synthesize-tables homes.yaml --epsilon 16 --mechanism mst --header-rows 1",
+        leaks=("a unit read by all its parents",),
+    ),
+    "synthesize-tables: a history": Case(
+        "synthesize-tables repairs.yaml --epsilon 16 --no-find-rules --header-rows 1", quick=False
+    ),
     "schema": Case(f"schema {_FEW} --epsilon 8"),
     "schema: people": Case("schema visits.csv --epsilon 8 --person-id patient", quick=False),
     "histograms: rows, pure": Case(
@@ -239,7 +264,7 @@ CASES = {
     "privacyhistos: a sum": Case(functools.partial(_query_job, 0.75)),
 }
 
-Parser = Callable[[Sequence[str]], Command]
+Parser = Callable[[Sequence[str]], Job]
 
 
 def job_of(case: Case, parse: Parser, folder: Path) -> Job:
@@ -247,7 +272,7 @@ def job_of(case: Case, parse: Parser, folder: Path) -> Job:
     if not isinstance(case.job, str):
         return case.job()
     words = [str(folder / w) if (folder / w).is_file() else w for w in shlex.split(case.job)]
-    return Job.of_command(parse(words), folder)
+    return parse(words)
 
 
 def audit_case(

@@ -39,7 +39,7 @@ from dpbeam.privacy.ledger import Step
 _EPSILONS, _DELTAS = (0.01, 0.1, 1.0, 10.0, 100.0), (1e-5, 1e-9, 1e-15)
 _SWEPT_ROWS, _TRIAL_ROWS, _SMALL_PART = 500, (60, 600), 10
 _QUICK_LEAKS, _KEY_BYTES = 3, 32
-_MAY_STOP, _SEEDS_TRIED = ("synthesize", "schema"), 5
+_MAY_STOP, _SEEDS_TRIED = ("synthesize", "synthesize-tables", "schema"), 5
 _GROWTH = (1, 4, 16)
 _TELLING = (CANARY, ORDINARY, GIANT)
 _ROUND_SIZES = (1_000, 1 << 10, 1 << 12, 10_000, 1 << 16, 100_000, 1 << 17, 1 << 18)

@@ -181,7 +181,7 @@ _SEAMS = {
     "perturb": _Seam(transforms.Perturb, "__init__", dpbeam.perturb),
     "anonymize": _Seam(anonymizing.Job, "__init__", dpbeam.anonymize, _of_anonymizing),
 }
-COMMANDS = tuple(_SEAMS)
+COMMANDS = (*_SEAMS, "synthesize-tables")
 
 
 class _Heard(Exception):

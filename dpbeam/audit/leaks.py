@@ -24,6 +24,7 @@ from dpbeam.audit.planting import Ground, Leak, Site
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.column_spec import NUMBERS, ColumnSpec
 from dpbeam.descriptors.parsing.cells import Cells
+from dpbeam.descriptors.relational import context
 from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError
 from dpbeam.formats.csv_reading import CsvReader
@@ -219,6 +220,18 @@ def _one_row(site: Site, own: ExactMarginals, table: Any, counts: np.ndarray, ma
 )
 def _no_cap(site: Site, table: BoundedTable, cap: int) -> BoundedTable:
     return table
+
+
+@_leak(
+    "a unit read by all its parents",
+    (context, "one_group_of_each"),
+    shows_as=Fault.SENSITIVITY,
+    applies=lambda ground: ground.job.settings.get("levels", 0) > 2,
+)
+def _all_groups(
+    site: Site, units: np.ndarray, sizes: np.ndarray, tickets: np.ndarray
+) -> np.ndarray:
+    return np.flatnonzero(sizes)
 
 
 @_leak(

@@ -183,7 +183,7 @@ def make_up(job: Job, people: int, seed: int, ids: Collection[str] = ()) -> Made
         columns[field.name] = cells.take(picks)
         if field.name == job.column("time_column"):
             columns[field.name] = _times(job, field, rows, rng)
-    if job.name in ("synthesize", "schema"):
+    if job.name in ("synthesize", "synthesize-tables", "schema"):
         _with_rules(columns, specs, rng)
     required = {f.name for f in fields if f.required and not columns[f.name].null_count}
     layout = pa.schema(pa.field(n, cells.type, n not in required) for n, cells in columns.items())

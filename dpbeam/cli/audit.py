@@ -17,7 +17,7 @@ from dpbeam.errors import UserError, did_you_mean
 
 if TYPE_CHECKING:
     from dpbeam.audit.findings import Result
-    from dpbeam.audit.jobs import Command
+    from dpbeam.audit.jobs import Job
 
 _TRIALS, _QUICK_TRIALS, _LEAST_TRIALS = 200, 60, 20
 _MOST_ROWS = 2_000
@@ -62,10 +62,22 @@ def _stand_in(
     return {key: own[key] for key in given}
 
 
-def parse(root: Any, words: Sequence[str], folder: Path) -> "Command":
+def _of_database(context: Any) -> "Job":
+    from dpbeam.audit.databases import job_of_database
+    from dpbeam.pipelines.databases import open_database
+
+    given, reading = context.params, o.reading_of(context)
+    database = open_database(
+        given["tables"], reading, unit=given["unit"], public_tables=given["public_table"]
+    )
+    names = ("epsilon", "delta", "mechanism", "find_rules", "force")
+    return job_of_database(database, {name: given[name] for name in names})
+
+
+def parse(root: Any, words: Sequence[str], folder: Path) -> "Job":
     """By the command's own parser. `root` is the context of `dpbeam` itself."""
     from dpbeam.audit.catalogue import STAND_IN
-    from dpbeam.audit.jobs import COMMANDS, Command
+    from dpbeam.audit.jobs import COMMANDS, Command, Job
     from dpbeam.formats.source import Source
     from dpbeam.transforms.filesystems import locate
 
@@ -85,6 +97,8 @@ def parse(root: Any, words: Sequence[str], folder: Path) -> "Command":
     context = command.make_context(name, arguments, parent=root, default_map=defaults)
     given = dict(context.params)
     o.engine_of(context)  # checks the options, and sets up filesystems
+    if name == "synthesize-tables":
+        return _of_database(context)
     if given["input"] == "-":
         raise UserError("The audit reads no stream. Name a file that holds the stream's header.")
     header = Source.open(*locate(given["input"]), o.reading_of(context)).header
@@ -101,7 +115,7 @@ def parse(root: Any, words: Sequence[str], folder: Path) -> "Command":
                 report.invoke(own)
         return context.params["output"]
 
-    return Command(name, header, run)
+    return Job.of_command(Command(name, header, run), folder)
 
 
 def _show(results: "Iterable[Result]", quiet: bool) -> int:
@@ -150,17 +164,16 @@ def audit(
 
     from dpbeam.audit import catalogue
     from dpbeam.audit.checks import Audit, Effort
-    from dpbeam.audit.jobs import Job
 
     effort = Effort(not quick, (_QUICK_TRIALS if quick else _TRIALS) if trials is None else trials)
     with tempfile.TemporaryDirectory() as path:
         catalogue.write_inputs(folder := Path(path))
 
-        def parsed(words: Sequence[str]) -> "Command":
+        def parsed(words: Sequence[str]) -> "Job":
             return parse(context.find_root(), words, folder)
 
         if job:
-            count = _show(Audit(Job.of_command(parsed(job), folder), effort, seed).results(), quiet)
+            count = _show(Audit(parsed(job), effort, seed).results(), quiet)
         else:
             count = 0
             for name, case in catalogue.CASES.items():

@@ -136,7 +136,7 @@ def explain(ledger: "Ledger") -> Iterator[str]:
                 f"{words.odds(ledger.epsilon)} times as likely"
                 + (f",\n  give or take a chance of {ledger.delta:g}." if ledger.delta else ".")
             )
-        if ledger.unit.startswith("one row"):
+        if ledger.unit.startswith("one row") and "hangs from" not in ledger.unit:
             yield "  A person with several rows is protected less."
         yield "  Each further release adds to ε."
     if ledger.inherited and ledger.inherited.epsilon:
@@ -167,6 +167,7 @@ def show_rules(ledger: "Ledger") -> None:
     for own in ledger.rules:
         kept = f", left broken in {own['exceptions']:.1%} of rows" * bool(own["exceptions"])
         source = "found" if own["found"] else "declared"
+        source += f" in {own['table']!r}" if "table" in own else ""
         say(f"  {words.breaking(own):>12}  {own['rule']}  # {source}{kept}")
 
 
@@ -197,10 +198,17 @@ def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:
         people, cap = (ledger.parameters[k] for k in ("noisy_people", "max_rows_per_person"))
         cut = f"about {dropped:,} rows" if dropped else "next to no rows"
         say(f"About {people:,} people. A cap of {cap:,} each left out {cut}.")
-    if shares := words.with_unused(ledger.shares()):
+    shares, by_table = words.summed_up(ledger.shares())
+    if shares:
         say("Where the budget went:")
     for stage, share in shares.items():
-        say(f"  {share:4.0%}  {words.stage_in_words(stage)}")
+        say(f"  {share:4.0%}  {stage}")
+    if by_table:
+        say(
+            "By table: "
+            + ", ".join(f"{name} {share:.0%}" for name, share in by_table.items())
+            + "."
+        )
 
 
 def show_totals(totals: "Totals | None", quiet: bool) -> None:

@@ -1,5 +1,6 @@
 """`dpbeam plan`."""
 
+import functools
 import json
 import tempfile
 import textwrap
@@ -33,13 +34,15 @@ def _paragraph(text: str, indent: str = "") -> None:
     display.say(textwrap.fill(text, 100, initial_indent=indent, subsequent_indent=indent + "  "))
 
 
-def _show(forecast: "Forecast", remedies: "list[Remedy]") -> None:
-    def rows(count: float) -> str:
-        return f"{count:,.0f} rows ({count / forecast.rows:.1%})"
+def _amount(count: float, forecast: "Forecast", things: str = "rows") -> str:
+    return f"{count:,.0f} {things} ({count / forecast.rows:.1%})"
 
+
+def _show_columns(forecast: "Forecast", things: str = "rows") -> None:
+    rows = functools.partial(_amount, forecast=forecast, things=things)
     if forecast.rows < forecast.least_rows:
         _paragraph(
-            f"This run would stop: these settings need about {forecast.least_rows:,} rows.\n"
+            f"This run would stop: these settings need about {forecast.least_rows:,} {things}.\n"
         )
     display.say("The smallest group that will survive:")
     for known, (title, outcome) in _KNOWN.items():
@@ -51,13 +54,17 @@ def _show(forecast: "Forecast", remedies: "list[Remedy]") -> None:
     if replaced := [repr(c.name) for c in forecast.columns if c.known == "replaced"]:
         _paragraph(f"Replaced by fresh ids or a placeholder: {', '.join(replaced)}", "  ")
     display.say(f"Expect a value's count to be off by about {rows(forecast.error)}.")
+
+
+def _show(forecast: "Forecast", remedies: "list[Remedy]") -> None:
+    _show_columns(forecast)
     display.say("What would help most:")
     for action, names, changed in remedies:
         shown = ", ".join(map(repr, names[:_NAMES_SHOWN]))
         more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
         _paragraph(
             f"{_ACTIONS[action]}{' ' * bool(names)}{shown}{more}: groups from "
-            f"{rows(changed.worst)}, off by {changed.error:,.0f}.",
+            f"{_amount(changed.worst, forecast)}, off by {changed.error:,.0f}.",
             "  ",
         )
 
@@ -91,6 +98,56 @@ def _rehearse(context: typer.Context, planned: "SynthesisPlan", quiet: bool) -> 
     return {"ledger": ledger, "tvd": scores["tvd"]}
 
 
+def _document(forecast: "Forecast") -> dict[str, Any]:
+    return asdict(forecast) | {"columns": [column._asdict() for column in forecast.columns]}
+
+
+def _plan_database(context: typer.Context) -> None:
+    from dpbeam.algorithms.database.config import DatabaseConfig
+    from dpbeam.algorithms.database.forecast import forecast_tables
+    from dpbeam.algorithms.database.plan import DatabasePlan
+    from dpbeam.pipelines.databases import open_database
+
+    given = context.params
+    for name in (name for name in ("schema", "columns", "exclude", "rehearse") if given[name]):
+        raise UserError(
+            f"--{name} is for one table. Leave it out: a TABLES.yaml gives each its own `schema` "
+            "and `exclude`."
+        )
+    database = open_database(
+        given["input"],
+        o.reading_of(context),
+        unit=given["unit"],
+        public_tables=given["public_table"],
+    )
+    settings = {name: given[name] for name in ("epsilon", "delta", "mechanism")}
+    planned = DatabasePlan(
+        DatabaseConfig(relations=database.relations, **settings), database.headers
+    )
+    schema, found = planned.schema, forecast_tables(planned, given["rows"])
+    if given["as_json"]:
+        tables = {
+            name: {"share": share, **(_document(own) if own else {})}
+            for name, (share, own) in found.items()
+        }
+        public = [own.name for own in schema.public]
+        print(json.dumps({"unit": schema.unit, "public": public, "tables": tables}, indent=2))
+        return
+    _paragraph(
+        f"A unit is one row of {schema.unit!r}, with all that hangs from it. In each table, a unit "
+        "has the weight of one row, and these figures take every unit to have some."
+    )
+    for table in schema.public:
+        display.say(f"{table.name!r} is public, and will be copied as it is.")
+    for table in schema.private:
+        share, own = found[table.name]
+        under = f", under {table.parent.table!r}," if table.parent else ""
+        display.say(f"\n{table.name!r}{under} gets {share:.0%} of the budget.")
+        if own:
+            _show_columns(own, "units")
+    display.say("\nNo budget was spent.")
+
+
 @o.taking(o.READING)
 def plan(
     context: typer.Context,
@@ -102,6 +159,8 @@ def plan(
     columns: o.Columns = None,
     exclude: o.Exclude = None,
     mechanism: o.Mechanism = "aim",
+    unit: o.Unit = None,
+    public_table: o.PublicTables = None,
     rehearse: Annotated[
         bool, o.flag("--rehearse", "Also run the whole job, on made-up rows.")
     ] = False,
@@ -109,22 +168,31 @@ def plan(
     workers: o.Workers = None,
     quiet: o.Quiet = False,
 ) -> None:
-    """See what a synthesis would keep. It reads only the header, and costs no budget."""
+    """See what a synthesis would keep. It reads only the header, and costs no budget.
+
+    INPUT may also be a TABLES.yaml or a database's URL. --rows then counts the unit's rows.
+    """
     from dpbeam.algorithms.limits import MAX_ROWS, MAX_ROWS_IN_MEMORY, check_at_most
     from dpbeam.algorithms.synthesis.config import SynthesisConfig
     from dpbeam.algorithms.synthesis.forecast import forecast, remedies
     from dpbeam.algorithms.synthesis.plan import SynthesisPlan
+    from dpbeam.pipelines.databases import is_database
 
     if rows < 1:
         raise UserError("--rows must be 1 or more. A rough, public figure will do.")
     check_at_most("--rows", rows, MAX_ROWS_IN_MEMORY if rehearse else MAX_ROWS)
     o.engine_of(context)
+    if is_database(input):
+        _plan_database(context)
+        return
+    if unit or public_table:
+        raise UserError("--unit and --public-table are for a TABLES.yaml or a database's URL.")
     _, source = o.inputs_of(context).open()
     planned = SynthesisPlan(o.config_of(context, SynthesisConfig), source.header)
     expected, helps = forecast(planned, rows), remedies(planned, rows)
     rehearsal = _rehearse(context, planned, quiet) if rehearse else None
     if as_json:
-        document = asdict(expected) | {"columns": [c._asdict() for c in expected.columns]}
+        document = _document(expected)
         document["remedies"] = [
             {"action": action, "columns": names, "smallest": changed.worst, "error": changed.error}
             for action, names, changed in helps

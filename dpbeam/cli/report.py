@@ -11,15 +11,20 @@ from dpbeam.cli import options as o
 
 def write_release_report(model_path: str, output: str) -> tuple[str, str] | None:
     """A headline and its reason, if the page cannot be called safe to publish."""
-    from dpbeam.algorithms.synthesis.model import from_json
+    from dpbeam.algorithms.database.model import DatabaseModel, read_any
     from dpbeam.pipelines.inputs import read_file
+    from dpbeam.reports.database import database_page
     from dpbeam.reports.page import PageFile
     from dpbeam.reports.release import release_page, risk_of
     from dpbeam.transforms.filesystems import locate
 
     page, content = PageFile(output, [locate(model_path)[1]]), read_file(model_path)
-    model = from_json(content, model_path)
-    page.write(release_page(model, hashlib.sha256(content).hexdigest()))
+    model, digest = read_any(content, model_path), hashlib.sha256(content).hexdigest()
+    page.write(
+        database_page(model, digest)
+        if isinstance(model, DatabaseModel)
+        else release_page(model, digest)
+    )
     assert model.ledger is not None
     return risk_of(model.ledger)
 

@@ -33,11 +33,10 @@ class TablesSynthesis(NamedTuple):
     model: DatabaseModel
 
 
-def _by_unit(
-    schema: RelationalSchema, tables: Mapping[str, pa.Table]
+def by_unit(
+    schema: RelationalSchema, tables: Mapping[str, pa.Table], count: int
 ) -> list[dict[str, list[pa.Table]]]:
-    """Buckets of whole units."""
-    count = buckets_in_memory(sum(own.nbytes for own in tables.values()))
+    """About so many buckets of whole units."""
     located: dict[str, list[pa.RecordBatch]] = {}
     buckets: dict[int, dict[str, list[pa.Table]]] = {}
     for table in schema.private:
@@ -98,9 +97,10 @@ def synthesize_tables(
         own.name: PublicTable.of(schema, own, specs[own.name].schema, cells[own.name].to_batches())
         for own in schema.public
     }
+    count = buckets_in_memory(sum(own.nbytes for own in cells.values()))
     public_rows = {name: own.rows for name, own in public.items()}
     buckets: list[BoundedTable] = [
-        join(schema, own, public_rows, job.orders, key) for own in _by_unit(schema, cells)
+        join(schema, own, public_rows, job.orders, key) for own in by_unit(schema, cells, count)
     ]
     state = run_passes(job.passes, buckets, State().plus(Database(schema, public)), key)
     ledger = close_ledger(job.accountant.terms, state.receipts)

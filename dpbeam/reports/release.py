@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dpbeam.algorithms.rules.checking import BREAKING
 from dpbeam.algorithms.synthesis.model import Model
 from dpbeam.algorithms.table.model import TableModel
+from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.privacy.accountant import ONE_ROW
 from dpbeam.privacy.ledger import SEEDED, Ledger
 from dpbeam.reports import words
@@ -36,7 +37,7 @@ _MECHANISMS = {
 _DRAWN_PEOPLE, _SHOWN_PEOPLE, _SHOWN_ROWS = 40, 4, 6
 
 
-def _bullets(items: Iterable[Content]) -> Content:
+def bullets(items: Iterable[Content]) -> Content:
     return tag("ul", (tag("li", item) for item in items))
 
 
@@ -60,7 +61,7 @@ def risk_of(ledger: Ledger) -> tuple[str, str] | None:
     return None
 
 
-def _banner(ledger: Ledger) -> Content:
+def banner(ledger: Ledger) -> Content:
     if risk := risk_of(ledger):
         return tag("p.banner.danger", tag("b", risk[0]), " " + risk[1])
     reason = (
@@ -98,8 +99,7 @@ def _limits(ledger: Ledger) -> Iterator[Content]:
     )
 
 
-def _guarantee(ledger: Ledger, epsilon: float, delta: float) -> Content:
-    who = "row" if ledger.unit == ONE_ROW else "person"
+def _guarantee(ledger: Ledger, epsilon: float, delta: float, who: str) -> Content:
     meaning = [*_meaning(epsilon, delta, who)]
     meaning.append("Any number of rows may be drawn from the model, at no further cost.")
     if cap := ledger.parameters.get("max_rows_per_person"):
@@ -116,15 +116,15 @@ def _guarantee(ledger: Ledger, epsilon: float, delta: float) -> Content:
             ". ",
             ledger.statement,
         ),
-        _bullets(meaning),
+        bullets(meaning),
         tag("h3", "What it does not cover"),
-        _bullets(_limits(ledger)),
+        bullets(_limits(ledger)),
     )
 
 
 def _warnings(ledger: Ledger) -> Content:
     warnings: list[Content] = [text for text in ledger.warnings if text != SEEDED]
-    return section("Warnings from the run", _bullets(warnings)) if warnings else None
+    return section("Warnings from the run", bullets(warnings)) if warnings else None
 
 
 def _budget(ledger: Ledger, epsilon: float) -> Content:
@@ -164,16 +164,23 @@ def _public(ledger: Ledger) -> Content:
             "These were used as they are, without noise, so the guarantee does not cover them. "
             "Check that none was taken from the rows. All else was paid for from the budget.",
         ),
-        _bullets(map(_capitalized, ledger.assumed_public)),
+        bullets(map(_capitalized, ledger.assumed_public)),
     )
 
 
-def _rules(model: Model, ledger: Ledger) -> Content:
+def terms(ledger: Ledger, who: str) -> list[Content]:
+    """The sections that the ledger alone fills. `who` is a word for the unit."""
+    assert ledger.epsilon is not None and ledger.delta is not None
+    guarantee = _guarantee(ledger, ledger.epsilon, ledger.delta, who)
+    return [guarantee, _warnings(ledger), _budget(ledger, ledger.epsilon), _public(ledger)]
+
+
+def rule_table(descriptor: DatasetDescriptor, ledger: Ledger) -> Content:
     """A ledger may have only a count for each rule, under a name that has no quotes."""
     facts = {own["rule"]: own for own in ledger.rules}
     counts = {key.replace('"', ""): count for key, count in ledger.parameters.items()}
     lines: list[list[Content]] = []
-    for rule in model.descriptor.rules:
+    for rule in descriptor.rules:
         own, count = facts.get(rule.text), counts.get(BREAKING + rule.text.replace('"', ""))
         broken = (
             words.breaking(own) if own else "not counted" if count is None else f"about {count:,}"
@@ -188,7 +195,7 @@ def _rules(model: Model, ledger: Ledger) -> Content:
         "It need not be a law: check that each makes sense.",
     )
     heads = ["Rule", "Source", "#Real rows that break it", "#Synthetic rows that keep it"]
-    return section("Rules", lead, table(heads, lines)) if lines else None
+    return [lead, table(heads, lines)] if lines else None
 
 
 def _histories(model: Model, ledger: Ledger) -> Content:
@@ -202,7 +209,7 @@ def _histories(model: Model, ledger: Ledger) -> Content:
         tag("p.lead", "Found along nearly every real person's rows, by noisy counts, and kept:")
         if ledger.across_rows
         else None,
-        _bullets(ledger.across_rows),
+        bullets(ledger.across_rows),
         tag("p", f"A few synthetic people, each with up to {_SHOWN_ROWS} of their first rows:"),
         tag(
             "div.wide",
@@ -250,7 +257,7 @@ def _dependencies(model: Model) -> Content:
     )
 
 
-def _retention(ledger: Ledger) -> Content:
+def retention(ledger: Ledger) -> Content:
     lines: list[list[Content]] = [
         [name(column), text, percent(own["share"]), f"±{own['error']:.2%}" * (outcome == "lost")]
         for outcome, text in reversed(words.RETENTION.items())
@@ -303,7 +310,7 @@ def _columns(model: Model, ledger: Ledger) -> Content:
     )
 
 
-def _signing(digest: str) -> Content:
+def signing(digest: str) -> Content:
     return section(
         "Review",
         tag("p.lead", "This page describes the model file whose SHA-256 is ", tag("code", digest)),
@@ -318,7 +325,7 @@ def release_page(model: Model, digest: str) -> str:
     people = ledger.parameters.get("noisy_people")
     return page(
         "Release report",
-        _banner(ledger),
+        banner(ledger),
         tiles(
             (f"ε = {ledger.epsilon:g}", "the privacy budget"),
             (f"δ = {ledger.delta:g}", "the slack in it"),
@@ -326,15 +333,12 @@ def release_page(model: Model, digest: str) -> str:
             (f"{model.rows:,}", "rows, by a noisy count"),
             (f"{len(model.descriptor.columns):,}", "columns"),
         ),
-        _guarantee(ledger, ledger.epsilon, ledger.delta),
-        _warnings(ledger),
-        _budget(ledger, ledger.epsilon),
-        _public(ledger),
-        _rules(model, ledger),
+        *terms(ledger, "row" if ledger.unit == ONE_ROW else "person"),
+        section("Rules", rules) if (rules := rule_table(model.descriptor, ledger)) else None,
         _histories(model, ledger),
         _dependencies(model),
-        _retention(ledger),
+        retention(ledger),
         _columns(model, ledger),
-        _signing(digest),
+        signing(digest),
         private=not ledger.seeded,
     )

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ RETENTION = {
 }
 _ALIKE_SHOWN = 3
 _NAME_OR_FIGURE = re.compile(r"""'[^']*'|"[^"]*"|[0-9][0-9,.]*""")
+_OF_TABLE = re.compile(r"""([a-z ]+) in (['"].*['"])( of rows)?""")
 _UNUSED = "unused"
 _STAGES = {
     _UNUSED: "not used, though the guarantee counts it",
@@ -40,6 +42,12 @@ _STAGES = {
     "trends": "finding what holds along each person's rows",
     "steps": "measuring how each row follows from the last",
     "clipped marginals": "measuring those again, with each person clipped",
+    "keys": "counting faulty keys",
+    "shared keys": "counting faulty keys",
+    "sizes": "counting each row's children",
+    "references": "counting the references to public tables",
+    "ties": "measuring the ties between tables, and among siblings",
+    "facts": "choosing what a history depends on",
     "population": "counting the population",
     "histograms": "counting the combinations",
     "windows": "sampling people, and removing small cells",
@@ -59,9 +67,23 @@ def with_unused(shares: Mapping[str, float]) -> dict[str, float]:
 
 
 def stage_in_words(stage: str) -> str:
-    """With several releases in one run, a stage's name ends in its ε."""
+    """With several releases in one run, a stage's name ends in its ε. In a database, it has its
+    table's."""
+    if found := _OF_TABLE.fullmatch(stage):
+        return f"{stage_in_words(found[1])}, in {found[2]}"
     name, at, epsilon = stage.partition(" at ε")
     return _STAGES.get(name, name) + at + epsilon
+
+
+def summed_up(shares: Mapping[str, float]) -> tuple[dict[str, float], dict[str, float]]:
+    """A ledger's `shares` by what was done, in words; and by table, if it has several."""
+    by_stage, by_table = defaultdict[str, float](float), defaultdict[str, float](float)
+    for stage, share in with_unused(shares).items():
+        found = _OF_TABLE.fullmatch(stage)
+        by_stage[stage_in_words(found[1] if found else stage)] += share
+        if found:
+            by_table[found[2]] += share
+    return dict(by_stage), dict(by_table)
 
 
 def breaking(rule: "RuleFacts") -> str:

@@ -40,7 +40,7 @@ from dpbeam.descriptors.weighting import Weighting
 from dpbeam.privacy.accountant import Grant
 from dpbeam.privacy.bounding import BoundedTable
 from dpbeam.privacy.exact import Exact, Sensitivity
-from dpbeam.privacy.statistics import encoders, predicates, sequences
+from dpbeam.privacy.statistics import databases, encoders, predicates, sequences
 from dpbeam.privacy.statistics.base import Statistic
 from dpbeam.privacy.statistics.clipped_marginals import ClippedMarginals, ExactRings
 from dpbeam.privacy.statistics.contingency import MarginalTable
@@ -146,6 +146,9 @@ def statistics(cap):
         "lacking": LabelledUnits([[VALUES[0]], [VALUES[1], VALUES[2]]], max_rows=cap),
         "sample": RowSample([WORD, X, Y], 0.9),
         "table": SparseMarginal(Axes({"key": 20, "target": 5}), CELLS, max_rows=cap),
+        "agreements": marginals([3], databases.Agreements([(X, Y)])),
+        "numbers: repeated": databases.RepeatedNumbers(Field("x"), max_rows=cap),
+        "numbers: counted": marginals([4], databases.WholeNumbers([Field("x")], [4], -1)),
         "changes": Changes(FIELDS, max_rows=cap),
         "sparse": SparseMarginal(Axes(dict(zip("wxys", SIZES, strict=True))), ROWS, max_rows=cap),
         "magnitudes": Magnitudes(quantities, max_rows=cap),
@@ -187,6 +190,7 @@ def views(result):
             if result.table is CANDIDATES:
                 result = result.extended(CANDIDATES.offered, CANDIDATES.groupings())
             yield from (result.together(), result.errors(np.full(result.table.length, 0.7)))
+            yield result.conditional_errors(np.arange(result.table.length) % 3 * 1.0)
             last = len(result.table.cliques) - 1
             yield from (result[0], result[last])
         case ExactSample():
@@ -224,6 +228,10 @@ def tables_for(name, rows, buckets=1):
     table = pa.table(dict(zip(["id", "word", "x", "y"], zip(*rows, strict=True), strict=False)))
     table = table.cast(pa.schema(dict.fromkeys(table.column_names, pa.string())))
     tables = by_unit(UNIT_OF_PRIVACY, table, buckets) if rows else []
+    if name.startswith("numbers"):
+        numbers = (X.encode(own.rows["x"])[0] - 1 for own in tables)
+        batches = (pa.record_batch({"x": own}) for own in numbers)
+        return [own.with_rows(batch) for own, batch in zip(tables, batches, strict=True)]
     if name.startswith("points"):
         points = (list(SPACE.encode(own.rows)[0]) for own in tables)
         batches = (pa.record_batch(lines, list(SPACE.names)) for lines in points)
@@ -277,7 +285,7 @@ def test_a_unit_moves_no_value_past_its_sensitivity(name, others, person, cap):
 def test_the_check_sees_a_bound_that_is_not_enforced(name, monkeypatch):
     monkeypatch.setattr(BoundedTable, "capped", lambda table, cap: table)
     # These count or clip whole units, whatever their rows.
-    if name in ("sizes", "changes", "lacking", "steps", "times", "answers"):
+    if name in ("sizes", "changes", "lacking", "numbers: repeated", "steps", "times", "answers"):
         check(name, statistics(1)[name], [], ALIKE + VARIED)
         return
     with pytest.raises((AssertionError, IndexError) if name == "rings" else AssertionError):
@@ -313,9 +321,8 @@ def test_every_kind_of_statistic_is_checked():
         return {kind for child in parent.__subclasses__() for kind in (child, *kinds(child))}
 
     concrete = {kind for kind in kinds(Statistic) if not inspect.isabstract(kind)}
-    assert (
-        {type(own) for own in statistics(1).values()} | {LabelCounts} == concrete >= {Sums, Votes}
-    )
+    elsewhere = {LabelCounts, databases.OfTable, databases.KeyFaults}  # see test_joining.py
+    assert {type(own) for own in statistics(1).values()} | elsewhere == concrete >= {Sums, Votes}
 
 
 def test_an_exact_value_cannot_be_taken_twice_or_read():

@@ -26,7 +26,7 @@ from dpbeam.algorithms.discovery.size_check import CountRows
 from dpbeam.algorithms.discovery.static_columns import FindStaticColumns
 from dpbeam.algorithms.relational.stages import JoinTables
 from dpbeam.algorithms.rules.shaping import ShapeModels
-from dpbeam.algorithms.stage import Pass, Stage
+from dpbeam.algorithms.stage import Stage
 from dpbeam.algorithms.synthesis.config import SynthesisConfig
 from dpbeam.algorithms.synthesis.plan import Phases, SynthesisPlan
 from dpbeam.descriptors.column_spec import ColumnSpec
@@ -163,7 +163,7 @@ class TablePlan(SynthesisPlan):
 @dataclass(frozen=True)
 class DatabaseJob:
     accountant: Accountant
-    passes: Sequence[Pass]
+    passes: Sequence[DatabasePass]
     orders: Mapping[str, PrivacyUnit]
     """How each table's times are read."""
 

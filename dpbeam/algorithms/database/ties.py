@@ -114,7 +114,7 @@ class _Picker:
         self._layout = candidates.layout(self._pairs)
         siblings = candidates.among_siblings
         self._settles = np.array([*(own for _, own in self._pairs), *siblings], int)
-        self._cells = np.append(self._layout.cells, [2] * len(siblings))
+        self._cells = np.append(self._layout.cells, np.full(len(siblings), 2))
         self.measured: dict[int, Noisy] = {}
         """In the order in which they were picked."""
         self._costs = self._cells * 1.0

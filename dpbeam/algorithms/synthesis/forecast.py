@@ -1,7 +1,7 @@
 """What a synthesis would keep, worked out from the header, the schema and a rough row count."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,8 +9,10 @@ from dpbeam.algorithms.discovery import public_partitions
 from dpbeam.algorithms.discovery.columns import LearnColumns
 from dpbeam.algorithms.discovery.rare_values import NEGLIGIBLE_SHARE, FindRareValues
 from dpbeam.algorithms.mechanisms.state import mechanism_named
+from dpbeam.algorithms.stage import Stage
 from dpbeam.algorithms.synthesis.config import SynthesisConfig
 from dpbeam.algorithms.synthesis.plan import SynthesisPlan
+from dpbeam.algorithms.table.compression import CompressDomains
 from dpbeam.algorithms.table.merging import RARE_SIGMAS
 from dpbeam.descriptors.column_spec import DATETIMES, NUMBERS, ColumnSpec
 from dpbeam.descriptors.profile import ColumnProfile
@@ -53,12 +55,18 @@ def _known(profile: ColumnProfile) -> str:
 
 
 def forecast(plan: SynthesisPlan, rows: int) -> Forecast:
-    job, profiles = plan.job(), plan.discovery.profiles
-    stages = {type(stage): stage for own in job.stages for stage in own}
-    learn, search, terms = stages[LearnColumns], stages.get(FindRareValues), job.accountant.terms
+    job = plan.job()
+    least = plan.least_rows(job.accountant.terms)
+    return forecast_of(plan, (stage for own in job.stages for stage in own), rows, least)
+
+
+def forecast_of(plan: SynthesisPlan, planned: Iterable[Stage], rows: int, least: int) -> Forecast:
+    """From the plan's stages, as they were given their budget."""
+    stages, profiles = {type(stage): stage for stage in planned}, plan.discovery.profiles
+    learn, search = stages[LearnColumns], stages.get(FindRareValues)
     assert isinstance(learn, LearnColumns)
     attributes = sum(1 + (p.spec.type == "datetime") for p in profiles if p.spec.type != "id")
-    pot = plan.shares()["compression"] * terms.rho
+    pot = stages[CompressDomains].grant.rho
     sigma = math.sqrt(max(attributes, 1) / (2 * _USUAL_ONE_WAY_SHARE * pot))
     found = guessed = apart = max(round(RARE_SIGMAS * sigma), 1)
     if values := learn.value_counts().get("values"):
@@ -77,7 +85,7 @@ def forecast(plan: SynthesisPlan, rows: int) -> Forecast:
     )
     return Forecast(
         rows=rows,
-        least_rows=plan.least_rows(terms),
+        least_rows=least,
         error=mechanism_named(plan.config.mechanism).count_error * sigma,
         columns=tuple(columns),
     )
