@@ -50,6 +50,8 @@ def test_real_rows_and_inputs_are_guarded(tmp_path):
     mixed = synthetic.data | {"cards": real["cards"]}
     with pytest.raises(UserError, match="no ledger covers"):
         mixed | "Mixed" >> transforms.WriteTables(tmp_path / "out", ledger=synthetic.ledger)
+    for name in ("TABLES.yaml", "products.csv", "orders.csv", "items.csv"):
+        (tmp_path / "in" / name).unlink()
     with pytest.raises(UserError, match="overwrite the input"):
         synthetic.data | transforms.WriteTables(
             tmp_path / "in", transforms.WriteOptions(overwrite=True)
