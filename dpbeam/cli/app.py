@@ -35,6 +35,7 @@ from dpbeam.cli import (
 from dpbeam.cli.options import WITH_BEAM_OPTIONS, option
 from dpbeam.cli.tuning import tune_process
 from dpbeam.errors import JobFailed, UserError
+from dpbeam.formats.sql import without_passwords
 
 _REPORT_CHARACTERS = 1_500
 
@@ -91,7 +92,7 @@ def run(arguments: Sequence[str]) -> int:
             display.tell("Interrupted.")
         return int(end.code or 0)
     except UserError as error:
-        display.tell(f"Error: {error}")
+        display.tell(f"Error: {without_passwords(str(error))}")
         return 2
     except JobFailed as error:
         if os.environ.get("DPBEAM_DEBUG"):

@@ -131,3 +131,9 @@ def test_mistakes_are_refused_before_any_budget_is_spent(dpbeam_command, argumen
     ended = dpbeam_command("synthesize-tables", *arguments.split(), *QUICK, *booking)
     assert ended.code == 2 and words in ended.err, ended.err
     assert names_in(".") == ["in", "real.db", "twice"]
+
+
+@pytest.mark.parametrize("url", ["nothing://me:hunter2@host/x", "nothing://h/x?password=hunter2"])
+def test_a_misplaced_url_does_not_show_its_password(dpbeam_command, url):
+    ended = dpbeam_command("synthesize-tables", "a.yaml", url, "-o", "out/", *QUICK)
+    assert ended.code == 2 and url.replace("hunter2", "***") in ended.err
