@@ -35,7 +35,7 @@ from dpbeam.transforms.stages import receipts_of, run_passes, start_state
 from dpbeam.transforms.tables import Batcher, TableSchema, buckets_for, facts_of, whole
 from dpbeam.transforms.wiring import Composite, Reshuffle, apply
 
-_MOST_BUCKETS = 32_768
+_FEWEST_BUCKETS, _MOST_BUCKETS = 8, 32_768
 
 
 def _in_order(elements: Iterable[Any]) -> list[Any]:
@@ -184,13 +184,14 @@ class SynthesizeTables(Composite):
         declared = {name: own.schema for name, own in config.relations.tables.items()}
         for table in schema.private:
             check_not_its_source(declared[table.name], facts[table.name].source)
-        buckets = min(sum(buckets_for(facts[t.name], 4) for t in schema.private), _MOST_BUCKETS)
+        sizes = [(buckets_for(facts[t.name], 1), facts[t.name].source) for t in schema.private]
+        most, known = max(count for count, _ in sizes), sum(count for count, own in sizes if own)
+        buckets = min(max(known, most, _FEWEST_BUCKETS), _MOST_BUCKETS)
 
         key, workspace = key_of(pipeline, job.accountant), Workspace.of(pipeline)
         public = [AsIter(whole(tables[own.name])) for own in schema.public]
         database = key | "ReadPublic" >> apply(_database, schema, declared, workspace, *public)
         units = by_unit(tables, schema, job.orders, buckets, database, key)
-        most = max(buckets_for(facts[table.name], 1) for table in schema.private)
         state = run_passes(job.passes, units, key, start_state(key, [database]), PARENT, most)
         ledger = [receipts_of(state)] | BuildLedger(job.accountant)
         model = state | "Model" >> apply(_model, AsSingleton(ledger))

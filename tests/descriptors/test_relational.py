@@ -63,6 +63,23 @@ def test_a_time_in_a_key_is_data(part, numbered, order_by):
     assert (items.numbered, items.order_by) == (numbered, order_by)
 
 
+@pytest.mark.parametrize(
+    ("key", "first", "parent"),
+    [
+        (None, "people", "people"),
+        (None, "orders", "orders"),
+        (["person", "order", "n"], "people", "orders"),
+    ],
+)
+def test_the_parent_is_the_deepest_sure_reference_or_else_the_first(key, first, parent):
+    references = [to("people", "person"), to("orders", "person", "order")]
+    items = {"key": key, "references": references[:: 1 if first == "people" else -1]}
+    schema = schema_of(
+        {"items": "person order n"}, orders={"key": ["person", "order"]}, items=items
+    )
+    assert schema.tables["items"].parent.table == parent
+
+
 def test_a_child_with_its_parents_key_has_one_row_at_most():
     assert schema_of(items={"key": "order"}).tables["items"].max_rows_per_parent == 1
 

@@ -7,6 +7,7 @@ import apache_beam as beam
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 import dpbeam
@@ -238,15 +239,13 @@ def test_beam_gives_the_same_rows(tmp_path):
         name: pa.table(own).replace_schema_metadata() for name, own in hospital(2_000).items()
     }
     settings = {"relations": HOSPITAL, "epsilon": 4, "mechanism": "mst", "seed": 3}
-    schemas = {name: own.schema for name, own in tables.items()}
     with beam.Pipeline(runner=transforms.LocalRunner(3)) as pipeline:
-        given = {
-            name: pipeline | name >> beam.Create(own.to_batches(700))
-            for name, own in tables.items()
-        }
-        made = given | transforms.SynthesizeTables(**settings, table_schemas=schemas)
-        made.data | transforms.WriteTables(
-            f"{tmp_path}/out/", transforms.WriteOptions(format="parquet"), ledger=made.ledger
-        )
+        given = {}
+        for name, own in tables.items():
+            pyarrow.parquet.write_table(own, tmp_path / f"{name}.parquet", row_group_size=700)
+            given[name] = pipeline | name >> transforms.OpenTable(tmp_path / f"{name}.parquet")
+        made = given | transforms.SynthesizeTables(**settings)
+        options = transforms.WriteOptions(format="parquet")
+        made.data | transforms.WriteTables(f"{tmp_path}/out/", options, ledger=made.ledger)
     for name, table in dpbeam.synthesize_tables(tables, **settings).data.items():
         assert pd.read_parquet(tmp_path / "out" / f"{name}.parquet").equals(table.to_pandas())

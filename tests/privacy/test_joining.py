@@ -140,7 +140,7 @@ def test_nothing_follows_the_order_of_the_rows_or_the_buckets(rows, random):
 
 
 def test_the_children_of_a_key_in_two_units_go_to_neither():
-    (bucket,) = joined(SHARED_KEY)
+    (bucket,) = (own for own in joined(SHARED_KEY) if own.views)
     assert bucket.views["trips"].above["people.age"].to_pylist() == ["y"]
     assert bucket.views["stops"].table.rows["place"].to_pylist() == ["y"]
 

@@ -232,27 +232,43 @@ def _implied(table: Table, spec: TableSpec, above: RelationalSchema) -> Iterator
             yield ancestor.parent
 
 
+def _under(parent: Reference, table: Table, spec: TableSpec, above: RelationalSchema) -> Table:
+    """With this parent, and each other private reference by its kind."""
+    others = [r for r in table.references if r != parent and not above.tables[r.table].public]
+    table = replace(table, parent=parent, unit_columns=_unit_columns(parent, above))
+    further = [ancestor.name for ancestor in above.ancestors(table)][1:]
+    repeated = {own.table: own for own in others[::-1] if own.table in further}
+    table = replace(table, to_ancestors=(*repeated.values(), *_implied(table, spec, above)))
+    return replace(table, within_unit=tuple(r for r in others if r not in table.to_ancestors))
+
+
+def _with_parent(table: Table, spec: TableSpec, above: RelationalSchema) -> Table:
+    """A reference that cannot be blank comes first, the deepest of them; else the first listed.
+    One is passed over if another could then leave the unit."""
+
+    def rank(own: Reference) -> int:
+        is_sure = all(name in table.key or table.field(name).required for name in own.columns)
+        return is_sure * (-1 - len([*above.ancestors(above.tables[own.table])]))
+
+    def leaving(own: Table) -> list[Reference]:
+        mine = own.unit_columns
+        return [r for r in own.within_unit if not mine or _unit_columns(r, above) != mine]
+
+    private = sorted((r for r in table.references if not above.tables[r.table].public), key=rank)
+    if not (options := [_under(own, table, spec, above) for own in private]):
+        return replace(table, unit_columns=table.key)
+    for own in leaving(chosen := min(options, key=lambda option: bool(leaving(option)))):
+        raise UserError(
+            f"A row of {table.name!r} can belong to two units: one through "
+            f"{list(private[0].columns)} to {private[0].table!r}, and another through "
+            f"{list(own.columns)} to {own.table!r}. Leave one reference out and exclude its "
+            "columns. Only the unit that stays is then protected in those rows."
+        )
+    return chosen
+
+
 def _linked(table: Table, spec: TableSpec, above: RelationalSchema) -> Table:
-    """With its parent, and each other reference by its kind."""
-    private = [own for own in table.references if not above.tables[own.table].public]
-    if private:
-        depths = [len([*above.ancestors(above.tables[own.table])]) for own in private]
-        parent = private.pop(depths.index(max(depths)))
-        table = replace(table, parent=parent, unit_columns=_unit_columns(parent, above))
-        further = [ancestor.name for ancestor in above.ancestors(table)][1:]
-        repeated = {own.table: own for own in private[::-1] if own.table in further}
-        table = replace(table, to_ancestors=(*repeated.values(), *_implied(table, spec, above)))
-        table = replace(table, within_unit=tuple(r for r in private if r not in table.to_ancestors))
-        for own in table.within_unit:
-            if not table.unit_columns or _unit_columns(own, above) != table.unit_columns:
-                raise UserError(
-                    f"A row of {table.name!r} can belong to two units: one through "
-                    f"{list(parent.columns)} to {parent.table!r}, and another through "
-                    f"{list(own.columns)} to {own.table!r}. Leave one reference out and exclude "
-                    "its columns. Only the unit that stays is then protected in those rows."
-                )
-    else:
-        table = replace(table, unit_columns=table.key)
+    table = _with_parent(table, spec, above)
     public = [own for own in table.references if above.tables[own.table].public]
     taken: set[str] = set()
     for own in (*table.within_unit, *public):

@@ -27,7 +27,7 @@ from dpbeam.privacy.statistics.predicates import Predicate, rows_meeting_both
 
 _FIRST_LOOKS = (1.5, 6)
 """In rows, as multiples of the most breaking rows that are counted."""
-_TEXT_BYTES = 4 << 20
+_TEXT_BYTES, _MOST_BATCHES = 4 << 20, 64
 
 
 class ExactSample:
@@ -129,7 +129,8 @@ class RowSample(Statistic):
         tickets = scramble(hashes[rows].astype(np.uint64)).astype(np.uint32)
         names = [own.name for own in self.fields]
         accumulator.texts.append((tickets, pa.record_batch(texts, names)))
-        if sum(batch.nbytes for _, batch in accumulator.texts) > _TEXT_BYTES:
+        held = accumulator.texts
+        if len(held) > _MOST_BATCHES or sum(batch.nbytes for _, batch in held) > _TEXT_BYTES:
             self._read(accumulator)
 
     def _read(self, accumulator: _Sampled) -> None:
