@@ -4,7 +4,7 @@ In a child table, a unit shows the children of one parent, which a keyed hash ch
 parents that have any. So each such table is one of people, with that group as the person.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,8 +46,8 @@ class Faults(NamedTuple):
 
 class View(NamedTuple):
     table: BoundedTable
-    above: pa.RecordBatch
-    """The context that siblings share: a row for each unit."""
+    above: Callable[[], pa.RecordBatch]
+    """Gives the context that siblings share: a row for each unit."""
 
 
 class BoundedDatabase(BoundedTable):
@@ -64,12 +64,12 @@ class BoundedDatabase(BoundedTable):
         """With the columns of the context that are among `fields`."""
         if name not in self.views:
             return None
-        view = self.once(name, lambda: (own := self.views[name])._replace(table=own.table.afresh()))
-        table, shared = view.table.capped(max_rows), set(view.above.schema.names)
-        names = tuple(field.name for field in fields if field.name in shared)
+        view = self.once(name, lambda: (v := self.views[name])._replace(table=v.table.afresh()))
+        table, own = view.table.capped(max_rows), {*view.table.rows.schema.names}
+        names = tuple(dict.fromkeys(field.name for field in fields if field.name not in own))
 
         def joined() -> BoundedTable:
-            above = view.above.select(names).take(table.owners)
+            above = self.once((name, "above"), view.above).select(names).take(table.owners)
             return table.with_rows(
                 _beside(table.rows, dict(zip(names, above.columns, strict=True)))
             )
@@ -254,11 +254,10 @@ class _Join:
         cells[PARENT.name] = hash_texts(root.keys).view(np.int64)[units] if root.keys else units
         batch = pa.record_batch(cells)
         if not table.parent:
-            return View(BoundedTable(batch), pa.record_batch([]))
+            return View(BoundedTable(batch), lambda: pa.record_batch([]))
         bounded = BoundedTable(batch, sizes.clip(max=MAX_CHOSEN_CAP), sizes)
-        return View(
-            bounded, pa.record_batch(self._context(table, rows[bounded.starts], shared=True))
-        )
+        above = pa.record_batch(self._context(table, rows[bounded.starts], shared=True))
+        return View(bounded, lambda: above)
 
     def views(self, orders: Mapping[str, PrivacyUnit]) -> dict[str, View]:
         self._count_children()

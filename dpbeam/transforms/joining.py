@@ -31,7 +31,7 @@ class _Views(Mapping[str, View]):
 
     def __getitem__(self, name: str) -> View:
         table, above = self._parked[name]
-        return View(table.load(), fetch_batch(table.workspace, above))
+        return View(table.load(), functools.partial(fetch_batch, table.workspace, above))
 
     def __contains__(self, name: object) -> bool:
         return name in self._parked
@@ -82,7 +82,7 @@ def _join(
     public = {name: own.rows for name, own in database.public.items()}
     joined = join(database.schema, pieces, public, orders, key)
     views = {
-        name: (ParkedTable.of(table, workspace, key.tag), workspace.park_table(pa.table(above)))
+        name: (ParkedTable.of(table, workspace, key.tag), workspace.park_table(pa.table(above())))
         for name, (table, above) in joined.views.items()
     }
     yield _ParkedDatabase(key.tag, 1 / buckets, views, joined.faults)

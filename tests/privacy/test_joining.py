@@ -59,7 +59,7 @@ def shown(buckets, name):
     """For each unit, all that a statistic can read of one table."""
     units = Counter()
     for view, above in (own.views[name] for own in buckets if name in own.views):
-        rows, shared = view.rows.to_pylist(), above.to_pylist()
+        rows, shared = view.rows.to_pylist(), above().to_pylist()
         for unit, (start, held) in enumerate(zip(view.starts, view.held, strict=True)):
             units[
                 repr((rows[start : start + held], view.sizes[unit], shared[unit : unit + 1]))
@@ -141,7 +141,7 @@ def test_nothing_follows_the_order_of_the_rows_or_the_buckets(rows, random):
 
 def test_the_children_of_a_key_in_two_units_go_to_neither():
     (bucket,) = (own for own in joined(SHARED_KEY) if own.views)
-    assert bucket.views["trips"].above["people.age"].to_pylist() == ["y"]
+    assert bucket.views["trips"].above()["people.age"].to_pylist() == ["y"]
     assert bucket.views["stops"].table.rows["place"].to_pylist() == ["y"]
 
 

@@ -27,6 +27,9 @@ OWN = ""
 """In place of an alias, for the table's own columns."""
 _MOST_TIES, _FINER, _MOST_CLASSES = 12_000, 3, 40
 
+_SLIGHT, _LONG_ROWS, _MOST_PRUNING = 0.02, 2_000_000, 4
+"""A tie takes longer to draw than a column, so a very long table keeps only the telling ones."""
+
 
 class Axis(NamedTuple):
     classes: Classes
@@ -51,6 +54,9 @@ class Candidates:
         """`rho` is about what one tie will be measured with."""
         self.table, self.cap, people = table, cap_of(state), state.get(Contributions)
         self.rows = max(people.kept if people else int(state[NoisyRows]), 1)
+        whole = people.rows if people else self.rows
+        self.least_error = _SLIGHT * float(np.clip(whole / _LONG_ROWS, 1, _MOST_PRUNING))
+        """In L1, as a share of the rows."""
         self.sigma = self.cap / math.sqrt(2 * rho)
         self.lent, count = lent_columns(state, table), affordable_classes(self.rows, self.sigma)
         aliases = [source.alias for source in public_sources(state[Database].schema, table)]

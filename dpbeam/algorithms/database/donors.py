@@ -5,8 +5,9 @@ of one attribute, and so narrows the donors that are left. All else comes with t
 still goes with the attributes that were settled.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ ANY = -1
 Codes = Callable[[str], np.ndarray]
 """Each row's code of an attribute."""
 _DENSE_CELLS = 1 << 21
-_ROUNDS, _RAKING_ROUNDS, _PRIOR_ROWS, _MOST_LOG = 12, 30, 0.02, 14.0
+_ROUNDS, _RAKING_ROUNDS, _PRIOR_ROWS, _MOST_LOG, _CLOSE = 12, 30, 0.02, 14.0, 0.004
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,20 +112,79 @@ def _raked(table: np.ndarray, lines: np.ndarray, columns: np.ndarray) -> np.ndar
     return table
 
 
-class _Cells(NamedTuple):
-    """The slots that a step cannot tell apart."""
+class _Split(NamedTuple):
+    """The groups of donors, each cut into a part for each class that it has."""
 
-    of_slots: np.ndarray
-    given: list[np.ndarray]
-    """Each cell's class, for each term."""
-    shares: np.ndarray
-    """Of the step's classes, among the donors that are left to each cell."""
+    of_pool: np.ndarray
+    groups: np.ndarray
+    """Of each part, in ascending order."""
+    classes: np.ndarray
 
-    def weighted(self, terms: Sequence[Term]) -> np.ndarray:
-        chances = self.shares.copy()
-        for term, given in zip(terms, self.given, strict=True):
-            chances *= np.exp(term.logs).take(given, axis=0)
-        return chances / chances.sum(axis=1, keepdims=True)
+
+class _Options(NamedTuple):
+    """The parts that are open to each cell: the slots that a step cannot tell apart."""
+
+    cells: np.ndarray
+    """Of each slot."""
+    sizes: np.ndarray
+    """How many options each cell has."""
+    parts: np.ndarray
+    examples: np.ndarray
+    """For each option, one slot of its cell."""
+
+    def shares(self, weights: np.ndarray) -> np.ndarray:
+        totals = np.add.reduceat(weights, np.cumsum(self.sizes) - self.sizes)
+        return weights / np.repeat(totals, self.sizes)
+
+    def at(self, weights: np.ndarray, tickets: np.ndarray) -> np.ndarray:
+        """For each slot, the part that lies so far through the weights of its cell."""
+        ends, running = np.cumsum(self.sizes), np.cumsum(self.shares(weights))
+        low, left = (ends - self.sizes).take(self.cells), self.sizes.take(self.cells)
+        slots = np.flatnonzero(left > 1)
+        found, left, aims = low[slots], left[slots], (self.cells + tickets)[slots]
+        for _ in range(int(self.sizes.max() - 1).bit_length()):  # each is a bisection
+            half = left >> 1
+            found += half * (running.take(found + half - 1) <= aims)
+            left -= half
+        low[slots] = found
+        return self.parts.take(low)
+
+
+def _fitted(
+    options: _Options,
+    chances: np.ndarray,
+    slots: np.ndarray,
+    places: Sequence[np.ndarray],
+    shapes: Sequence[tuple[int, int]],
+    aim: Aim,
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each term's log-weights, and the options' chances under them. The ties' terms come last.
+
+    `slots` and each of `places` go on past the options, with the slots that have no choice.
+    """
+
+    def counts(term: int) -> np.ndarray:
+        weights = slots.copy()
+        weights[: len(chances)] *= chances
+        return np.bincount(places[term], weights, math.prod(shapes[term])).reshape(shapes[term])
+
+    starts, logs = [*map(counts, range(len(shapes)))], [*map(np.zeros, shapes)]
+    columns = starts[0].sum() * aim.shares(starts[0].sum(axis=0) / starts[0].sum())
+    tables = [*starts[: -len(aim.ties)], *(table for _, table in aim.ties)]
+    targets = [
+        _raked(own, start.sum(axis=1), columns) for own, start in zip(tables, starts, strict=True)
+    ]
+    for _ in range(_ROUNDS):
+        worst = 0.0
+        for term, target in enumerate(targets):
+            change = np.log((target + _PRIOR_ROWS) / ((held := counts(term)) + _PRIOR_ROWS))
+            change = (logs[term] + change).clip(-_MOST_LOG, _MOST_LOG) - logs[term]
+            logs[term] += change
+            chances = options.shares(chances * np.exp(change).take(places[term][: len(chances)]))
+            worst = max(worst, np.abs(target - held).sum() / target.sum())
+        if worst < _CLOSE:
+            break
+    return logs, chances
 
 
 class Choice:
@@ -136,7 +196,7 @@ class Choice:
         self._of_slots, self._groups = np.zeros(len(slots.parents), np.int64), 1
         self._matched = self._of_pool
         self._drawn: list[np.ndarray] = []
-        """Each slot's class, for each step so far."""
+        """Each group's class, for each step so far."""
 
     def _donors(self, groups: np.ndarray) -> np.ndarray:
         order = grouped(self._of_pool, np.arange(len(self._of_pool)))
@@ -147,106 +207,113 @@ class Choice:
         """A donor is used as seldom as its weight allows."""
         return self._donors(self._of_slots)
 
-    def _narrow(self, wanted: np.ndarray, offered: np.ndarray, size: int) -> None:
-        """A slot that wants ANY, or what its group does not have, goes with some donor."""
+    def _split(self, offered: np.ndarray, size: int) -> _Split:
         keys, of_pool = _numbered(self._of_pool * size + offered, self._groups * size)
-        asked = np.where(wanted == ANY, ANY, self._of_slots * size + wanted)
-        if self._groups * size <= _DENSE_CELLS:
-            lookup = np.full(self._groups * size + 1, ANY, np.int32)
-            lookup[keys] = np.arange(len(keys))
-            of_slots = lookup.take(asked).astype(np.int64)
-        else:
-            of_slots = np.searchsorted(keys, asked).clip(max=len(keys) - 1)
-            of_slots[keys[of_slots] != asked] = ANY
-        if len(unmet := np.flatnonzero(of_slots == ANY)):
-            of_slots[unmet] = of_pool[self._donors(self._of_slots[unmet])]
-        self._of_pool, self._of_slots, self._groups = of_pool, of_slots, len(keys)
+        return _Split(of_pool, *np.divmod(keys, size))
+
+    def _narrow(self, split: _Split, parts: np.ndarray) -> None:
+        self._of_pool, self._of_slots, self._groups = split.of_pool, parts, len(split.groups)
+        self._drawn = [classes.take(split.groups) for classes in self._drawn]
 
     def match(self, wanted: np.ndarray, offered: np.ndarray) -> None:
-        """Each slot keeps the donors with its own code. A donor that offers ANY suits none."""
+        """Each slot keeps the donors with its own code. A donor that offers ANY suits none.
+
+        A slot that wants ANY, or what its group does not have, goes with some donor.
+        """
         size = max(int(wanted.max()), int(offered.max())) + 2
-        self._narrow(wanted, offered % size, size)
+        split = self._split(offered % size, size)
+        keys, asked = split.groups * size + split.classes, self._of_slots * size + wanted
+        parts = np.searchsorted(keys, asked).clip(max=len(keys) - 1)
+        if len(unmet := np.flatnonzero((keys.take(parts) != asked) | (wanted == ANY))):
+            parts[unmet] = split.of_pool[self._donors(self._of_slots[unmet])]
+        self._narrow(split, parts)
         self._matched = self._of_pool
 
-    def _cells(self, own: Classes, terms: Sequence[Classes | int]) -> _Cells:
-        size, offered = len(own), own.of(self._pool.codes)
-        supply = np.bincount(
-            self._of_pool * size + offered, self._pool.weights, self._groups * size
-        )
-        cells, count, classes = self._of_slots, self._groups, []
-        for given in terms:
-            if isinstance(given, int):  # the group tells it
-                classes.append(self._drawn[given])
-                continue
-            classes.append(given.of(self._slots.codes))
-            if count * len(given) > _DENSE_CELLS:
-                distinct, cells = _numbered(cells, count)
-                count = len(distinct)
-            cells, count = cells * len(given) + classes[-1], count * len(given)
-        distinct, cells = _numbered(cells, count)
-        examples = np.empty(len(distinct), np.int64)
-        examples[cells] = np.arange(len(cells))
-        shares = supply.reshape(-1, size)[self._of_slots[examples]]
-        of_cells = [own[examples] for own in classes]
-        return _Cells(cells, of_cells, shares / shares.sum(axis=1, keepdims=True))
+    def _options(self, split: _Split, contexts: np.ndarray, count: int) -> _Options:
+        """`contexts` has a number under `count` for each slot."""
+        widths = np.bincount(split.groups)
+        contexts = contexts * (widths > 1).take(self._of_slots)
+        keys, cells = _numbered(self._of_slots * count + contexts, self._groups * count)
+        groups, examples = keys // count, np.empty(len(keys), np.int64)
+        examples[cells], sizes = np.arange(len(cells)), widths.take(groups)
+        shifts = (np.cumsum(widths) - widths).take(groups) - (np.cumsum(sizes) - sizes)
+        parts = np.repeat(shifts, sizes) + np.arange(sizes.sum())
+        return _Options(cells, sizes, parts, np.repeat(examples, sizes))
 
-    def _classes(self, cells: _Cells, chances: np.ndarray, siblings: float) -> np.ndarray:
-        count, size = chances.shape
-        if not siblings:
-            chooser = Chooser(chances.ravel(), np.full(count, size))
-            return chooser.choose(cells.of_slots, self._rng) - cells.of_slots * size
-        tickets = _tickets(siblings, self._slots.parents, self._rng).clip(1e-9, 1 - 1e-9)
-        classes = np.zeros(len(tickets), np.int64)
-        for ends in chances.cumsum(axis=1).T[:-1]:
-            classes += ends.take(cells.of_slots) < tickets
-        return classes
+    def _contexts(self, givens: Iterable[Classes]) -> tuple[np.ndarray, list[np.ndarray], int]:
+        """A number for each slot's classes together; each number's classes; and how many."""
+        contexts, classes, count = np.zeros(len(self._of_slots), np.int64), list[np.ndarray](), 1
+        for given in givens:
+            size = len(given)
+            keys, contexts = _numbered(contexts * size + given.of(self._slots.codes), count * size)
+            classes, count = [*(own.take(keys // size) for own in classes), keys % size], len(keys)
+        return contexts, classes, count
 
-    def _settle(self, step: Step, cells: _Cells) -> None:
-        classes = self._classes(cells, cells.weighted(step.terms), step.siblings)
-        self._narrow(classes, step.own.of(self._pool.codes), len(step.own))
-        self._drawn.append(classes)
+    def _parts(self, options: _Options, weights: np.ndarray, siblings: float) -> np.ndarray:
+        """Where cells are large, their slots are rounded to the weights."""
+        if siblings:
+            tickets = _tickets(siblings, self._slots.parents, self._rng)
+        elif len(weights) > len(options.cells):
+            tickets = self._rng.random(len(options.cells))
+        else:
+            chooser = Chooser(weights, options.sizes)
+            return options.parts.take(chooser.choose(options.cells, self._rng))
+        return options.at(weights, tickets)
+
+    def _settle(self, split: _Split, parts: np.ndarray) -> None:
+        self._narrow(split, parts)
+        self._drawn.append(split.classes)
 
     def take(self, steps: Iterable[Step]) -> None:
         for step in steps:
-            self._settle(step, self._cells(step.own, [term.given for term in step.terms]))
+            size, split = len(step.own), self._split(step.own.of(self._pool.codes), len(step.own))
+            weights, outer = np.bincount(split.of_pool, self._pool.weights), []
+            for term in step.terms:
+                if isinstance(term.given, int):
+                    lines = self._drawn[term.given].take(split.groups)
+                    weights *= np.exp(term.logs).take(lines * size + split.classes)
+                else:
+                    outer.append((term.given, term.logs))
+            contexts, classes, count = self._contexts(given for given, _ in outer)
+            options = self._options(split, contexts, count)
+            weights = weights.take(options.parts)
+            if outer:
+                logs = sum(own[lines] for (_, own), lines in zip(outer, classes, strict=True))
+                places = contexts.take(options.examples) * size + split.classes.take(options.parts)
+                weights *= np.exp(logs).take(places)
+            self._settle(split, self._parts(options, weights, step.siblings))
 
     def fit(self, own: Classes, aim: Aim, earlier: Sequence[Classes], counted: np.ndarray) -> Step:
         """Takes the step that meets the aim in the `counted` slots, by proportional fitting.
 
         The attribute keeps its odds ratios with each `earlier` one.
         """
-        ties = aim.ties
-        givens: list[Classes | int] = [*range(len(earlier) * bool(ties)), *(c for c, _ in ties)]
-        lines = [len(earlier[given] if isinstance(given, int) else given) for given in givens]
-        cells = self._cells(own, givens)
-        slots = np.bincount(cells.of_slots[counted], minlength=len(cells.shares))[:, None] + 1e-3
-        size = len(own)
-        places = [(given[:, None] * size + np.arange(size)).ravel() for given in cells.given]
+        size, split = len(own), self._split(own.of(self._pool.codes), len(own))
+        contexts, classes, count = self._contexts(given for given, _ in aim.ties)
+        options = self._options(split, contexts, count)
+        chances = options.shares(np.bincount(split.of_pool, self._pool.weights)[options.parts])
+        terms = []
+        if aim.ties:
+            # A slot with one option is in a cell with other contexts, and counts in its own.
+            is_open = options.sizes[options.cells[counted]] > 1
+            counts = np.bincount(options.cells[counted[is_open]], minlength=len(options.sizes))
+            slots = np.append(np.repeat(counts, options.sizes) + 1e-3, np.ones((~is_open).sum()))
+            fixed = (np.cumsum(options.sizes) - options.sizes)[options.cells[counted[~is_open]]]
+            parts = options.parts[np.append(np.arange(len(chances)), fixed)]
+            seen = contexts[np.append(options.examples, counted[~is_open])]
+            lines = [drawn[split.groups[parts]] for drawn in self._drawn]
+            lines += [given[seen] for given in classes]
+            places = [given * size + split.classes[parts] for given in lines]
+            shapes = [(len(given), size) for given in (*earlier, *(g for g, _ in aim.ties))]
+            logs, chances = _fitted(options, chances, slots, places, shapes, aim)
+            givens: list[Classes | int] = [*range(len(earlier)), *(g for g, _ in aim.ties)]
+            terms = [Term(given, each.round(4)) for given, each in zip(givens, logs, strict=True)]
 
-        def counts(place: int, chances: np.ndarray) -> np.ndarray:
-            flat = np.bincount(places[place], (slots * chances).ravel(), lines[place] * size)
-            return flat.reshape(-1, size)
+        def drawn_at(siblings: float) -> np.ndarray:
+            return split.classes.take(self._parts(options, chances, siblings))
 
-        targets = [counts(place, cells.shares) for place in range(len(givens))]
-        if ties:
-            shares = targets[0].sum(axis=0) / slots.sum()
-            shares = aim.shares(shares)
-            tables = [*targets[: -len(ties)], *(table for _, table in ties)]
-            targets = [
-                _raked(table, target.sum(axis=1), shares * slots.sum())
-                for table, target in zip(tables, targets, strict=True)
-            ]
-        logs, chances = [np.zeros(target.shape) for target in targets], cells.shares.copy()
-        for place in [*range(len(givens))] * _ROUNDS:
-            change = np.log((targets[place] + _PRIOR_ROWS) / (counts(place, chances) + _PRIOR_ROWS))
-            change = (logs[place] + change).clip(-_MOST_LOG, _MOST_LOG) - logs[place]
-            logs[place] += change
-            chances *= np.exp(change).take(cells.given[place], axis=0)
-            chances /= chances.sum(axis=1, keepdims=True)
-        step = Step(own, tuple(Term(g, own.round(4)) for g, own in zip(givens, logs, strict=True)))
-        if aim.tune:
-            step = replace(step, siblings=aim.tune(lambda own: self._classes(cells, chances, own)))
-        self._settle(step, cells)
+        step = Step(own, tuple(terms), aim.tune(drawn_at) if aim.tune else 0.0)
+        self._settle(split, self._parts(options, chances, step.siblings))
         return step
 
     def apart(self, donors: np.ndarray, able: np.ndarray) -> np.ndarray:

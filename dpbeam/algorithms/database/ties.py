@@ -137,8 +137,11 @@ class _Picker:
             errors.append(self._exact["siblings"].conditional_errors(expected[-1]))
         counts, starts = np.concatenate(expected), np.cumsum(self._cells) - self._cells
         self._costs = np.add.reduceat(noisy_cells(counts, candidates.sigma), starts)
-        chance = np.add.reduceat(np.sqrt(counts), starts) * math.sqrt(candidates.cap / 2 + times)
+        chance = np.add.reduceat(np.sqrt(counts), starts) * math.sqrt(
+            (1 + candidates.cap) / 2 * (1 + times)
+        )
         floors = MEAN_ABSOLUTE_NORMAL * np.hypot(_PRICE * candidates.sigma * self._costs, chance)
+        floors = floors.clip(candidates.least_error * np.add.reduceat(counts, starts))
         alike = [are_namesakes(*map(candidates.axes.__getitem__, pair)) for pair in self._pairs]
         floors[: len(alike)] -= _NAMESAKE_SCALES * scale * np.array(alike)
         floors += _STOPPING * scale * math.log(len(floors))
