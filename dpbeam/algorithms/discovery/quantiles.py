@@ -30,7 +30,8 @@ _SLACK = 0.05
 """A likely range is counted again. If it is never sure, it may widen the bounds by this at most."""
 _CHILD_SIGMAS = 3.0
 """A range is cut so that its parts average this many standard deviations."""
-_MAX_CHILDREN, _ZOOM_CHILDREN = 256, 64
+_MAX_CHILDREN, _ZOOM_CHILDREN, _FEW = 256, 64, 16
+_NEARLY_ALL = 0.8
 
 
 class Pieces(NamedTuple):
@@ -65,6 +66,10 @@ class _Leaf(NamedTuple):
     def sigmas(self) -> float:
         return self.weight / math.sqrt(self.variance)
 
+    @property
+    def is_sure(self) -> bool:
+        return self.sigmas > _SURE_SIGMAS
+
 
 class _Side(NamedTuple):
     negative: bool
@@ -76,6 +81,12 @@ class _Side(NamedTuple):
         lows, highs = (-far, -near) if self.negative else (near, far)
         lattice, low, high = self.within
         return lattice.at_least(lows.clip(low)), lattice.at_most(highs.clip(max=high))
+
+    def width_of_a_value(self, stop: int) -> int:
+        """The widest part below `stop` that is sure to hold one value at most."""
+        gap = math.ulp(magnitudes.magnitude(np.array([stop - 1]))[0])
+        floats = min(float(self.within.lattice.step or 0) / gap, _OCTAVE)
+        return 1 << max(int(floats).bit_length() - 1, 0)
 
     def parts(self, start: int, stop: int, width: int) -> np.ndarray:
         """Rows of (start, stop), without those that can hold no value."""
@@ -123,18 +134,66 @@ def _full_runs(sizes: np.ndarray, noisy: Noisy, anchors: np.ndarray) -> list[tup
         taken[slice(*run)] = known[slice(*run)] = True
 
 
-def _cut(side: _Side, leaves: list[_Leaf], sigma: float, zoom: bool) -> Iterator[np.ndarray]:
-    """The parts to count in each leaf."""
-    total = sum(leaf.weight for leaf in leaves)
-    for leaf in leaves:
-        finest = magnitudes.cell_width(magnitudes.finest_level(leaves[-1].stop - leaves[0].start))
+def _stand_alone(leaves: list[_Leaf]) -> np.ndarray:
+    """Which have nearly all the rows around them. A narrow one may share those with a neighbour,
+    as a cut can fall anywhere."""
+    starts, stops, weights, _ = map(np.array, zip(*leaves, strict=True))
+    starts, stops, spans = starts - starts[0], stops - starts[0], stops - starts
+    running = np.append(0, weights.cumsum()).repeat(2)[1:-1]
+    # Five ranges as wide as the leaf, which is the middle one.
+    edges = starts + np.arange(-2.0, 4)[:, None] * spans
+    around = np.diff(np.interp(edges, np.ravel([starts, stops], "F"), running), axis=0)
+    pairs = weights + np.minimum(around[[1, 3]].max(axis=0), weights / (1 - _NEARLY_ALL))
+    is_alone = (spans < _OCTAVE) & (pairs > _NEARLY_ALL * around.sum(axis=0))
+    return is_alone | (weights > _NEARLY_ALL * weights.sum())
+
+
+def _widths(side: _Side, leaves: list[_Leaf], sigma: float, is_last: bool) -> Iterator[int]:
+    """Of the parts that each leaf is worth cutting into."""
+    for leaf, is_alone in zip(leaves, _stand_alone(leaves), strict=True):
+        span, least = leaf.stop - leaf.start, side.width_of_a_value(leaf.stop)
         count = min(leaf.weight / (_CHILD_SIGMAS * sigma), _MAX_CHILDREN)
-        if zoom and leaf.weight > 0.8 * total and leaf.sigmas > _SURE_SIGMAS:
-            # Nearly all rows in one range may sit in a sliver of it, where even few stand out.
+        if is_alone and leaf.is_sure and (not is_last or span <= _ZOOM_CHILDREN * least):
+            # Its rows may sit in a sliver of it, where even few stand out.
             count = max(count, _ZOOM_CHILDREN)
-        span = leaf.stop - leaf.start
-        width = span if count < 2 else max(1 << math.ceil(math.log2(span / count)), finest)
-        yield side.parts(leaf.start, leaf.stop, width)
+        yield span if count < 2 else min(max(1 << math.ceil(math.log2(span / count)), least), span)
+
+
+def _readable(leaves: list[_Leaf], level: int) -> np.ndarray:
+    """Which leaves one count at this level can take. In a ring, the surest get their cells first."""
+    width, is_taken = magnitudes.cell_width(level), np.zeros(magnitudes.RING, bool)
+    able = np.array([not (leaf.start | leaf.stop) % width for leaf in leaves])
+    for place in sorted(np.flatnonzero(able), key=lambda i: -leaves[i].sigmas) if level else ():
+        first, stop = leaves[place].start // width, leaves[place].stop // width
+        cells = np.arange(first, min(stop, first + len(is_taken))) % len(is_taken)
+        able[place] = len(cells) == stop - first and not is_taken[cells].any()
+        is_taken[cells] |= able[place]
+    return able
+
+
+def _cut(side: _Side, leaves: list[_Leaf], sigma: float, is_last: bool) -> list[np.ndarray]:
+    """The parts to count in each leaf, at the finest level that serves.
+
+    A few rows, or a stray count, far from the rest would hold every leaf to a coarse level. Such
+    leaves get no parts, and keep the counts that they have.
+    """
+    if not leaves:
+        return []
+    widths = [*_widths(side, leaves, sigma, is_last)]
+    ends = (leaf.start | leaf.stop | width for leaf, width in zip(leaves, widths, strict=True))
+    rows = np.array([leaf.weight * leaf.is_sure for leaf in leaves])
+    needs = np.array([*map(magnitudes.level_of, ends)])
+    spans = np.array([leaf.stop - leaf.start for leaf in leaves])
+    for level in range(needs.max(), -1, -1):
+        able, coarser = _readable(leaves, level), magnitudes.cell_width(max(level - 1, 0))
+        gains = able & (needs >= level) & (spans < _FEW * coarser)
+        if able.all() or rows[gains].sum() > _NEARLY_ALL * rows[gains | ~able].sum():
+            break
+    least = magnitudes.cell_width(level)
+    return [
+        side.parts(leaf.start, leaf.stop if is_able else leaf.start, max(width, least))
+        for leaf, width, is_able in zip(leaves, widths, able, strict=True)
+    ]
 
 
 def _resolve(parts: np.ndarray, counts: np.ndarray, variance: float, alarm: float) -> list[_Leaf]:
@@ -151,6 +210,8 @@ def _resolve(parts: np.ndarray, counts: np.ndarray, variance: float, alarm: floa
 
 
 def _refine(leaf: _Leaf, parts: np.ndarray, counts: np.ndarray, variance: float) -> list[_Leaf]:
+    if not len(parts):
+        return [leaf]
     found = _resolve(parts, counts, variance, _alarm_level(len(parts)))
     # A stray count may stand out too, but it does not account for the leaf's rows.
     if sum(child.weight for child in found) > leaf.weight / 2 and (
@@ -168,7 +229,7 @@ def _pieces(side: _Side, leaves: list[_Leaf]) -> Iterator[tuple[float, float, fl
     owners, bits = [], []
     for leaf in leaves:
         starts = range(leaf.start, leaf.stop, _OCTAVE)
-        if len(starts) > 1 and leaf.sigmas <= _SURE_SIGMAS:
+        if len(starts) > 1 and not leaf.is_sure:
             continue
         owners += [(leaf.weight / len(starts), leaf.sigmas)] * len(starts)
         bits += [(start, min(start + _OCTAVE, leaf.stop)) for start in starts]
@@ -211,11 +272,12 @@ def locate_rows(
     )
 
     leaves = [above_zero, below_zero]
+    rows = sum(leaf.weight for leaf in (*below_zero, *zero, *above_zero) if leaf.is_sure)
     for number, share in enumerate(_ROUND_SHARES[1:], 2):
         if not any(leaves):
             break
-        sigma, zoom = math.sqrt(1 / (2 * rho * share)), number < len(_ROUND_SHARES)
-        cuts = [list(_cut(side, own, sigma, zoom)) for side, own in zip(sides, leaves, strict=True)]
+        sigma, is_last = math.sqrt(1 / (2 * rho * share)), number == len(_ROUND_SHARES)
+        cuts = [_cut(side, own, sigma, is_last) for side, own in zip(sides, leaves, strict=True)]
         above, below = (np.concatenate([np.zeros((0, 2), int), *own]) for own in cuts)
         order = np.r_[len(below) + np.arange(len(above)), np.arange(len(below))]
         exact = histogram.count(below, above)[order]
@@ -242,4 +304,8 @@ def locate_rows(
     least, greatest = float(known.min()), float(known.max())
     slack = greatest * _SLACK - least * _SLACK
     kept = (lows >= least - slack) & (highs <= greatest + slack)
+    if not len(anchors) and sure.sum() <= _FEW and (lows == highs)[sure].all():
+        # Where a few values have all the rows, what is only likely between them is noise.
+        doubt = math.hypot(*(weights / sigmas)[sure])
+        kept &= sure | (rows - weights[sure].sum() > _LIKELY_SIGMAS * doubt)
     return Pieces(lows[kept], highs[kept], weights[kept])

@@ -91,7 +91,7 @@ def _may_end(column: Column, order: Column) -> bool:
         other.period,
     ):
         return False
-    if one.seconds:  # a short range of days is learnt too roughly to compare
+    if one.seconds:  # a table has few dates, and an end may lie days past a range of one day
         return True
     middles = [np.average(own.pieces[0], weights=own.pieces[2] + 1e-9) for own in (one, other)]
     return bool(abs(middles[0] - middles[1]) < (other.pieces[1][-1] - other.pieces[0][0]) / 4)

@@ -110,7 +110,9 @@ def _count_step(term: Term, now: np.ndarray, aim: Aim) -> np.ndarray:
     logs = logs - (logs * now).sum(axis=1, keepdims=True) / now.sum(axis=1, keepdims=True).clip(
         1e-30
     ) * (term.kind == "repeat")
-    return (gain * ratios - (1 - gain) * logs / 2).clip(-_MOST_STEP, _MOST_STEP) * is_open
+    step = (gain * ratios - (1 - gain) * logs / 2).clip(-_MOST_STEP, _MOST_STEP)
+    # A step that is only rare must not drift so low that it passes for a rule.
+    return np.maximum(step, NEVER / 3 - term.logs) * is_open
 
 
 def misfit(term: Term, aim: Aim, drawn: np.ndarray) -> float:

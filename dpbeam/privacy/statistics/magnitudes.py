@@ -2,8 +2,8 @@
 
 A float's bits order it, so a prefix of them names a cell: the exponent and 10 more bits give 1,024
 cells to each doubling. That is too coarse for latitudes or one year's dates, so four finer levels
-follow. Each keeps only a ring of 4,096 cells, and wraps round. A ring is read only over a window
-that is shorter than itself, so a row counts in at most one of the cells that are read.
+follow. Each keeps only a ring of 4,096 cells, and wraps round. A ring is read only over ranges
+that share none of its cells, so a row counts in at most one of them.
 """
 
 import functools
@@ -41,9 +41,9 @@ def cell_width(level: int) -> int:
     return 1 << (MANTISSA_BITS - LEVELS[level])
 
 
-def finest_level(window: int) -> int:
-    """The finest level that does not wrap within `window` consecutive floats."""
-    return max(i for i in range(len(LEVELS)) if i == 0 or window <= RING * cell_width(i))
+def level_of(bits: int) -> int:
+    """The coarsest level that has a cell starting at these bits, or else the finest."""
+    return next((i for i in range(len(LEVELS)) if not bits % cell_width(i)), len(LEVELS) - 1)
 
 
 def on_grid(values: np.ndarray, counts: np.ndarray) -> Sparse:
@@ -64,6 +64,12 @@ def on_grid(values: np.ndarray, counts: np.ndarray) -> Sparse:
     return total_by_cell(*map(np.concatenate, zip(*parts, strict=True)))
 
 
+def _collide(firsts: np.ndarray, lengths: np.ndarray) -> bool:
+    """Whether these runs of cells pass over some cell of a ring twice."""
+    order = np.argsort(places := firsts % RING)
+    return bool((np.diff(places[order], append=places.min() + RING) < lengths[order]).any())
+
+
 class ExactHistogram:
     """One quantity on the grid. A unit has at most `mass` rows in it."""
 
@@ -78,12 +84,13 @@ class ExactHistogram:
     def _count(self, negative: bool, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         if not len(starts):
             return np.zeros(0, np.int64)
-        level = finest_level(int(stops[-1] - starts[0]))
+        level = level_of(int(np.bitwise_or.reduce(starts | stops)))
         width = cell_width(level)
-        if ((starts | stops) % width).any() or (starts[1:] < stops[:-1]).any():
+        first, length = starts // width, (stops - starts) // width
+        is_cut = ((starts | stops) % width).any()
+        if is_cut or (starts[1:] < stops[:-1]).any() or (level and _collide(first, length)):
             raise RuntimeError("ranges that overlap or cut a cell would count a row twice")
         base = level << _LEVEL_SHIFT | negative << _SIGN_SHIFT
-        first, length = starts // width, (stops - starts) // width
         if level == 0:
             return self._between(base + first, base + first + length)
         first = first % RING
@@ -94,7 +101,7 @@ class ExactHistogram:
     def count(self, below: np.ndarray, above: np.ndarray) -> Exact:
         """The rows in each range of bits below zero, in each above it, and then at zero.
 
-        Ranges are rows of (start, stop): sorted, disjoint and aligned to the grid.
+        Ranges are rows of (start, stop): sorted, aligned to the grid, and disjoint there.
         """
         zeros = self._counts[self._cells == _ZERO_CELL].sum(keepdims=True)
         counts = [self._count(True, *below.T), self._count(False, *above.T), zeros]
