@@ -21,6 +21,7 @@ from dpbeam.algorithms.table.merging import PRESENT_SIGMAS
 from dpbeam.descriptors.clipping import FULL
 from dpbeam.descriptors.header import Field
 from dpbeam.descriptors.sequences.histories import NONE, Histories
+from dpbeam.descriptors.sequences.products import Correlation, LagProducts
 from dpbeam.descriptors.sequences.states import States
 from dpbeam.descriptors.sequences.steps import StateSteps, TimeSteps
 from dpbeam.descriptors.sequences.terms import ONE
@@ -32,7 +33,7 @@ from dpbeam.privacy.statistics.sequences import ClippedSteps, Ordering
 _SHARE, _MOST_SHARE = 0.46, 0.85
 """Of what the marginals would have: in a table of many changing columns, and of one."""
 _ENOUGH_SIGMAS, _FEW = 1_500, 0.01
-_FIRSTS_ONLY, _OF_TIMES = 0.25, 6.0
+_FIRSTS_ONLY, _OF_TIMES, _OF_PRODUCTS = 0.25, 6.0, 1.3
 """Weights in the budget, beside 1 for an attribute of two values."""
 _LEAST_STEPS, _BIAS_OF_CAP = 0.2, 0.2
 _SLIGHT, _LONG_ROWS, _MOST_PRUNING = 0.025, 3_000_000, 3
@@ -49,11 +50,17 @@ class _Planned:
     attributes: dict[str, StateSteps]
     rhos: dict[str, float]
     radii: dict[str, int] = field(default_factory=dict)
+    products: dict[str, LagProducts] = field(default_factory=dict)
+    """Of each skewed number, by the name that its budget and radius have."""
 
     @property
     def steps(self) -> dict[str, TimeSteps | StateSteps]:
         """The times' are under the order column's name."""
         return {self.times.timeline.column: self.times, **self.attributes}
+
+
+def _products_of(name: str) -> str:
+    return f"{name}\x1fproducts"
 
 
 def _leads(steps: StateSteps, measured: Measured, people: Contributions) -> bool:
@@ -100,6 +107,13 @@ class PlanSteps(Planning):
         length = (people.rows - people.weights[0]) / several.sum() if several.sum() > 0 else 2
         rho = state.spare.rho * (_SHARE + (_MOST_SHARE - _SHARE) / max(len(moving), 1))
         rho *= min(max(steps / ordering.rate / people.rows / _LEAST_STEPS, 0.1), 1)
+        bound = {*trends.advancing, *trends.directions, *trends.spells}
+        bound |= {name for carry in trends.carries for name in (carry.column, carry.source)}
+        skewed = [n for n in moving if n not in bound and planning.is_skewed(descriptor.by_name.get(n))]
+        each = rho * _OF_PRODUCTS / (sum(weights.values()) + _OF_PRODUCTS * len(skewed))
+        far = planning.far_of(ordering.rate * several.sum(), each)
+        skewed = skewed if far else []
+        weights |= {_products_of(name): _OF_PRODUCTS for name in skewed}
         rhos = {name: rho * own / sum(weights.values()) for name, own in weights.items()}
 
         line = planning.timeline_of(order, descriptor.rules, trends.is_regular, trends.cuts)
@@ -118,6 +132,10 @@ class PlanSteps(Planning):
             # Where the noise is slight, fewer people need be clipped.
             slack = steps * math.sqrt(2 * rhos[name]) * ONE / radius / _ENOUGH_SIGMAS
             plan.radii[name] = math.ceil(radius * np.clip(slack, 1, 4))
+        for name in skewed:
+            key, states = _products_of(name), plan.attributes[name].states
+            plan.products[key] = planning.lag_products(states, descriptor.by_name[name], far)
+            plan.radii[key] = plan.products[key].radius(max(length - 1, 1))
         return state.plus(plan, Reserved(people=rho))
 
 
@@ -137,7 +155,7 @@ class LinkSteps(Stage):
             return {}
         return {
             name: ClippedSteps(plan.ordering, own, plan.radii[name], max_rows=MAX_RUN)
-            for name, own in plan.steps.items()
+            for name, own in (*plan.steps.items(), *plan.products.items())
         }
 
     def _sizes(self, state: State, line: Timeline, curator: Curator) -> GroupSizes:
@@ -189,10 +207,15 @@ class LinkSteps(Stage):
         for name, steps in plan.attributes.items():
             own = measured(name)
             attributes[name] = steps, own._replace(leads=_leads(steps, own, people), least=least)
+        correlations: dict[str, tuple[LagProducts, Correlation]] = {}
+        for key, products in plan.products.items():
+            title = f"products of consecutive {products.name!r}".replace("\\x1f", " ")
+            noisy = curator.gaussian(title, exact[key], part * plan.rhos[key])
+            correlations[products.name] = products, products.correlation(noisy.values, noisy.sigma)
         rng, model = curator.key.generator("trial histories"), child.model_under(root.model)
         population = Population(model.compression, model.graph, rng)
         trial = self._trial(state, plan, rng)
-        sequence = learn_sequence(population, trial, trends, times, attributes, rng)
+        sequence = learn_sequence(population, trial, trends, times, attributes, correlations, rng)
         curator.report(across_rows=tuple(facts_of(sequence, trends, model.compression)))
         # Rows that are turned down at random would break their histories.
         node = replace(child.node, model=replace(child.node.model, acceptance={}))

@@ -9,13 +9,15 @@ from dpbeam.algorithms.sequences import zeros
 from dpbeam.algorithms.sequences.fitting import Measured, fit_alone, fit_steps, fit_times
 from dpbeam.algorithms.sequences.model import Rows, SequenceModel, Variable, contexts_of
 from dpbeam.algorithms.sequences.network import Population
-from dpbeam.algorithms.sequences.planning import states_of
+from dpbeam.algorithms.sequences.persistence import Persistence, likeliest
+from dpbeam.algorithms.sequences.planning import far_bands, states_of
 from dpbeam.algorithms.sequences.trends import Trends
 from dpbeam.algorithms.table.compression import Compression
+from dpbeam.descriptors.sequences.products import Correlation, LagProducts
 from dpbeam.descriptors.sequences.steps import StateSteps, TimeSteps
 from dpbeam.descriptors.sequences.terms import NEVER, Pull, Table
 
-_MOST_NAMED = 4
+_MOST_NAMED, _SELDOM_SAME = 4, 0.25
 
 
 def _persistence(steps: StateSteps, measured: Measured) -> float:
@@ -30,12 +32,28 @@ def _persistence(steps: StateSteps, measured: Measured) -> float:
     return float(np.clip(max(found), 0, 2))
 
 
+def _held_to(
+    variable: Variable,
+    products: LagProducts,
+    measured: Correlation,
+    rows: Rows,
+    rng: np.random.Generator,
+) -> Variable:
+    """Amounts that are dealt out again would break a run of one value, or a rule."""
+    if variable.same * variable.stays > _SELDOM_SAME or any(term.bars for term in variable.later):
+        return variable
+    wanted = likeliest(measured, variable.draw(rows, rng).amounts[products.name], rows.histories)
+    bands = far_bands(variable.states, products, rows.compression)
+    return replace(variable, persistence=Persistence(wanted, bands))
+
+
 def learn_sequence(
     population: Population,
     rows: Rows,
     trends: Trends,
     times: tuple[TimeSteps, Measured],
     attributes: Mapping[str, tuple[StateSteps, Measured]],
+    correlations: Mapping[str, tuple[LagProducts, Correlation]],
     rng: np.random.Generator,
 ) -> SequenceModel:
     """`rows` are trial histories, which have only their people's facts so far."""
@@ -77,6 +95,8 @@ def learn_sequence(
             )
             barred = {"first": [*zeros.final_states(own)], "later": against}
             variable = fit_steps(variable, own, measured, shares, barred, rows, rng)
+        if name in correlations:
+            variable = _held_to(variable, *correlations[name], rows, rng)
         rows.add(variable.draw(rows, rng))
         variables.append(variable)
     return SequenceModel(time, tuple(variables), trends.ends, trends.spells)

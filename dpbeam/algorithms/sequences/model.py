@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dpbeam.algorithms.sequences.drawing import TimeModel, draft_of_times, draw_chain, draw_states
+from dpbeam.algorithms.sequences.persistence import Persistence
 from dpbeam.algorithms.table.compression import Compression, group_name
 from dpbeam.descriptors.columns.base import Column
 from dpbeam.descriptors.dataset import DatasetDescriptor
@@ -103,6 +104,7 @@ class Variable:
     is_sorted: bool = False
     """Whether its amounts are put in that order, as its states alone would not."""
     advancing: Advancing | None = None
+    persistence: Persistence | None = None
 
     @property
     def is_frozen(self) -> bool:
@@ -114,7 +116,13 @@ class Variable:
         """Whether moving values among the rows would cut them off from their past. A shift keeps
         neighbours together, but breaks the ties within a common value at random."""
         has_spike = self.states.shares.max() > _SPIKE and self.stays > _STEADY / 3
-        return bool(self.direction or self.states.carried_from or self.stays > _STEADY or has_spike)
+        is_bound = self.direction or self.states.carried_from
+        return bool(is_bound or self.lasts > _STEADY or has_spike)
+
+    @property
+    def lasts(self) -> float:
+        """From 0 to 1: how much of a row's value is its past's."""
+        return max(self.stays, self.persistence.correlation if self.persistence else 0)
 
     @property
     def shares(self) -> np.ndarray:
@@ -206,6 +214,8 @@ class Variable:
             given = np.flatnonzero(~np.isnan(amounts := draft.amounts[name]))
             order = np.lexsort([self.direction * amounts[given], rows.histories.owners[given]])
             draft.put(given, draft.take(given[order]))
+        elif self.persistence:
+            draft = draft.take(self.persistence.sources(draft.amounts[name], states, rows.histories))
         return draft
 
 
@@ -278,7 +288,9 @@ class SequenceModel:
         groups, fixed = {name: own[places] for name, own in rows.groups.items()}, self._carried
         for own in (v for v in self.variables if v.states.name not in (*fixed, *self.frozen)):
             name, is_bound = own.states.name, any(term.bars for term in own.later)
-            kept = _MOST_KEPT if is_bound else np.clip(own.stays, _LEAST_KEPT, _MOST_KEPT)
+            # A correlation that rests on a few large amounts is the sooner lost.
+            lasts = own.lasts**0.5 if own.persistence else own.lasts
+            kept = _MOST_KEPT if is_bound else np.clip(lasts, _LEAST_KEPT, _MOST_KEPT)
             changed = np.flatnonzero(rng.random(len(places)) >= kept)
             given = {
                 key: c[changed] for key, c in contexts_of(own.axes, compression, groups).items()

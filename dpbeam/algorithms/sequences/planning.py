@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from dpbeam.algorithms.discovery.binning import even_runs, skewness
+from dpbeam.algorithms.sequences.persistence import FAR
 from dpbeam.algorithms.table.compression import Compression
 from dpbeam.algorithms.table.merging import Merge
 from dpbeam.descriptors.columns.base import MAX_LISTED, Column
@@ -15,6 +16,8 @@ from dpbeam.descriptors.functions import DAY, HOUR
 from dpbeam.descriptors.profile import DEFAULT_BINS
 from dpbeam.descriptors.rule_checking import scale_of, unit_of
 from dpbeam.descriptors.rules import Multiple, Rule
+from dpbeam.descriptors.sequences.histories import NONE
+from dpbeam.descriptors.sequences.products import LagProducts
 from dpbeam.descriptors.sequences.states import LEVELS, STAYS, States
 from dpbeam.descriptors.sequences.steps import StateSteps, TimeSteps
 from dpbeam.descriptors.sequences.terms import ONE, Pull, Repeat, Table, Term
@@ -22,11 +25,11 @@ from dpbeam.descriptors.sequences.timeline import LENGTHS, ROOMS, Timeline, code
 from dpbeam.privacy.hashing import firsts
 
 _NEARLY_ALL, _FIRST_CELLS, _FINEST = 0.97, 48, 2.0**-30
-_SCORE_STEP, _SKEWED, _FAR = 0.3, 1.5, 10
+_SCORE_STEP, _SKEWED = 0.3, 1.5
 _OF_CHANGES, _OF_FIRSTS, _OF_PULLS, _OF_REPEATED = 8, 5, 3, 2
-_OF_AMOUNTS = 0.4
-"""A far amount must not use up its person's norm."""
 _RARE = 0.08
+_PRODUCTS_NOISE, _LEAST_FAR = 0.033, 2.0
+"""On a ratio of sums of squares, if nobody were clipped; and in standard deviations."""
 _CHANGING, _SPREAD, _USUAL_TERMS = 0.3, 1.6, 6
 _LEAST_POINTS, _WELL_MEASURED = 3, 3
 _MOST_IN_FULL, _CELL_SIGMAS, _FEW = 100, 5.0, 6
@@ -142,12 +145,6 @@ def _normal_scores(shares: np.ndarray) -> np.ndarray:
     return ndtri(((shares.cumsum() - shares / 2) / shares.sum()).clip(1e-4, 1 - 1e-4))
 
 
-def _standardised(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    values = values - np.average(values, weights=shares)
-    values = values / max(math.sqrt(np.average(values**2, weights=shares)), 1e-300)
-    return values.clip(-_FAR, _FAR)
-
-
 def _ranges(column: BinnedColumn, merge: Merge) -> States:
     """Each bin is cut at even steps of the normal score, so a tail has ranges of its own."""
     (lows, _, weights), bins = column.pieces, len(column.binning)
@@ -182,17 +179,42 @@ def bands_of(states: States, compression: Compression) -> np.ndarray:
     return np.unique(bands[states.groups], return_inverse=True)[1]
 
 
-def _pulls(states: States, column: BinnedColumn) -> list[Term]:
-    """By normal scores, to the last row and to the person's level; by amounts too, if skewed."""
-    count, (lows, highs, weights) = len(states.edges), column.pieces
-    scores, shares = states.scores[:count], states.shares
-    pulls = [("previous", scores, scores), ("level", LEVELS, scores)]
-    if abs(skewness(lows, highs, weights)) > _SKEWED:
-        owners, weights = np.searchsorted(states.edges[1:], lows, "right"), weights + 1e-9
-        means = np.bincount(owners, weights * (lows / 2 + highs / 2)) / np.bincount(owners, weights)
-        amounts = _OF_AMOUNTS * _standardised(means, shares[:count])
-        pulls.append(("previous", amounts, amounts))
-    return [Pull(name, np.zeros(1), centres, own, shares) for name, centres, own in pulls]
+def _pulls(states: States) -> list[Term]:
+    """By normal scores, to the last row and to the person's level."""
+    scores = states.scores[: len(states.edges)]
+    pulls = ("previous", scores), ("level", LEVELS)
+    return [Pull(name, np.zeros(1), centres, scores, states.shares) for name, centres in pulls]
+
+
+def is_skewed(column: Column | None) -> bool:
+    if not (column and column.binned and _points(column) > _LEAST_POINTS):
+        return False
+    return abs(skewness(*column.binned.pieces)) > _SKEWED
+
+
+def far_of(people: float, rho: float) -> float:
+    """The most standard deviations that an amount may count as, in its `LagProducts`. It is 0 if so
+    few people would tell little."""
+    far = math.sqrt(_PRODUCTS_NOISE * max(people, 0) * math.sqrt(2 * rho))
+    return min(far, FAR) * (far >= _LEAST_FAR)
+
+
+def lag_products(states: States, column: Column, far: float) -> LagProducts:
+    assert column.binned
+    lows, highs, weights = column.binned.pieces
+    owners, weights = np.searchsorted(states.edges[1:], lows, "right"), weights + 1e-9
+    shares = weights / np.bincount(owners, weights)[owners] * states.shares[owners]
+    middles = lows / 2 + highs / 2
+    centre = float(np.average(middles, weights=shares))
+    spread = math.sqrt(np.average((middles - centre) ** 2, weights=shares))
+    return LagProducts(states.name, centre, max(spread, 1e-300), far)
+
+
+def far_bands(states: States, products: LagProducts, compression: Compression) -> np.ndarray:
+    """Each state's band, if that reaches past one standard deviation; or else NONE."""
+    bands, count = bands_of(states, compression), len(states.edges)
+    far = bands[:count][np.abs(states.edges - products.centre) > products.spread]
+    return np.where(np.isin(bands, far) & (np.arange(len(states)) < count), bands, NONE)
 
 
 def _is_wide(states: States, compression: Compression) -> np.ndarray:
@@ -230,8 +252,8 @@ def state_steps(
     stays = np.arange(STAYS)
     later.append(Repeat.flat("stay", stays if cells >= 4 * STAYS else stays // 4))
     is_known = is_fine and _WELL_MEASURED * len(states) ** 2 <= cells
-    if len(states.edges) and column and column.binned and not is_known:
-        later += _pulls(states, column.binned)
+    if len(states.edges) and not is_known:
+        later += _pulls(states)
     if has_few or _points(column) <= MAX_LISTED:  # those may be codes
         later += [Repeat.flat("earlier", singles), Repeat.flat("far", np.arange(2))]
         later += [Repeat.flat("run", each)] * (singles is each and len(states) > 2)

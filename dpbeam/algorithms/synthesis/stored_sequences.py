@@ -8,6 +8,7 @@ import pydantic
 
 from dpbeam.algorithms.sequences.drawing import TimeModel
 from dpbeam.algorithms.sequences.model import Advancing, SequenceModel, Variable
+from dpbeam.algorithms.sequences.persistence import Persistence
 from dpbeam.algorithms.synthesis.stored_arrays import Array, Integers, Stored
 from dpbeam.algorithms.table.compression import Compression
 from dpbeam.descriptors.sequences.states import States
@@ -70,6 +71,11 @@ class _States(Stored):
     of_carried: Integers
 
 
+class _Persistence(Stored):
+    correlation: float
+    bands: Integers
+
+
 class _Variable(Stored):
     states: _States
     axes: dict[str, tuple[int, ...]]
@@ -81,10 +87,12 @@ class _Variable(Stored):
     direction: Literal[-1, 0, 1]
     is_sorted: bool
     advancing: Advancing | None
+    persistence: _Persistence | None = None
 
     def variable(self) -> Variable:
         states = States(**dict(self.states))
-        return Variable(**_fields(self, "alone", "first", "later", states=states))
+        held = Persistence(**dict(self.persistence)) if self.persistence else None
+        return Variable(**_fields(self, "alone", "first", "later", states=states, persistence=held))
 
 
 class StoredSequence(Stored):
