@@ -84,7 +84,8 @@ class Draft:
         return Draft(self.columns, codes, amounts, len(rows))
 
     def copy(self) -> "Draft":
-        return self.take(np.arange(self.rows))
+        codes, amounts = ({k: v.copy() for k, v in d.items()} for d in (self.codes, self.amounts))
+        return Draft(self.columns, codes, amounts, self.rows)
 
     def fixed(self) -> "Draft":
         """The same rows, for as long as they do not change."""

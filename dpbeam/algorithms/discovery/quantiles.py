@@ -160,7 +160,7 @@ def _widths(side: _Side, leaves: list[_Leaf], sigma: float, is_last: bool) -> It
 
 
 def _readable(leaves: list[_Leaf], level: int) -> np.ndarray:
-    """Which leaves one count at this level can take. In a ring, the surest get their cells first."""
+    """Which leaves one count at this level can take. The surest get a ring's cells first."""
     width, is_taken = magnitudes.cell_width(level), np.zeros(magnitudes.RING, bool)
     able = np.array([not (leaf.start | leaf.stop) % width for leaf in leaves])
     for place in sorted(np.flatnonzero(able), key=lambda i: -leaves[i].sigmas) if level else ():

@@ -109,7 +109,9 @@ class PlanSteps(Planning):
         rho *= min(max(steps / ordering.rate / people.rows / _LEAST_STEPS, 0.1), 1)
         bound = {*trends.advancing, *trends.directions, *trends.spells}
         bound |= {name for carry in trends.carries for name in (carry.column, carry.source)}
-        skewed = [n for n in moving if n not in bound and planning.is_skewed(descriptor.by_name.get(n))]
+        skewed = [
+            n for n in moving if n not in bound and planning.is_skewed(descriptor.by_name.get(n))
+        ]
         each = rho * _OF_PRODUCTS / (sum(weights.values()) + _OF_PRODUCTS * len(skewed))
         far = planning.far_of(ordering.rate * several.sum(), each)
         skewed = skewed if far else []

@@ -1,11 +1,12 @@
 """Draws times and states, one step of every history at once. This is post-processing."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from dpbeam.algorithms.sequences.weighing import Weigher
 from dpbeam.descriptors.caching import cached_apart
 from dpbeam.descriptors.columns.base import Column
 from dpbeam.descriptors.columns.binning import Binning
@@ -14,12 +15,21 @@ from dpbeam.descriptors.functions import DAY, HOUR
 from dpbeam.descriptors.rule_checking import breaks
 from dpbeam.descriptors.rules import Rule
 from dpbeam.descriptors.sequences.histories import Histories
-from dpbeam.descriptors.sequences.states import Chain, first_contexts
+from dpbeam.descriptors.sequences.states import (
+    REPEATS,
+    Chain,
+    first_contexts,
+    level_of,
+    looks_back,
+    repeats,
+)
 from dpbeam.descriptors.sequences.terms import Contexts, Term
 from dpbeam.descriptors.sequences.timeline import Timeline, codes_in_order
 
-_CHUNK_CELLS, _MANY, _TRIES = 1 << 18, 600, 60
-_NEARLY_ALL = 0.99
+_CHUNK_CELLS, _MANY, _TRIES = 1 << 17, 100, 60
+_NEARLY_ALL, _ROWS_A_CASE = 0.99, 4
+
+_Room = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def weighed(terms: Iterable[Term], contexts: Contexts, chances: np.ndarray) -> np.ndarray:
@@ -37,24 +47,28 @@ def choose(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         for before, line in itertools.pairwise(running):
             line += before
     shares = rng.random(len(chances), np.float32) * np.float32(1 - 1e-6)
-    is_passed = running[:-1] <= shares * running[-1]
+    is_passed = (running[:-1] <= shares * running[-1]).view(np.uint8)
     return is_passed.sum(axis=0, dtype=np.min_scalar_type(len(running))).astype(np.int64)
+
+
+def _chosen(
+    weigher: Weigher, states: np.ndarray, start: int, contexts: Contexts, rng: np.random.Generator
+) -> None:
+    """Fill in the states of the weigher's rows from `start` on, which have these contexts."""
+    size = max(_CHUNK_CELLS // weigher.states, 1)
+    for first in range(0, len(states), size):
+        stop = min(first + size, len(states))
+        own = contexts if len(states) <= size else {n: c[first:stop] for n, c in contexts.items()}
+        states[first:stop] = choose(weigher(slice(start + first, start + stop), own), rng)
 
 
 def draw_states(
     terms: Sequence[Term], contexts: Contexts, shares: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """`shares` are the states' before any term."""
-    count, size = len(next(iter(contexts.values()))), max(_CHUNK_CELLS // len(shares), 1)
-    states = np.zeros(count, np.int64)
-    if len(shares) == 1:
-        return states
-    for first in range(0, count, size):
-        rows = slice(first, first + size)
-        own = contexts if count <= size else {name: c[rows] for name, c in contexts.items()}
-        states[rows] = choose(
-            weighed(terms, own, shares[None].repeat(len(states[rows]), axis=0)), rng
-        )
+    """From tables alone. `shares` are the states' before any term."""
+    states = np.zeros(len(next(iter(contexts.values()))), np.int64)
+    if len(shares) > 1:
+        _chosen(Weigher(terms, contexts, shares), states, 0, {}, rng)
     return states
 
 
@@ -64,26 +78,42 @@ def draw_chain(
     later: Sequence[Term],
     given: Contexts,
     shares: np.ndarray,
-    tallies: np.ndarray,
     rng: np.random.Generator,
 ) -> None:
-    """Fill in its states. `given` has the contexts that come from each row's other attributes."""
-    states, totals, rows = chain.states, chain.totals, chain.histories.starts
-    contexts = first_contexts(chain.histories, chain.before, chain.after) | {
-        name: own[rows] for name, own in given.items()
-    }
-    states[rows], totals[rows] = draw_states(first, contexts, shares, rng), 0
-    # In the order in which rows are drawn, each step's contexts lie together.
-    steps, first_row = chain.histories.steps, 0
-    has_level = any(term.context == "level" for term in later)
-    order = np.concatenate([rows[:0], *steps])
-    given = {name: own.take(order) for name, own in given.items()}
-    for rows in steps:
-        if has_level:
-            totals[rows] = totals[rows - 1] + tallies[states[rows - 1]]
-        span, first_row = slice(first_row, first_row + len(rows)), first_row + len(rows)
-        contexts = chain.contexts(rows, later) | {name: own[span] for name, own in given.items()}
-        states[rows] = draw_states(later, contexts, shares, rng)
+    """Fill in its states. `given` has the contexts that come from each row's other attributes.
+
+    Rows are laid out step by step, so a row's past is at its own place in the earlier steps.
+    """
+    histories, names = chain.histories, {term.context for term in later}
+    contexts = first_contexts(histories, chain.before, chain.after)
+    contexts |= {name: own[histories.starts] for name, own in given.items()}
+    chain.states[histories.starts] = draw_states(first, contexts, shares, rng)
+    if not histories.steps:
+        return
+    rows, past = (
+        np.concatenate(histories.steps),
+        [chain.states[histories.longest_first].astype(int)],
+    )
+    known = chain.known(rows, names)
+    weigher = Weigher(later, known | {name: own.take(rows) for name, own in given.items()}, shares)
+    carried = {name: own for name, own in known.items() if name.startswith("carried")}
+    states, pace, start = np.empty(len(rows), int), chain.pace(rows), 0
+    totals, tallies = np.zeros((2, len(past[0]))), np.ascontiguousarray(chain.tallies.T)
+    backs = looks_back(np.arange(len(histories.steps)) + 1)
+    for step, earlier, far, depth in zip(histories.steps, *backs, strict=True):
+        span, previous = slice(start, start + (count := len(step))), past[-1][: len(step)]
+        contexts = {name: own[span] for name, own in carried.items()} | {"previous": previous}
+        if names & REPEATS:
+            contexts |= repeats(
+                previous, past[earlier][:count], past[far][:count], depth, pace[span]
+            )
+        if "level" in names:
+            totals = totals[:, :count] + tallies.take(previous, axis=1)
+            contexts["level"] = level_of(totals[0], totals[1])
+        _chosen(weigher, states[span], start, contexts, rng)
+        past.append(states[span])
+        start += count
+    chain.states[rows] = states
 
 
 def draft_of_times(column: Column, times: np.ndarray) -> Draft:
@@ -144,9 +174,8 @@ class TimeModel:
         hours = _hours_of(column)
         if not (rules or len(self.clock) or hours):
             cells = np.arange(len(chances)), choose(chances, rng)
-            return rng.integers(
-                starts[cells], np.maximum(ends[cells], starts[cells] + 1)
-            ), np.array(True)
+            lows, highs = starts[cells], ends[cells]
+            return lows + (rng.random(len(lows)) * (highs - lows)).astype(int), np.array(True)
         ticks = rng.integers(starts, np.maximum(ends, starts + 1))
         offers = draft_of_times(column, self.timeline.times(ticks.ravel()))
         able = np.ones(chances.shape, bool)
@@ -165,7 +194,7 @@ class TimeModel:
 
     def room(
         self, cells: np.ndarray, end: int, before: np.ndarray, left: np.ndarray, least: int
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    ) -> _Room:
         """Where each cell starts and ends after the ticks `before`, so as to leave room for the
         rows that are `left`; and its chance before any term. A history too long for the range
         takes the least gap."""
@@ -176,15 +205,41 @@ class TimeModel:
         starts, ends = edges[:, :-1], edges[:, 1:]
         return starts, ends, np.maximum(beyond[:, :-1] - beyond[:, 1:], 1e-9) * (ends > starts)
 
-    def first_room(self, histories: Histories) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def first_room(self, histories: Histories) -> _Room:
         line, sizes = self.timeline, histories.sizes
         return self.room(line.firsts, line.length, 0 * sizes, sizes - 1, 0)
 
-    def later_room(
-        self, histories: Histories, rows: np.ndarray, ticks: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def later_room(self, histories: Histories, rows: np.ndarray, ticks: np.ndarray) -> _Room:
         line, left = self.timeline, histories.left[rows]
         return self.room(line.gaps, max(line.length, 2), ticks[rows - 1], left, self.least_gap)
+
+    def _rooms(self, histories: Histories) -> Callable[[np.ndarray, np.ndarray], _Room]:
+        """As `later_room`, weighed. On a short timeline, the same few cases come again and again,
+        so each is worked out once."""
+        line, longest = self.timeline, int(histories.sizes.max(initial=0))
+
+        def worked_out(rows: np.ndarray, ticks: np.ndarray) -> _Room:
+            starts, ends, chances = self.later_room(histories, rows, ticks)
+            return starts, ends, weighed(self.later, line.contexts(histories, rows, ticks), chances)
+
+        if _ROWS_A_CASE * line.length * longest > histories.rows:
+            return worked_out
+        before, left = np.divmod(np.arange(line.length * longest), longest)
+        room = self.room(line.gaps, max(line.length, 2), before, left, self.least_gap)
+        cases = [*map(np.ascontiguousarray, room)]
+        known = {"any": 0 * left, "room": line.rooms(before, left)}
+        weighed([term for term in self.later if term.context in known], known, cases[2])
+        others = [term for term in self.later if term.context not in known]
+
+        def looked_up(rows: np.ndarray, ticks: np.ndarray) -> _Room:
+            if (before := ticks[rows - 1]).max() >= line.length:
+                return worked_out(rows, ticks)
+            lines = before * longest + histories.left[rows]
+            starts, ends, chances = (own.take(lines, axis=0) for own in cases)
+            contexts = {"previous": line.last_gaps(histories, rows, ticks)}
+            return starts, ends, weighed(others, contexts, chances)
+
+        return looked_up
 
     def draw(
         self, column: Column, rules: Sequence[Rule], histories: Histories, rng: np.random.Generator
@@ -206,8 +261,7 @@ class TimeModel:
         starts, ends, chances = self.first_room(histories)
         weighed(self.first, line.first_contexts(histories), chances)
         fill(histories.starts, starts, ends, chances)
+        room_of = self._rooms(histories)
         for rows in histories.steps:
-            starts, ends, chances = self.later_room(histories, rows, ticks)
-            weighed(self.later, line.contexts(histories, rows, ticks), chances)
-            fill(rows, starts, ends, chances)
+            fill(rows, *room_of(rows, ticks))
         return ticks

@@ -9,7 +9,7 @@ from dpbeam.algorithms.sequences import zeros
 from dpbeam.algorithms.sequences.fitting import Measured, fit_alone, fit_steps, fit_times
 from dpbeam.algorithms.sequences.model import Rows, SequenceModel, Variable, contexts_of
 from dpbeam.algorithms.sequences.network import Population
-from dpbeam.algorithms.sequences.persistence import Persistence, likeliest
+from dpbeam.algorithms.sequences.persistence import Persistence, correlation_to_hold
 from dpbeam.algorithms.sequences.planning import far_bands, states_of
 from dpbeam.algorithms.sequences.trends import Trends
 from dpbeam.algorithms.table.compression import Compression
@@ -36,13 +36,16 @@ def _held_to(
     variable: Variable,
     products: LagProducts,
     measured: Correlation,
+    slack: float,
     rows: Rows,
     rng: np.random.Generator,
 ) -> Variable:
     """Amounts that are dealt out again would break a run of one value, or a rule."""
     if variable.same * variable.stays > _SELDOM_SAME or any(term.bars for term in variable.later):
         return variable
-    wanted = likeliest(measured, variable.draw(rows, rng).amounts[products.name], rows.histories)
+    amounts = variable.draw(rows, rng).amounts[products.name]
+    if (wanted := correlation_to_hold(measured, amounts, rows.histories, slack)) is None:
+        return variable
     bands = far_bands(variable.states, products, rows.compression)
     return replace(variable, persistence=Persistence(wanted, bands))
 
@@ -95,8 +98,8 @@ def learn_sequence(
             )
             barred = {"first": [*zeros.final_states(own)], "later": against}
             variable = fit_steps(variable, own, measured, shares, barred, rows, rng)
-        if name in correlations:
-            variable = _held_to(variable, *correlations[name], rows, rng)
+            if name in correlations:
+                variable = _held_to(variable, *correlations[name], 2 * measured.least, rows, rng)
         rows.add(variable.draw(rows, rng))
         variables.append(variable)
     return SequenceModel(time, tuple(variables), trends.ends, trends.spells)

@@ -71,13 +71,20 @@ def contexts_of(
 ) -> dict[str, np.ndarray]:
     """Each row's cell among some axes of the model, for each name."""
     domain, names, contexts = compression.axes, compression.names_of_axes, {}
+    codes = {
+        axis: groups[names[axis]]
+        if axis < domain.width
+        else domain.band_of[axis].take(groups[names[axis]])
+        for axis in set().union(*axes.values())
+    }
     for name, own in axes.items():
-        cells = np.zeros(len(next(iter(groups.values()))), np.int64)
-        for axis in own:
-            codes = groups[names[axis]]
-            cells = cells * domain.sizes[axis] + (
-                codes if axis < domain.width else domain.band_of[axis][codes]
-            )
+        cells = (
+            codes[own[0]].astype(np.int64, copy=False)
+            if own
+            else np.zeros(len(next(iter(groups.values()))), np.int64)
+        )
+        for axis in own[1:]:
+            cells = cells * domain.sizes[axis] + codes[axis]
         contexts[name] = cells
     return contexts
 
@@ -132,7 +139,7 @@ class Variable:
         states, own = np.zeros(rows.histories.rows, np.int16), self.states
         chain = Chain.of(own, rows.draft, rows.histories, rows.gaps, states)
         first = (*self.alone, *self.first)
-        draw_chain(chain, first, self.later, given, self.shares, own.tallies, rng)
+        draw_chain(chain, first, self.later, given, self.shares, rng)
         return chain
 
     def draw(self, rows: Rows, rng: np.random.Generator) -> Draft:
@@ -215,7 +222,9 @@ class Variable:
             order = np.lexsort([self.direction * amounts[given], rows.histories.owners[given]])
             draft.put(given, draft.take(given[order]))
         elif self.persistence:
-            draft = draft.take(self.persistence.sources(draft.amounts[name], states, rows.histories))
+            draft = draft.take(
+                self.persistence.sources(draft.amounts[name], states, rows.histories)
+            )
         return draft
 
 

@@ -28,13 +28,26 @@ class _Series:
         if len(self._steps) >= _LEAST_STEPS and (spread := (given := amounts[is_given]).std()):
             self.scores[is_given] = ((given - given.mean()) / spread).clip(-FAR, FAR)
 
+    def _pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.scores.take(self._steps), self.scores[1:].take(self._steps)
+
     def correlation(self) -> float:
         """NaN if there is too little to tell it."""
         if not self.scores.any():
             return np.nan
-        before, now = (own - own.mean() for own in self.scores[[self._steps, self._steps + 1]])
-        norms = np.sqrt(np.square(before).sum() * np.square(now).sum())
-        return float((before * now).sum() / norms) if norms else np.nan
+        before, now = (own - own.mean() for own in self._pairs())
+        product, *squares = (
+            np.einsum("r,r", *own) for own in ((before, now), (before, before), (now, now))
+        )
+        return float(product / np.sqrt(np.prod(squares))) if all(squares) else np.nan
+
+    def error(self) -> float:
+        """About how far the correlation would differ in another draw."""
+        before, now = self._pairs()
+        squares = (before**2 + now**2) / 2
+        return float(
+            np.sqrt(np.square(before * now - self.correlation() * squares).sum()) / squares.sum()
+        )
 
     def around(self, rows: np.ndarray) -> np.ndarray:
         """The mean of the scores before and after each of these rows."""
@@ -84,8 +97,13 @@ class Persistence:
         return sources
 
 
-def likeliest(measured: Correlation, amounts: np.ndarray, histories: Histories) -> float:
-    """Between what was measured and what the model's own amounts show, as the noise allows."""
-    drawn = np.nan_to_num(_Series(amounts, histories).correlation(), nan=measured.value)
-    trust = _MODEL_ERROR**2 / (_MODEL_ERROR**2 + measured.error**2)
-    return float(np.clip(drawn + trust * (measured.value - drawn), -1, 1))
+def correlation_to_hold(
+    measured: Correlation, amounts: np.ndarray, histories: Histories, slack: float
+) -> float | None:
+    """Between what was measured and what the model's own amounts show, as the noise allows. None
+    if the model comes within `slack` of it by itself, draw after draw."""
+    series = _Series(amounts, histories)
+    if np.isnan(drawn := series.correlation()):
+        return None
+    gap = (measured.value - drawn) * _MODEL_ERROR**2 / (_MODEL_ERROR**2 + measured.error**2)
+    return float(np.clip(drawn + gap, -1, 1)) if abs(gap) + 2 * series.error() > slack else None

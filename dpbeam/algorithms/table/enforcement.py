@@ -295,7 +295,9 @@ class RuleEnforcer:
             draft.put(done, more.take(good[chosen]))
             pending[done] = False
             is_slow = len(done) < len(places) / 2
-            size = min(4 * size, _MOST_TRIES) if is_slow else size
+            # The last few rows are the hardest, but need not as many tries as all did.
+            enough = 2 * (len(tries) // len(places)) * (len(places) - len(done))
+            size = min(4 * size, _MOST_TRIES) if is_slow else min(size, max(enough, _LEAST_TRIES))
             failing = sorted(
                 (d for d in demands if faults[d].any()), key=lambda d: -faults[d].sum()
             )

@@ -33,11 +33,15 @@ class Histories:
 
     @functools.cached_property
     def steps(self) -> list[np.ndarray]:
-        """Everyone's second row, then everyone's third, and so on."""
-        rows, steps = self.starts, []
-        while len(rows := rows[self.left[rows] > 0] + 1):
-            steps.append(rows)
-        return steps
+        """Everyone's second row, then everyone's third, and so on. The longest history comes first,
+        so those that go on are the first of the step before."""
+        starts, going_on = self.longest_first, len(self.sizes) - np.bincount(self.sizes).cumsum()
+        return [starts[:count] + place for place, count in enumerate(going_on[1:-1], 1)]
+
+    @functools.cached_property
+    def longest_first(self) -> np.ndarray:
+        """Everyone's first row, in the order of `steps`."""
+        return self.starts[np.argsort(-self.sizes, kind="stable")]
 
     def totals_before(self, values: np.ndarray) -> np.ndarray:
         """Over each row's earlier ones. Sums must be exact, or other people's would show."""

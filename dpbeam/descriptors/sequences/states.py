@@ -1,6 +1,6 @@
 """The states that one attribute passes through in a history, and what a step depends on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -60,6 +60,55 @@ def first_contexts(
     return {"any": before[histories.starts], "after": after[histories.starts]}
 
 
+def _patterns() -> tuple[np.ndarray, ...]:
+    """The contexts that follow from each pattern of `repeats`."""
+    depth, is_twice, as_far, as_earlier = np.indices((3, 2, 2, 2)).reshape(4, -1)
+    has_earlier, has_far = depth > 0, depth > 1
+    stayed, far_agrees = has_earlier & (as_earlier > 0), has_far & (as_far > 0)
+    # No step yet; a change; a stay; either of them beside a far row that agrees; or a stay
+    # beside one that does not.
+    run = has_earlier * (1 + stayed + 2 * far_agrees + 3 * (stayed & has_far & ~far_agrees))
+    returns = has_earlier & ~stayed
+    return (
+        4 * run,
+        stayed,
+        returns,
+        np.where(has_far & ~far_agrees & (is_twice == 0), returns, NONE),
+    )
+
+
+_RUNS, _STAYED, _RETURNS, _FARS = _patterns()
+REPEATS = frozenset({"stay", "run", "earlier", "far"})
+
+
+def looks_back(places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For rows at these places: the place before the previous one, a far one, and how many of
+    those two there are. The first place stands in for one that is lacking."""
+    return (places - 2).clip(0), (places - 3).clip(0) >> 1, (places - 1).clip(max=2)
+
+
+def repeats(
+    previous: np.ndarray, earlier: np.ndarray, far: np.ndarray, depth: np.ndarray, pace: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The contexts that ask whether a state comes again. Each has that under its name and ` of`."""
+    pattern = (earlier == previous) + 2 * (far == previous) + 4 * (far == earlier) + 8 * depth
+    return {
+        "stay": _RUNS[pattern] + pace,
+        "stay of": previous,
+        "run": np.where(_STAYED[pattern], previous, NONE),
+        "run of": previous,
+        "earlier": np.where(_RETURNS[pattern], earlier, NONE),
+        "earlier of": earlier,
+        "far": _FARS[pattern],
+        "far of": far,
+    }
+
+
+def level_of(total: np.ndarray, count: np.ndarray) -> np.ndarray:
+    levels = np.rint(4 * (total / (count + _PRIOR_ROWS) - LEVELS[0])).astype(int)
+    return np.minimum(np.maximum(levels, 0), len(LEVELS) - 1)
+
+
 class Chain(NamedTuple):
     """One attribute's states along some histories. Those of later rows may still be to draw."""
 
@@ -68,8 +117,8 @@ class Chain(NamedTuple):
     after: np.ndarray
     """As `Histories.gap_classes`."""
     states: np.ndarray
-    totals: np.ndarray
-    """Of `States.tallies`, over each row's earlier ones."""
+    tallies: np.ndarray
+    """As `States.tallies`."""
     carried: np.ndarray | None
 
     @classmethod
@@ -82,47 +131,31 @@ class Chain(NamedTuple):
         states: np.ndarray,
     ) -> "Chain":
         carried = own.of_carried[draft.codes[own.carried_from]] if own.carried_from else None
-        return cls(histories, *gaps, states, histories.totals_before(own.tallies[states]), carried)
+        return cls(histories, *gaps, states, own.tallies, carried)
 
-    def _repeats(self, rows: np.ndarray, previous: np.ndarray) -> dict[str, np.ndarray]:
-        states, places = self.states, self.histories.places.take(rows)
-        earlier = np.where(places > 1, states[rows - 2], NONE)
-        far = np.where(places > 2, states[rows - places + (np.maximum(places - 3, 0) >> 1)], NONE)
-        has_earlier, has_far, stayed, far_agrees = (
-            places > 1,
-            places > 2,
-            earlier == previous,
-            far == previous,
-        )
-        # No step yet; a change; a stay; either of them beside a far row that agrees; or a stay
-        # beside one that does not.
-        run = has_earlier * (1 + stayed + 2 * far_agrees + 3 * (stayed & has_far & ~far_agrees))
-        returns = has_earlier & ~stayed
-        is_long = self.histories.left.take(rows) + places >= _LONG
-        return {
-            "stay": 4 * run + 2 * (self.before[rows] > 1) + is_long,
-            "stay of": previous,
-            "run": np.where(stayed, previous, NONE),
-            "run of": previous,
-            "earlier": np.where(returns, earlier, NONE),
-            "earlier of": earlier,
-            "far": np.where(has_far & ~far_agrees & (far != earlier), returns, NONE),
-            "far of": far,
-        }
+    def pace(self, rows: np.ndarray) -> np.ndarray:
+        """Whether the gap before each row is a long one, and whether its history is."""
+        is_long = self.histories.left[rows] + self.histories.places[rows] >= _LONG
+        return 2 * (self.before[rows] > 1) + is_long
+
+    def known(self, rows: np.ndarray, names: Set[str]) -> dict[str, np.ndarray]:
+        """Those of these contexts that read none of its states."""
+        contexts = {name: getattr(self, name)[rows] for name in names & {"before", "after"}}
+        if self.carried is not None:
+            carried = self.carried[rows - 1]
+            contexts |= {"carried": np.minimum(carried, 0), "carried of": np.maximum(carried, 0)}
+        return contexts
 
     def contexts(self, rows: np.ndarray, terms: Iterable[Term]) -> dict[str, np.ndarray]:
         """Those of these terms, for rows that are not their person's first. It reads only earlier
-        states. One that asks whether a state comes again has that under its name and ` of`."""
+        states."""
         names, previous = {term.context for term in terms}, self.states[rows - 1]
-        contexts = {"previous": previous}
-        contexts |= {name: getattr(self, name)[rows] for name in names & {"before", "after"}}
-        if names & {"stay", "run", "earlier", "far"}:
-            contexts |= self._repeats(rows, previous)
+        contexts = self.known(rows, names) | {"previous": previous}
+        if names & REPEATS:
+            *back, depth = looks_back(places := self.histories.places[rows])
+            earlier, far = (self.states[rows - places + own] for own in back)
+            contexts |= repeats(previous, earlier, far, depth, self.pace(rows))
         if "level" in names:
-            total, count = self.totals[rows].T
-            levels = np.rint(4 * (total / (count + _PRIOR_ROWS) - LEVELS[0])).astype(int)
-            contexts["level"] = np.minimum(np.maximum(levels, 0), len(LEVELS) - 1)
-        if self.carried is not None:
-            carried = self.carried[rows - 1]
-            contexts |= {"carried": np.minimum(carried, 0), "carried of": carried}
+            totals = self.histories.totals_before(self.tallies[self.states])
+            contexts["level"] = level_of(*totals[rows].T)
         return contexts

@@ -79,12 +79,12 @@ class Table(Term):
         return cls(context, np.zeros((lines.max() + 1, outcomes.max() + 1)), lines, outcomes)
 
     @cached_apart
-    def _factors(self) -> np.ndarray:
+    def factors(self) -> np.ndarray:
         logs = (self.logs - self.logs.max(axis=1, keepdims=True)).clip(NEVER)
         return _with_ones(np.exp(logs)[self.lines][:, self.outcomes])
 
     def weigh(self, chances: np.ndarray, contexts: Contexts) -> None:
-        chances *= self._factors.take(contexts[self.context], axis=0)
+        chances *= self.factors.take(contexts[self.context], axis=0)
 
     def entries(self, owners: np.ndarray, contexts: Contexts, states: np.ndarray) -> Entries:
         rows = np.flatnonzero((own := contexts[self.context]) != NONE)
@@ -109,8 +109,8 @@ class Repeat(Term):
         return _with_ones(np.exp((self.logs[:, 1] - self.logs[:, 0]).clip(-25, 25))[self.lines])
 
     def weigh(self, chances: np.ndarray, contexts: Contexts) -> None:
-        cells = np.arange(len(chances)), contexts[f"{self.context} of"]
-        chances[cells] *= self._factors.take(contexts[self.context])
+        cells = np.arange(0, chances.size, chances.shape[1]) + contexts[f"{self.context} of"]
+        chances.put(cells, chances.take(cells) * self._factors.take(contexts[self.context]))
 
     def entries(self, owners: np.ndarray, contexts: Contexts, states: np.ndarray) -> Entries:
         rows = np.flatnonzero((own := contexts[self.context]) != NONE)

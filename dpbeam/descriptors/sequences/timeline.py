@@ -69,20 +69,26 @@ class Timeline:
         listed = ticks.clip(max=len(self.points) - 1)
         return self.points[listed] + (ticks - listed) * self.step
 
+    def rooms(self, before: np.ndarray, left: np.ndarray) -> np.ndarray:
+        """The class of the ticks that remain for each row. A short timeline has finer classes."""
+        room = (self.length - 1 - before).clip(0) / (left + 1)
+        rooms = ROOMS * np.log(room.clip(1)) / np.log(max(self.length, 2))
+        return np.ceil(rooms).astype(int).clip(max=ROOMS - 1)
+
+    def last_gaps(self, histories: Histories, rows: np.ndarray, ticks: np.ndarray) -> np.ndarray:
+        """The cell of the gap before each row's previous one."""
+        gaps = self.cells_of_gaps(ticks[rows - 1] - ticks[rows - 2])
+        return np.where(histories.places[rows] > 1, gaps, NONE)
+
     def contexts(
         self, histories: Histories, rows: np.ndarray, ticks: np.ndarray
     ) -> dict[str, np.ndarray]:
         """What the gaps before these rows depend on. It reads only earlier ticks."""
-        before, places = ticks[rows - 1], histories.places[rows]
-        room = (self.length - 1 - before).clip(0) / (histories.left[rows] + 1)
-        # A short timeline has finer classes.
-        rooms = ROOMS * np.log(room.clip(1)) / np.log(max(self.length, 2))
-        rooms = np.ceil(rooms).astype(int).clip(max=ROOMS - 1)
-        gaps = self.cells_of_gaps(before - ticks[rows - 2])
+        rooms = self.rooms(ticks[rows - 1], histories.left[rows])
         return {
             "any": np.zeros(len(rows), int),
             "room": np.where(histories.is_whole[rows], rooms, NONE),
-            "previous": np.where(places > 1, gaps, NONE),
+            "previous": self.last_gaps(histories, rows, ticks),
         }
 
     def first_contexts(self, histories: Histories) -> dict[str, np.ndarray]:
