@@ -24,7 +24,7 @@ _OCTAVES = 2_047
 _USUAL_MAGNITUDES = (2.0**-20, 2.0**50)
 _FALSE_ALARM = 5e-4
 """The chance, in one round, of taking some far-off empty range for a full one."""
-_LIKELY_SIGMAS, _SURE_SIGMAS = 1.5, 3.5
+_LIKELY_SIGMAS, _SURE_SIGMAS, _PLAIN_SIGMAS = 1.5, 3.5, 5.0
 _RUN_WIDTHS = (1, 2, 4, 8)
 _SLACK = 0.05
 """A likely range is counted again. If it is never sure, it may widen the bounds by this at most."""
@@ -304,8 +304,9 @@ def locate_rows(
     least, greatest = float(known.min()), float(known.max())
     slack = greatest * _SLACK - least * _SLACK
     kept = (lows >= least - slack) & (highs <= greatest + slack)
-    if not len(anchors) and sure.sum() <= _FEW and (lows == highs)[sure].all():
-        # Where a few values have all the rows, what is only likely between them is noise.
-        doubt = math.hypot(*(weights / sigmas)[sure])
-        kept &= sure | (rows - weights[sure].sum() > _LIKELY_SIGMAS * doubt)
+    plain = sigmas > _PLAIN_SIGMAS
+    if not len(anchors) and 0 < plain.sum() <= _FEW and (lows == highs)[plain].all():
+        # Where a few values have all the rows, whatever else barely shows is noise.
+        doubt = math.hypot(noisy.sigma, *(weights / sigmas)[plain])
+        kept &= plain | (rows - weights[plain].sum() > _LIKELY_SIGMAS * doubt)
     return Pieces(lows[kept], highs[kept], weights[kept])

@@ -54,6 +54,31 @@ def test_ranges_that_would_count_a_row_twice_are_refused():
         histogram([1])._count(False, np.array([0, 2**51]), np.array([2**52, 2**53]))
 
 
+@pytest.mark.parametrize("level", [1, 2, 3, 4])
+def test_ranges_far_apart_are_counted_unless_they_share_a_cell_of_the_ring(level):
+    width, start = magnitudes.cell_width(level), np.float64(41.0).view(np.int64)
+    starts = start + width * np.array([1, 3 * magnitudes.RING + 4])
+    rows = histogram(magnitudes.magnitude(starts[[0, 1, 1]]))
+    assert rows._count(False, starts, starts + 3 * width).tolist() == [1, 2]
+    for lengths in (4, 1), (1, magnitudes.RING - 2):
+        with pytest.raises(RuntimeError, match="twice"):
+            rows._count(False, starts, starts + width * np.array(lengths))
+
+
+@pytest.mark.parametrize("days", [[19_052], [16_383], [19_055, 19_056], [17_555, 19_253]])
+def test_a_few_days_are_found_to_the_day(days):
+    for seed in range(25):
+        lows, highs, _ = locate(np.resize(days, 1_600), Range(WHOLE), seed)
+        assert lows.tolist() == highs.tolist() == days
+
+
+def test_a_busy_day_is_found_among_years_of_others():
+    days = np.r_[np.full(9_000, 19_052), RNG.integers(17_000, 20_000, 1_000)]
+    for seed in range(10):
+        lows, highs, weights = locate(days, Range(WHOLE), seed)
+        assert weights[(lows == 19_052) & (highs == 19_052)].sum() == pytest.approx(9_000, rel=0.03)
+
+
 @pytest.mark.parametrize(
     "values",
     [
