@@ -19,6 +19,7 @@ class Evidence:
 
     month_first = False
     """Settles a tie between the two orders of a date."""
+    orders_rows = False
 
     def __init__(
         self,
@@ -38,6 +39,14 @@ class Evidence:
         for text, count in values.items():
             of_values[self._shape_of[text]] += count
         self.shapes = Counter({Shape.from_text(text): n for text, n in shapes.items()}) | of_values
+
+    def as_order(self) -> None:
+        """The column orders rows, so long whole numbers that seldom repeat are times, not codes."""
+        self.orders_rows, codes = True, dict(self.of_kind("code"))
+        common = sum(n for text, n in self.values.items() if self._shape_of[text] in codes)
+        if 2 * common < sum(codes.values()):
+            found, (whole,) = Cells(pa.array(["1"])).shapes(None)
+            self.shapes[found[whole]] += sum(map(self.shapes.pop, codes))
 
     def rows(self, *kinds: str) -> int:
         return sum(count for shape, count in self.shapes.items() if shape.kind in kinds)

@@ -57,6 +57,8 @@ class Discovery:
     schema: Schema
     thorough: bool = False
     """Whether to count doubtful values again, and keep a reserve for a small table's quantiles."""
+    order: str | None = None
+    """The column that orders each person's rows."""
 
     @functools.cached_property
     def profiles(self) -> tuple[ColumnProfile, ...]:
@@ -230,6 +232,8 @@ class LearnColumns(Stage):
         month_first = sum(item.month_first_lead() for item in evidence) > 0
         for item in evidence:
             item.month_first = month_first
+            if item.profile.field.name == self.plan.order:
+                item.as_order()
         columns = [item.column() for item in evidence]
         planner = self._planner(rows, counted, curator)
         columns = with_binnings(profiles, columns, values, exact, curator, planner)

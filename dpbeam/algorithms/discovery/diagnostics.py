@@ -32,7 +32,7 @@ def on_values(
     """`is_last` says that no later stage will look for more values."""
     filled = evidence.rows("text", "code", "number", "moment") or rows - evidence.rows("blank")
     is_category = column.values is not None
-    could_be_id = is_category or column.is_integer
+    could_be_id = is_category or (column.is_integer and not evidence.orders_rows)
     if could_be_id and distinct > max(4 * sigma, 0.9 * filled - 3 * sigma, 0.6 * filled):
         yield (
             f"Column {column.name!r} looks like an identifier: nearly every value is unique, so "

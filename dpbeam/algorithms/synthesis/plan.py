@@ -123,7 +123,8 @@ class SynthesisPlan:
 
     @functools.cached_property
     def discovery(self) -> Discovery:
-        return Discovery(self.header, self.schema, thorough=not self.unit.person)
+        order = self.unit.order.name if self.unit.order else None
+        return Discovery(self.header, self.schema, thorough=not self.unit.person, order=order)
 
     @property
     def _finds_rules(self) -> bool:
