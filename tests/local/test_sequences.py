@@ -252,3 +252,44 @@ def test_trips_within_one_day_do_not_overlap():
     day = week | {"min": "2023-01-10"}
     data = synthesize(rows, "start", schema={"columns": {"start": week, "end": day}}).data
     assert ((data.start - before(data, "end")).dropna() >= pd.Timedelta(0)).mean() > 0.995
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_histories_keep_to_the_one_day_that_has_rows(seed):
+    rng = np.random.default_rng(0)
+    rows = histories(rng.integers(2, 5, 1_500)).drop(columns="step")
+    day = pd.Timestamp("2022-03-01")
+    rows["at"] = day + pd.to_timedelta(15 * rng.integers(96, size=len(rows)), "min")
+    assert set(synthesize(rows, "at", epsilon=2, seed=seed).data["at"].dt.normalize()) == {day}
+
+
+@pytest.mark.parametrize("type", [int, str])
+def test_nanoseconds_since_1970_are_times(type):
+    rng, start, month = np.random.default_rng(0), 17 * 10**17, 30 * 86_400 * 10**9
+    rows = histories(np.full(4_000, 4)).drop(columns="step")
+    rows["at"] = (start + rng.integers(month, size=len(rows))).astype(type)
+    data, ledger, _ = synthesize(rows, "at")
+    times = (data["at"].astype(int) - start) / month
+    assert times.between(-0.05, 1.05).all() and not any("'at'" in text for text in ledger.warnings)
+    gaps = times.groupby(data.person).diff().dropna()
+    assert (gaps > 0).all() and gaps.mean() == pytest.approx(0.2, abs=0.03)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_large_amounts_keep_their_correlation_from_row_to_row(seed, tmp_path):
+    """One cost is rare and lasts. The other has a lasting level, which rare bills swamp."""
+    rng = np.random.default_rng(0)
+    real = histories(np.full(8_000, 4))
+    levels = rng.normal(size=(3, 8_000))[:, real.person]
+    drifts = 0.3 * rng.normal(size=(2, len(real)))
+    bills = (rng.random(len(real)) < 0.03) * rng.exponential(300, len(real))
+    real["drugs"] = ((levels[0] > 1.3) * np.exp(4 + levels[1] + drifts[0])).round(2)
+    real["care"] = (np.exp(3 + 0.5 * (levels[2] + drifts[1])) + bills).round(2)
+    release = synthesize(real, "step", seed=seed)
+    for name in "drugs", "care":
+        wanted, drawn = (own[name].corr(before(own, name)) for own in (real, release.data))
+        assert drawn == pytest.approx(wanted, abs=0.12)
+    assert (release.data.drugs > 0).mean() == pytest.approx(0.1, abs=0.04)
+    release.model.save(tmp_path / "model.json")
+    loaded = dpbeam.Model.load(tmp_path / "model.json")
+    assert loaded.sample(5_000, seed=1) == release.model.sample(5_000, seed=1)

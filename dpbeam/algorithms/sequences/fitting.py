@@ -181,10 +181,17 @@ def fit_alone(variable: Variable, shares: Sequence[np.ndarray], given: Contexts)
     return replace(variable, alone=tuple(terms))
 
 
-def _matters(term: Term, chances: np.ndarray, contexts: Contexts) -> bool:
-    """Whether it moves the chances much, or rules out a step."""
-    again = normalised(weighed([term], contexts, chances.copy()))
-    return bool(term.bars or np.abs(again - chances).sum() / 2 > _SLIGHT * len(chances))
+def _mattering(variable: Variable, terms: Sequence[Term], contexts: Contexts) -> list[Term]:
+    """Of these later terms, those that rule out a step, or without which the chances would move
+    much. They go one at a time, as two may each be needless only beside the other."""
+    kept = variable.later
+    chances = _chances(variable, kept, contexts)
+    for term in (term for term in reversed(terms) if not term.bars):
+        others = tuple(own for own in kept if own is not term)
+        without = _chances(variable, others, contexts)
+        if np.abs(without - chances).sum() / 2 <= _SLIGHT * len(chances):
+            kept, chances = others, without
+    return [term for term in terms if any(own is term for own in kept)]
 
 
 def _stays(chain: Chain) -> float:
@@ -252,7 +259,7 @@ def fit_steps(
             own[place] = raked(term, chances, contexts, shares[place], firsts[place], **how)  # type: ignore[arg-type]
     if not later.terms:
         return replace(assembled(), later=assembled().later * bool(steps.later and barred["later"]))
-    later.terms = [term for term in later.terms if _matters(term, chances, contexts)]
+    later.terms = _mattering(assembled(), later.terms, contexts)
     real, by_chance = measured.counts[-2:].clip(0), drawn[-1][1] / max(drawn[-1].sum(), 1)
     same = (real[1] - by_chance * real.sum()) / max((1 - by_chance) * real.sum(), 1e-9)
     is_clear = real[1] - by_chance * real.sum() > 2 * measured.sigmas[-1]

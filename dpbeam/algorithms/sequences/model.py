@@ -296,7 +296,9 @@ class SequenceModel:
         draft, compression = rows.draft.take(places), rows.compression
         groups, fixed = {name: own[places] for name, own in rows.groups.items()}, self._carried
         for own in (v for v in self.variables if v.states.name not in (*fixed, *self.frozen)):
-            name, is_bound = own.states.name, any(term.bars for term in own.later)
+            name = own.states.name
+            # What never occurs in a part of a column is not told as a rule, so it gives way first.
+            is_bound = "\x1f" not in name and any(term.bars for term in own.later)
             # A correlation that rests on a few large amounts is the sooner lost.
             lasts = own.lasts**0.5 if own.persistence else own.lasts
             kept = _MOST_KEPT if is_bound else np.clip(lasts, _LEAST_KEPT, _MOST_KEPT)

@@ -27,6 +27,8 @@ from dpbeam.privacy.hashing import firsts
 _NEARLY_ALL, _FIRST_CELLS, _FINEST = 0.97, 48, 2.0**-30
 _SCORE_STEP, _SKEWED = 0.3, 1.5
 _OF_CHANGES, _OF_FIRSTS, _OF_PULLS, _OF_REPEATED = 8, 5, 3, 2
+_OF_AMOUNTS, _FAR_PULL = 0.4, 10
+"""A far amount must not use up its person's norm."""
 _RARE = 0.08
 _PRODUCTS_NOISE, _LEAST_FAR = 0.033, 2.0
 """On a ratio of sums of squares, if nobody were clipped; and in standard deviations."""
@@ -43,8 +45,9 @@ def step_of(column: Column) -> float:
         1
     ]:
         return DAY  # dates that are stored as timestamps
-    span = binned.pieces[1][-1] - binned.pieces[0][0]
-    return max(binned.step, span * _FINEST) or 1.0
+    low, high = binned.pieces[0][0], binned.pieces[1][-1]
+    step = max(binned.step, (high - low) * _FINEST) or 1.0
+    return max(step, math.ulp(max(-low, high)))
 
 
 def timeline_of(
@@ -55,10 +58,11 @@ def timeline_of(
         count = len(codes_in_order(column))
         return Timeline(column.name, np.zeros(1), 1.0, count, np.arange(count), cuts)
     (lows, highs, weights), step = binned.pieces, step_of(column)
-    if step == DAY and len(binned.binnings) > 1:
-        lows, highs = (
-            own // DAY * DAY + binned.binnings[1].pieces[0][0] * HOUR for own in (lows, highs)
-        )
+    if len(binned.binnings) > 1 and (hours := binned.binnings[1].pieces):
+        # A history that passed the last time of day with rows would spill into the next day.
+        first_days, last_days, _ = np.array(binned.binning.pieces).T * DAY
+        lows = first_days + hours[0][0] * HOUR if step == DAY else lows
+        highs = last_days + hours[-1][1] * HOUR
     origin = lows[:1]
     for rule in rules:
         if isinstance(rule, Multiple) and rule.columns == (column.name,):
@@ -179,11 +183,25 @@ def bands_of(states: States, compression: Compression) -> np.ndarray:
     return np.unique(bands[states.groups], return_inverse=True)[1]
 
 
-def _pulls(states: States) -> list[Term]:
-    """By normal scores, to the last row and to the person's level."""
+def _spread(states: States, column: BinnedColumn) -> tuple[np.ndarray, float, float]:
+    """The mean amount of each state that has any; and the column's mean and standard deviation."""
+    lows, highs, weights = column.pieces
+    owners, weights = np.searchsorted(states.edges[1:], lows, "right"), weights + 1e-9
+    middles, within = lows / 2 + highs / 2, weights / np.bincount(owners, weights)[owners]
+    centre = float(np.average(middles, weights=(shares := within * states.shares[owners])))
+    spread = math.sqrt(np.average((middles - centre) ** 2, weights=shares))
+    return np.bincount(owners, within * middles), centre, max(spread, 1e-300)
+
+
+def _pulls(states: States, column: BinnedColumn) -> list[Term]:
+    """By normal scores, to the last row and to the person's level; by amounts too, if skewed."""
     scores = states.scores[: len(states.edges)]
-    pulls = ("previous", scores), ("level", LEVELS)
-    return [Pull(name, np.zeros(1), centres, scores, states.shares) for name, centres in pulls]
+    pulls = [("previous", scores, scores), ("level", LEVELS, scores)]
+    if is_skewed(column):
+        means, centre, spread = _spread(states, column)
+        amounts = _OF_AMOUNTS * ((means - centre) / spread).clip(-_FAR_PULL, _FAR_PULL)
+        pulls.append(("previous", amounts, amounts))
+    return [Pull(name, np.zeros(1), centres, own, states.shares) for name, centres, own in pulls]
 
 
 def is_skewed(column: Column | None) -> bool:
@@ -201,13 +219,8 @@ def far_of(people: float, rho: float) -> float:
 
 def lag_products(states: States, column: Column, far: float) -> LagProducts:
     assert column.binned
-    lows, highs, weights = column.binned.pieces
-    owners, weights = np.searchsorted(states.edges[1:], lows, "right"), weights + 1e-9
-    shares = weights / np.bincount(owners, weights)[owners] * states.shares[owners]
-    middles = lows / 2 + highs / 2
-    centre = float(np.average(middles, weights=shares))
-    spread = math.sqrt(np.average((middles - centre) ** 2, weights=shares))
-    return LagProducts(states.name, centre, max(spread, 1e-300), far)
+    _, centre, spread = _spread(states, column.binned)
+    return LagProducts(states.name, centre, spread, far)
 
 
 def far_bands(states: States, products: LagProducts, compression: Compression) -> np.ndarray:
@@ -252,8 +265,8 @@ def state_steps(
     stays = np.arange(STAYS)
     later.append(Repeat.flat("stay", stays if cells >= 4 * STAYS else stays // 4))
     is_known = is_fine and _WELL_MEASURED * len(states) ** 2 <= cells
-    if len(states.edges) and not is_known:
-        later += _pulls(states)
+    if len(states.edges) and column and column.binned and not is_known:
+        later += _pulls(states, column.binned)
     if has_few or _points(column) <= MAX_LISTED:  # those may be codes
         later += [Repeat.flat("earlier", singles), Repeat.flat("far", np.arange(2))]
         later += [Repeat.flat("run", each)] * (singles is each and len(states) > 2)
