@@ -26,6 +26,9 @@ _TEXTS = {
     "bills.csv": "payer,units,packs,ward,wing,due,paid\n",
     "types.yaml": "columns: {units: integer, packs: integer, ward: category, wing: category, "
     "due: float, paid: float}\n",
+    "stays.csv": "payer,member,packs,ward,due\n",
+    "stays.yaml": "columns: {member: {type: boolean, values: [false, true]}, packs: integer, "
+    "ward: category, due: float}\n",
     "amounts.yaml": "columns: {x0: float, x1: category, x2: integer}\n",
     "wide.csv": ",".join(_WIDE) + "\n",
     "wide.yaml": "columns:\n" + "".join(f"  {x}: {{type: float, min: 0, max: 9}}\n" for x in _WIDE),
@@ -166,7 +169,8 @@ CASES = {
         "--columns cost,clinic --max-rows-per-person 8 --no-find-rules"
     ),
     "synthesize: histories": Case(
-        f"{_RULED} --person-id payer --order-by due --columns packs,ward --no-find-rules"
+        "synthesize stays.csv --epsilon 16 --mechanism mst --schema stays.yaml "
+        "--person-id payer --order-by due --no-find-rules"
     ),
     "synthesize: people, aim and rules": Case(
         "synthesize people.csv --epsilon 8 --person-id seen --max-rows-per-person 3 "

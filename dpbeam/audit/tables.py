@@ -175,6 +175,10 @@ def make_up(job: Job, people: int, seed: int, ids: Collection[str] = ()) -> Made
         cells, spec = drawn[field.name].chunk(0), specs[field.name]
         if spec.type == "category" and not spec.values and storage.is_text(field.stored):
             cells = _with_rare_values(cells, rng)
+        is_open = cells.type == pa.string() and (spec.min, spec.max) == (None, None)
+        if job.column("order_by") and spec.type == "integer" and is_open:
+            # Only a skewed number has its products counted.
+            cells = pa.array(np.floor(1.06 ** Cells(cells).quantity("."))).cast(pa.string())
         is_id = field.name in (job.person, *ids)
         alike = 1 if place % 3 == 1 or is_id else 0.5 * bool(job.person)
         picks = np.where(rng.random(rows) < alike, owners, np.arange(rows))

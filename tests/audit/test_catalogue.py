@@ -50,6 +50,7 @@ def test_the_cases_for_slopes_reach_each_kind_of_step(name, audit_of):
     ("name", "kinds"),
     [
         ("synthesize: histories", ("votes on histories", "of 'due'", "of 'packs'", "of 'ward'")),
+        ("synthesize: histories", ("steps of 'packs'", "products of consecutive 'packs'")),
         ("synthesize: people, clipped", ("people by their norms", "clipped marginal 1")),
     ],
 )

@@ -32,6 +32,7 @@ from dpbeam.descriptors.profile import ColumnProfile
 from dpbeam.descriptors.rules import Test as Condition
 from dpbeam.descriptors.rules import read_rules, rule_of
 from dpbeam.descriptors.sequences import votes
+from dpbeam.descriptors.sequences.products import LagProducts
 from dpbeam.descriptors.sequences.states import LEVELS, STAYS, States
 from dpbeam.descriptors.sequences.steps import StateSteps
 from dpbeam.descriptors.sequences.terms import Pull, Repeat, Table
@@ -140,6 +141,7 @@ def statistics(cap):
         ),
         "steps": ClippedSteps(ORDERING, STEPS, 20, max_rows=cap),
         "times": ClippedSteps(ORDERING, time_steps(LINE, 100), 20, max_rows=cap),
+        "products": ClippedSteps(ORDERING, LagProducts("y", 2.5, 1.3, 4.0), 90, max_rows=cap),
         "answers": ClippedSteps(ORDERING, votes.Votes(QUESTIONS), 12, max_rows=cap),
         "rings": ClippedMarginals(CANDIDATES, BANDED, max_rows=cap),
         "tails": TailSums(ENDS, 70),
@@ -277,14 +279,14 @@ def test_a_unit_moves_no_value_past_its_sensitivity(name, others, person, cap):
 def test_the_check_sees_a_bound_that_is_not_enforced(name, monkeypatch):
     monkeypatch.setattr(BoundedTable, "capped", lambda table, cap: table)
     # These count or clip whole units, whatever their rows.
-    if name in ("sizes", "changes", "lacking", "steps", "times", "answers"):
+    if name in ("sizes", "changes", "lacking", "steps", "times", "products", "answers"):
         check(name, statistics(1)[name], [], ALIKE + VARIED)
         return
     with pytest.raises((AssertionError, IndexError) if name == "rings" else AssertionError):
         check(name, statistics(1)[name], [], ALIKE + VARIED)
 
 
-@pytest.mark.parametrize("name", ["steps", "times", "answers"])
+@pytest.mark.parametrize("name", ["steps", "times", "products", "answers"])
 def test_the_check_sees_a_clip_that_is_not_enforced(name, monkeypatch):
     monkeypatch.setattr(sequences, "clipped_sum", lambda *given: clipped_sum(*given[:3], 10**6))
     with pytest.raises(AssertionError):
