@@ -64,12 +64,9 @@ def _stand_in(
 
 def _of_database(context: Any) -> "Job":
     from dpbeam.audit.databases import job_of_database
-    from dpbeam.pipelines.databases import open_database
 
-    given, reading = context.params, o.reading_of(context)
-    database = open_database(
-        given["tables"], reading, unit=given["unit"], public_tables=given["public_table"]
-    )
+    given = context.params
+    database = o.database_of(context, given["tables"])
     names = ("epsilon", "delta", "mechanism", "find_rules", "force")
     return job_of_database(database, {name: given[name] for name in names})
 

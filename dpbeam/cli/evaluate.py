@@ -3,6 +3,7 @@
 import json
 import textwrap
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -187,7 +188,7 @@ def _database_scores(context: typer.Context, real: str, synthetic: str) -> dict[
     from dpbeam.reports.page import PageFile
 
     given = context.params
-    refused = [name for name in _TVD_ONLY if given[name] and name != "output"]
+    refused = [name for name in _TVD_ONLY if given[name] and name not in ("output", "exclude")]
     for name in refused + ["metric"] * (given["metric"] != "tvd"):
         raise UserError(
             f"--{name.replace('_', '-')} is for one table. Leave it out, or evaluate that table's "
@@ -195,13 +196,8 @@ def _database_scores(context: typer.Context, real: str, synthetic: str) -> dict[
         )
     with display.progress_display(given["quiet"]) as progress:
         engine = o.engine_of(context)
-        comparison = DatabaseComparison(
-            real,
-            synthetic,
-            o.reading_of(context),
-            unit=given["unit"],
-            public_tables=given["public_table"],
-        )
+        reading = replace(o.reading_of(context), unescape_formulas=True)
+        comparison = DatabaseComparison(o.database_of(context, real, reading), synthetic, reading)
         inputs = comparison.files + engine.other_inputs
         page = None if given["output"] is None else PageFile(given["output"], inputs)
         scores = comparison.run(progress)

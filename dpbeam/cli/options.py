@@ -14,6 +14,7 @@ from dpbeam.errors import UserError, did_you_mean
 
 if TYPE_CHECKING:
     from dpbeam.formats.options import ReadOptions, WriteOptions
+    from dpbeam.pipelines.databases import Database
     from dpbeam.pipelines.engine import Engine
     from dpbeam.pipelines.history import History
     from dpbeam.pipelines.inputs import Inputs
@@ -207,6 +208,21 @@ def taking(*groups: Group) -> Callable[[Callable[..., None]], Callable[..., None
         return wrapped
 
     return decorate
+
+
+def database_of(
+    context: typer.Context, location: str, reading: "ReadOptions | None" = None
+) -> "Database":
+    from dpbeam.pipelines.databases import open_database
+
+    given = context.params
+    return open_database(
+        location,
+        reading or reading_of(context),
+        unit=given["unit"],
+        public_tables=given["public_table"],
+        exclude=names_in(given["exclude"]),
+    )
 
 
 def names_in(text: str | None) -> list[str] | None:

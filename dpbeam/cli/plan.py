@@ -106,20 +106,14 @@ def _plan_database(context: typer.Context) -> None:
     from dpbeam.algorithms.database.config import DatabaseConfig
     from dpbeam.algorithms.database.forecast import forecast_tables
     from dpbeam.algorithms.database.plan import DatabasePlan
-    from dpbeam.pipelines.databases import open_database
 
     given = context.params
-    for name in (name for name in ("schema", "columns", "exclude", "rehearse") if given[name]):
+    for name in (name for name in ("schema", "columns", "rehearse") if given[name]):
         raise UserError(
-            f"--{name} is for one table. Leave it out: a TABLES.yaml gives each its own `schema` "
-            "and `exclude`."
+            f"--{name} is for one table. Leave it out: a TABLES.yaml gives each its own `schema`, "
+            "and --exclude takes TABLE.COLUMN."
         )
-    database = open_database(
-        given["input"],
-        o.reading_of(context),
-        unit=given["unit"],
-        public_tables=given["public_table"],
-    )
+    database = o.database_of(context, given["input"])
     settings = {name: given[name] for name in ("epsilon", "delta", "mechanism")}
     planned = DatabasePlan(
         DatabaseConfig(relations=database.relations, **settings), database.headers

@@ -24,6 +24,9 @@ def synthesize_tables(
     delta: o.Delta = o.DEFAULT_DELTA,
     unit: o.Unit = None,
     public_table: o.PublicTables = None,
+    exclude: Annotated[
+        str | None, o.option("A,B", "Leave these out. Each is TABLE or TABLE.COLUMN.")
+    ] = None,
     rows: Annotated[
         int | None, o.option("N", "How many rows the unit table gets. Default: a noisy count.")
     ] = None,
@@ -42,14 +45,12 @@ def synthesize_tables(
 
     Beam's own options, such as --runner, may follow.
     """
-    from dpbeam.pipelines.databases import open_database
     from dpbeam.pipelines.synthesize_tables import synthesize_database
 
     writing = o.writing_of(context)
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
-        reading = o.reading_of(context)
-        database = open_database(tables, reading, unit=unit, public_tables=public_table)
+        database = o.database_of(context, tables)
         engine.count_schemas(database.schema_files)
         settings = {name: context.params[name] for name in _SETTINGS}
         ledger, name = synthesize_database(

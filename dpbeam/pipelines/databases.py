@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.relational.declarations import Relations, beside, parse_relations
+from dpbeam.descriptors.relational.exclusions import without
 from dpbeam.descriptors.relational.schema import RelationalSchema
 from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError
@@ -61,6 +62,15 @@ class Database:
     @functools.cached_property
     def schema(self) -> RelationalSchema:
         return RelationalSchema.of(self.relations, self.headers)
+
+    def without(self, names: Iterable[str]) -> "Database":
+        kept = without(self.relations, self.headers, names)
+        return replace(
+            self,
+            relations=kept,
+            sources={name: own for name, own in self.sources.items() if name in kept.tables},
+            reflected={name: own for name, own in self.reflected.items() if name in kept.tables},
+        )
 
     @contextlib.contextmanager
     def read(
@@ -160,9 +170,12 @@ def open_database(
     *,
     unit: str | None = None,
     public_tables: Iterable[str] | None = None,
+    exclude: Iterable[str] | None = None,
 ) -> Database:
     """`location` is a TABLES.yaml on any of Beam's filesystems, or a URL."""
-    if not is_url(location):
-        return _in_files(location, reading or ReadOptions(), unit, public_tables)
-    found = _on_server(location)
-    return replace(found, relations=found.relations.overridden(unit, public_tables))
+    if is_url(location):
+        found = _on_server(location)
+        found = replace(found, relations=found.relations.overridden(unit, public_tables))
+    else:
+        found = _in_files(location, reading or ReadOptions(), unit, public_tables)
+    return found.without(exclude) if exclude else found

@@ -177,7 +177,7 @@ class _Join:
                     f"A row of {table.name!r} belongs to two units: its {list(reference.columns)} "
                     f"names another row of {reference.table!r} than its "
                     f"{list(table.parent.columns)} leads to. Correct it, or leave one reference "
-                    "out and exclude its columns.",
+                    "out with its columns: --exclude TABLE.COLUMN does both.",
                     (0.0, 0.0),
                 )
 

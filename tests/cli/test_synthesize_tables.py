@@ -101,6 +101,40 @@ def test_sqlite_in_and_out_keeps_types_and_keys(dpbeam_command, monkeypatch, tmp
     assert names_in("tmp") == []
 
 
+def test_tables_columns_and_references_can_be_left_out(dpbeam_command):
+    url = write_sqlite("real.db", REAL)
+    query("real.db", "ALTER TABLE customers ADD friend INT REFERENCES customers")
+    refused = dpbeam_command("synthesize-tables", url, "-o", "out/", *QUICK)
+    assert "cycle" in refused.err and "--exclude" in refused.err
+
+    less = "--exclude", "customers.friend,products,cards,orders.shop"
+    ended = dpbeam_command("synthesize-tables", url, "-o", "sqlite:///a.db", *QUICK, *less)
+    assert ended.code == 0, ended.err
+    columns = "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c"
+    assert {own for own in query("a.db", columns) if own[0] != "_privacy"} == {
+        *[("customers", "id"), ("customers", "town"), ("orders", "id"), ("orders", "customer")],
+        *[("items", "order"), ("items", "size")],
+    }
+    scored = dpbeam_command("evaluate", url, "sqlite:///a.db", "--json", *less)
+    assert [*json.loads(scored.out)["tables"]] == ["customers", "orders", "items"]
+
+
+def test_a_plan_shares_the_budget_among_the_tables(dpbeam_command):
+    ended = dpbeam_command("plan", write_files("in", REAL), "--rows", 400, "--epsilon", 1, "--json")
+    plan = json.loads(ended.out)
+    assert (plan["unit"], plan["public"]) == ("customers", ["products"])
+    assert plan["tables"].keys() == {"customers", "orders", "cards", "items"}
+    assert sum(own["share"] for own in plan["tables"].values()) == pytest.approx(0.99)
+
+
+def test_a_report_names_each_table_and_no_real_key(released, dpbeam_command):
+    ended = dpbeam_command("report", f"{released}/model.json", "-o", "report.html")
+    assert ended.code == 0, ended.err
+    page = Path("report.html").read_text()
+    assert [name for name in REAL if name not in page] == []
+    assert not re.search(r">\s*[79]0\d{3}\s*<", page)
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -113,6 +147,10 @@ def test_sqlite_in_and_out_keeps_types_and_keys(dpbeam_command, monkeypatch, tmp
         ("in/TABLES.yaml -o sqlite:///real.db", "--overwrite"),
         ("in/TABLES.yaml -o sqlite:///in/cards.csv --overwrite", "is the input"),
         ("twice/TABLES.yaml -o sqlite:///a.db", "UNIQUE constraint failed: products.code"),
+        ("in/TABLES.yaml -o out/ --exclude card", "'cards'"),
+        ("in/TABLES.yaml -o out/ --exclude orders.shops", "'shop'"),
+        ("in/TABLES.yaml -o out/ --exclude orders.id", "part of a key"),
+        ("in/TABLES.yaml -o out/ --exclude orders", "'items' does not hang"),
         ("in/cards.csv -o out/", "not a list of tables"),
         ("real.db -o out/", "Write sqlite:///real.db"),
         ("sqlite:///real.db -o out/", "--public-table"),

@@ -16,6 +16,7 @@ from dpbeam.descriptors.relational.declarations import MAX_TABLES, Reference, Re
 from dpbeam.errors import UserError
 
 _TIMES = "(date|time|timestamp|year|quarter|month|week|day|wave|period)"
+_WITH_ITS_COLUMNS = "with its columns: --exclude TABLE.COLUMN does both"
 _OF_TIMES = re.compile(rf"(?i)(?<![a-z]){_TIMES}(?![a-z])|{_TIMES}$|_at$")
 
 
@@ -188,7 +189,7 @@ def _in_order(tables: Mapping[str, Table]) -> list[str]:
     except graphlib.CycleError as error:
         raise UserError(
             f"The keys form a cycle: {' to '.join(map(repr, error.args[1][::-1]))}. Leave one of "
-            "those references out, and exclude its columns."
+            f"those references out, {_WITH_ITS_COLUMNS}."
         ) from None
 
 
@@ -208,8 +209,8 @@ def _unit(relations: Relations, tables: Mapping[str, Table]) -> str:
     for name in (name for name in tops if name != unit):
         raise UserError(
             f"The private table {name!r} does not hang from the unit {unit!r}. Give it a reference "
-            f"that leads there, leave it out, or choose another unit. If it is about nobody, pass "
-            f"--public-table {name!r}: it is then copied as it is."
+            f"that leads there, leave it out with --exclude, or choose another unit. If it is about "
+            f"nobody, pass --public-table {name!r}: it is then copied as it is."
         )
     if not tables[unit].key:
         raise UserError(f"The unit {unit!r} needs a key, to tell its rows apart. Declare one.")
@@ -261,8 +262,8 @@ def _with_parent(table: Table, spec: TableSpec, above: RelationalSchema) -> Tabl
         raise UserError(
             f"A row of {table.name!r} can belong to two units: one through "
             f"{list(private[0].columns)} to {private[0].table!r}, and another through "
-            f"{list(own.columns)} to {own.table!r}. Leave one reference out and exclude its "
-            "columns. Only the unit that stays is then protected in those rows."
+            f"{list(own.columns)} to {own.table!r}. Leave one reference out, "
+            f"{_WITH_ITS_COLUMNS}. Only the unit that stays is then protected in those rows."
         )
     return chosen
 

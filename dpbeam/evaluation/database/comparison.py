@@ -3,7 +3,6 @@
 import contextlib
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from dpbeam.descriptors.profile import ColumnProfile
 from dpbeam.descriptors.relational.declarations import Relations, TableSpec
@@ -69,18 +68,8 @@ def _marginals(tables: Mapping[str, CodedTable]) -> Json:
 class DatabaseComparison:
     """Building one reads the headers, and refuses what cannot be compared."""
 
-    def __init__(
-        self,
-        real: str,
-        synthetic: str,
-        reading: ReadOptions | None = None,
-        *,
-        unit: str | None = None,
-        public_tables: list[str] | None = None,
-    ) -> None:
-        reading = replace(reading or ReadOptions(), unescape_formulas=True)
-        self._real = open_database(real, reading, unit=unit, public_tables=public_tables)
-        self._schema = self._real.schema
+    def __init__(self, real: Database, synthetic: str, reading: ReadOptions) -> None:
+        self._real, self._schema = real, real.schema
         self._drawn = drawn = _open_synthetic(synthetic, self._real, as_written(reading))
         self.names = {REAL: self._real.name, SYNTHETIC: drawn.name}
         self.files = [*self._real.files, *drawn.files]

@@ -8,6 +8,8 @@ import pytest
 from dpbeam.errors import UserError
 from dpbeam.evaluation.database import coding, units
 from dpbeam.evaluation.database.comparison import DatabaseComparison
+from dpbeam.formats.options import ReadOptions
+from dpbeam.pipelines.databases import open_database
 from dpbeam.reports.database_scores import link_name, sampling_note
 from tests.shops import shop, write_files, write_sqlite
 
@@ -22,7 +24,8 @@ def with_column(tables, name, column, cells):
 
 def compared(tmp_path, synthetic, real=REAL):
     write_files(tmp_path / "drawn", synthetic)
-    scores = DatabaseComparison(write_files(tmp_path / "real", real), f"{tmp_path}/drawn").run()
+    database = open_database(write_files(tmp_path / "real", real))
+    scores = DatabaseComparison(database, f"{tmp_path}/drawn", ReadOptions()).run()
     return scores, {link_name(own): own for own in scores["links"] + scores["siblings"]}
 
 
