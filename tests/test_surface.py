@@ -37,6 +37,7 @@ def fields(cls):
 MEMBERS = {
     dpbeam.Accountant: "__init__ allot",
     dpbeam.Clustering: "labels elbow recluster",
+    dpbeam.DatabaseModel: "ledger rows sample save load",
     dpbeam.DatasetDescriptor: "names domain rows encode decode to_json from_json save load",
     dpbeam.KMeans: "__init__ fit predict fit_predict transform score",
     dpbeam.Ledger: fields(dpbeam.Ledger).replace("key_tag", "") + " shares to_json from_json",
@@ -170,7 +171,8 @@ def test_each_version_of_each_format_has_a_stored_sample():
     newest = dict(re.findall(r'FORMAT, _?VERSION = "dpbeam\.(\w+)", (\d+)', source))
     newest["schema"] = dpbeam.descriptors.schema.VERSION
     newest["histograms_config"] = dpbeam.algorithms.histograms.config.VERSION
-    assert len(newest) >= 7
+    newest["tables"] = dpbeam.descriptors.relational.declarations.VERSION
+    assert len(newest) >= 9
     for name, last in newest.items():
         for version in range(1, int(last) + 1):
             (sample,) = (ROOT / "tests" / "stored").glob(f"{name}_v{version}.*")

@@ -292,14 +292,18 @@ def _option_names(context: typer.Context) -> list[str]:
 
 
 def _history_of(context: typer.Context) -> "History | None":
-    from dpbeam.pipelines.history import History
+    from dpbeam.pipelines.history import History, digest_of
+    from dpbeam.pipelines.inputs import read_file, read_schema
 
     path, *caps = (context.params.get(name) for name in HISTORY)
     if path is None:
         if caps != [None, None]:
             raise UserError("A cap is kept in a budget file. Name one with --budget-file.")
         return None
-    return History(path=str(path), max_epsilon=caps[0], max_delta=caps[1])
+    schema = context.params.get("schema")
+    origin = read_schema(schema).origin
+    learnt = (digest_of(read_file(str(schema))), origin) if origin and origin.epsilon else None
+    return History(path=str(path), max_epsilon=caps[0], max_delta=caps[1], schema=learnt)
 
 
 def engine_of(context: typer.Context, progress: "Progress" = no_progress) -> "Engine":
@@ -313,7 +317,7 @@ def engine_of(context: typer.Context, progress: "Progress" = no_progress) -> "En
             hint = did_you_mean(str(word), _option_names(context))
             hint = hint or f" Put {parameter.metavar} before Beam's options."
             raise UserError(f"{word} is not an option of this command.{hint}")
-    engine = Engine(
+    return Engine(
         context.args,
         workers=context.params.get("workers"),
         progress=progress,
@@ -321,5 +325,3 @@ def engine_of(context: typer.Context, progress: "Progress" = no_progress) -> "En
         history=_history_of(context),
         other_inputs=[path] if (path := context.params.get("proto_descriptors")) else [],
     )
-    engine.count_schemas(filter(None, [context.params.get("schema")]))
-    return engine

@@ -51,7 +51,6 @@ def synthesize_tables(
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
         database = o.database_of(context, tables)
-        engine.count_schemas(database.schema_files)
         settings = {name: context.params[name] for name in _SETTINGS}
         ledger, name = synthesize_database(
             database, output, engine, settings, writing, shards=shards, model_path=save_model

@@ -49,7 +49,6 @@ class Database:
     relations: Relations
     files: tuple[str, ...] = ()
     """Every file that it is read from. No output may replace one."""
-    schema_files: tuple[str, ...] = ()
     sources: Mapping[str, Source] = field(default_factory=dict)
     """Of tables in files."""
     server: "Server | None" = None
@@ -155,13 +154,7 @@ def _in_files(
         sources[name] = Source.open(*locate(own), reading)
         files += [info.path for info in sources[name].infos]
     _check_apart(sources, relations)
-    return Database(
-        name=path,
-        relations=relations,
-        files=(*files, *schemas),
-        schema_files=tuple(schemas),
-        sources=sources,
-    )
+    return Database(name=path, relations=relations, files=(*files, *schemas), sources=sources)
 
 
 def open_database(

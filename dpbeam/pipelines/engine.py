@@ -4,8 +4,7 @@ import contextlib
 import functools
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,7 @@ from dpbeam.errors import JobFailed, UserError, unseal
 from dpbeam.formats.files import NOTHING_SPENT, FileInfo, explained
 from dpbeam.formats.sink import Destination
 from dpbeam.pipelines.arguments import UnknownOptions
-from dpbeam.pipelines.history import History, Totals, digest_of
-from dpbeam.pipelines.inputs import read_file, read_schema
+from dpbeam.pipelines.history import History, Totals
 from dpbeam.pipelines.packaging import build_wheel
 from dpbeam.privacy.ledger import Ledger
 from dpbeam.transforms.budget import terms_of
@@ -109,13 +107,6 @@ class Engine:
     def shared_folder(self) -> str | None:
         """Beam's --temp_location."""
         return self.options.view_as(beam_options.GoogleCloudOptions).temp_location
-
-    def count_schemas(self, paths: Iterable[str]) -> None:
-        """Has the budget file count what it cost to learn these schemas, each once."""
-        if self.history:
-            read = ((read_file(path), read_schema(path).origin) for path in paths)
-            learnt = {digest_of(content): cost for content, cost in read if cost and cost.epsilon}
-            self.history = replace(self.history, schemas=self.history.schemas | learnt)
 
     def check_reachable(self, *paths: str) -> None:
         for path in paths:

@@ -11,7 +11,7 @@ import math
 import os
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -91,8 +91,8 @@ class History:
     path: str
     max_epsilon: float | None = None
     max_delta: float | None = None
-    schemas: dict[str, Origin] = field(default_factory=dict)
-    """The cost of each learnt schema that this run uses, by its digest."""
+    schema: tuple[str, Origin] | None = None
+    """The digest and the cost of the learnt schema that this run uses."""
 
     def __post_init__(self) -> None:
         if is_remote(self.path):
@@ -144,9 +144,9 @@ class History:
                     "budget file."
                 )
             totals.unit, spent = terms.unit, (totals.epsilon, totals.delta)
-            for digest, origin in self.schemas.items():
-                if all(e.id != digest for e in totals.releases):
-                    totals.releases.append(_entry(digest, _SCHEMA, origin, finished=True))
+            if self.schema and all(e.id != self.schema[0] for e in totals.releases):
+                digest, origin = self.schema
+                totals.releases.append(_entry(digest, _SCHEMA, origin, finished=True))
             totals.releases.append(entry)
             for (name, sign), before in zip((("epsilon", "ε"), ("delta", "δ")), spent, strict=True):
                 total, cap = getattr(totals, name), self._cap(totals, f"max_{name}")

@@ -30,9 +30,9 @@ def perturb_files(
         raise UserError(
             "The source calibration has no ε to add to a budget file. Leave --budget-file out."
         )
-    if engine.history:
-        costs = {key: origin_when_replacing(own) for key, own in engine.history.schemas.items()}
-        engine.history = replace(engine.history, schemas=costs)
+    if engine.history and engine.history.schema:
+        digest, origin = engine.history.schema
+        engine.history = replace(engine.history, schema=(digest, origin_when_replacing(origin)))
     inputs = replace(inputs, reading=replace(inputs.reading, keep_blank_rows=True))
     table, source = inputs.open()
     header, _ = select_columns(config, source.header)

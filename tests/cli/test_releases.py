@@ -92,7 +92,7 @@ def test_a_stored_history_keeps_its_cap_its_unit_and_its_total(tmp_path):
         History(path=path, max_epsilon=9).book(Accountant(0.1).terms, "x")
     with pytest.raises(UserError, match="do not add up"):
         History(path=path).book(Accountant(0.1, person_id="id").terms, "x")
-    history = History(path=path, schemas={"digest": Origin(epsilon=0.25, delta=0)})
+    history = History(path=path, schema=("digest", Origin(epsilon=0.25, delta=0)))
     for total in (1.35, 1.45):
         totals = history.settle(history.book(Accountant(0.1).terms, "x"), released=True)
         assert totals.epsilon == pytest.approx(total)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pyarrow as pa
 import pytest
 
@@ -33,6 +35,16 @@ def schema_of(columns=None, unit=None, **changes):
     }
     tables = {name: TABLES.get(name, {}) | changes.get(name, {}) for name in columns}
     return RelationalSchema.of(load_relations({"unit": unit, "tables": tables}), headers)
+
+
+def test_a_stored_list_of_tables_still_opens():
+    relations = load_relations(Path(__file__).parents[1] / "stored" / "tables_v1.yaml")
+    people, wards, stays = relations.tables.values()
+    assert (relations.unit, people.exclude, wards.public) == ("people", ("name",), True)
+    assert (stays.path, stays.key) == ("stays/", ("person", "day"))
+    assert stays.references[1] == Reference(("ward",), "wards", ("code",))
+    assert (stays.order_by, stays.max_rows_per_parent) == ("day", 20)
+    assert stays.schema.spec("nights").max == 60
 
 
 def test_the_unit_is_what_all_private_tables_hang_from():

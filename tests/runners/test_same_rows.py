@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.runners import fetch, services
+from tests.shops import shop, write_files
 
 _SYNTHESIZE = ["synthesize", "-o", "out.csv", "--rows", 250_000, "--max-model-cells", 10_000]
 _SETTINGS = Path(__file__).with_name("settings")
@@ -59,6 +60,21 @@ def test_local_prism_and_flink_agree(release, job, prism, flink, tmp_path):
     with services.worker_pool(tmp_path) as workers:
         assert release(job, *prism, *workers) == expected
         assert release(job, *flink, *workers) == expected
+
+
+def test_they_agree_on_a_database(installed_command, prism, flink, tmp_path):
+    tables = write_files(tmp_path / "in", shop(20_000))
+
+    def release(name, *engine):
+        settings = "--epsilon", 1, "--mechanism", "mst", "--seed", 5
+        installed_command("synthesize-tables", tables, "-o", f"{name}/", *settings, *engine)
+        return {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()}
+
+    expected = release("local")
+    assert len(expected) == 7
+    with services.worker_pool(tmp_path) as workers:
+        assert release("prism", *prism, *workers) == expected
+        assert release("flink", *flink, *workers) == expected
 
 
 def test_changing_only_the_runner_option(release, offline, tmp_path):

@@ -209,8 +209,8 @@ def _unit(relations: Relations, tables: Mapping[str, Table]) -> str:
     for name in (name for name in tops if name != unit):
         raise UserError(
             f"The private table {name!r} does not hang from the unit {unit!r}. Give it a reference "
-            f"that leads there, leave it out with --exclude, or choose another unit. If it is about "
-            f"nobody, pass --public-table {name!r}: it is then copied as it is."
+            f"that leads there, leave it out with --exclude, or choose another unit. If it is "
+            f"about nobody, pass --public-table {name!r}: it is then copied as it is."
         )
     if not tables[unit].key:
         raise UserError(f"The unit {unit!r} needs a key, to tell its rows apart. Declare one.")
