@@ -63,6 +63,7 @@ def test_stored_files_still_open_whole():
         assert {name: now[name] for name in stored} == stored | {"version": now["version"]}
         assert not any(now[name] for name in now.keys() - stored.keys())
     text = (STORED / "descriptor_v2.json").read_text(encoding="utf-8")
-    assert json.loads(DatasetDescriptor.from_json(text).to_json()) == json.loads(text)
+    now = json.loads(DatasetDescriptor.from_json(text).to_json())
+    assert now == json.loads(text) | {"inherited": []}
     schema = dpbeam.load_schema(STORED / "schema_v1.yaml")
     assert (schema.origin.epsilon, schema.spec("pay").decimals) == (10, 2)

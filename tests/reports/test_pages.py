@@ -75,7 +75,7 @@ def test_a_page_needs_nothing_from_elsewhere(pages, kind):
 )
 def test_the_plain_words_round_against_the_release(pages, epsilon, expected):
     ledger = dpbeam.Model.load(pages.folder / "model.json").ledger
-    text = "".join(_guarantee(ledger, epsilon, 1e-9).itertext())
+    text = "".join(_guarantee(ledger, epsilon, 1e-9, "person").itertext())
     assert all(part in text for part in expected)
 
 

@@ -20,7 +20,8 @@ ANY = -1
 Codes = Callable[[str], np.ndarray]
 """Each row's code of an attribute."""
 _DENSE_CELLS = 1 << 21
-_ROUNDS, _RAKING_ROUNDS, _PRIOR_ROWS, _MOST_LOG, _CLOSE = 12, 30, 0.02, 14.0, 0.004
+_ROUNDS, _RAKING_ROUNDS, _PRIOR_ROWS, _CLOSE = 12, 30, 0.02, 0.004
+_LEAST_LOG, _MOST_EXCESS = -14.0, 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,16 +175,23 @@ def _fitted(
     targets = [
         _raked(own, start.sum(axis=1), columns) for own, start in zip(tables, starts, strict=True)
     ]
+    # Noisy tables conflict. Weights that grew to cancel would not do so among other donors.
+    ceilings = [
+        np.log((target + 1) / (start + 1)).clip(0) + _MOST_EXCESS
+        for target, start in zip(targets, starts, strict=True)
+    ]
     for _ in range(_ROUNDS):
         worst = 0.0
         for term, target in enumerate(targets):
             change = np.log((target + _PRIOR_ROWS) / ((held := counts(term)) + _PRIOR_ROWS))
-            change = (logs[term] + change).clip(-_MOST_LOG, _MOST_LOG) - logs[term]
+            change = (logs[term] + change).clip(_LEAST_LOG, ceilings[term]) - logs[term]
             logs[term] += change
             chances = options.shares(chances * np.exp(change).take(places[term][: len(chances)]))
             worst = max(worst, np.abs(target - held).sum() / target.sum())
         if worst < _CLOSE:
             break
+    for own, start in zip(logs, starts, strict=True):  # a pair that no donor had stays rare
+        np.copyto(own, own.min(axis=0), where=(start == 0) & start.any(axis=1, keepdims=True))
     return logs, chances
 
 

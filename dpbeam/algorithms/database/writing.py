@@ -29,6 +29,14 @@ def _as_field(cells: pa.Array, field: Field, as_text: AsText) -> pa.Array:
         )
 
 
+def _ids(table: Table, name: str, numbers: np.ndarray, as_text: AsText) -> pa.Array:
+    return IdColumn(name=name, stored=table.field(name).stored).numbered(numbers, as_text)
+
+
+def _in_turn(rows: int, shard: Shard) -> np.ndarray:
+    return np.arange(rows) * shard.of + shard.number + 1
+
+
 def _numbers(drawing: Drawing, table: Table, shard: Shard) -> np.ndarray:
     """From 1 within each parent, if the key has the parent's. Else shards take turns."""
     rows = np.arange(drawing.rows[table.name])
@@ -36,15 +44,14 @@ def _numbers(drawing: Drawing, table: Table, shard: Shard) -> np.ndarray:
         return shard.start + rows + 1
     if {*table.parent.columns} <= {*table.key}:
         return ranks_in_runs(firsts(drawing.linkage.parents[table.name])) + 1
-    return rows * shard.of + shard.number + 1
+    return _in_turn(len(rows), shard)
 
 
 def _drawn(
     drawing: Drawing, table: Table, column: Column, shard: Shard, as_text: AsText
 ) -> pa.Array:
-    if isinstance(column, IdColumn):
-        numbers = np.arange(drawing.rows[table.name]) * shard.of + shard.number + 1
-        return column.numbered(numbers, as_text)
+    if column.kind == IdColumn.kind:
+        return _ids(table, column.name, _in_turn(drawing.rows[table.name], shard), as_text)
     if not (draft := drawing.drafts[table.name]).rows:
         return pa.array([], column.output_field(as_text).type)
     draft.columns = {**draft.columns, column.name: column}
@@ -66,8 +73,7 @@ def batch_of(
         for own in table.modelled
     }
     for column in table.numbered:
-        ids = IdColumn(name=column, stored=table.field(column).stored)
-        cells[column] = ids.numbered(_numbers(drawing, table, shard), as_text)
+        cells[column] = _ids(table, column, _numbers(drawing, table, shard), as_text)
     above, every = filter(None, [table.parent, *table.to_ancestors]), np.arange(drawing.rows[name])
     targets = {own: linkage.ancestors(name, own.table, every) for own in above}
     targets |= {own: drawing.within[name, own] for own in table.within_unit}
