@@ -57,3 +57,9 @@ def test_the_cases_for_slopes_reach_each_kind_of_step(name, audit_of):
 def test_the_cases_for_clipped_people_reach_each_kind_of_step(name, kinds, audit_of):
     steps = " | ".join(step.name for step in audit_of(name).first.claim.steps)
     assert [kind for kind in kinds if kind not in steps] == []
+
+
+def test_the_case_for_a_database_reaches_each_kind_of_step(audit_of):
+    steps = " | ".join(step.name for step in audit_of("synthesize-tables").first.claim.steps)
+    kinds = "faulty keys", "several units", "parents of", "references to", "that repeat", "tie: "
+    assert [kind for kind in (*kinds, "among siblings") if kind not in steps] == []
