@@ -75,8 +75,9 @@ class BoundedTable:
 
     def capped(self, cap: int) -> "BoundedTable":
         def cut() -> BoundedTable:
-            ranks = np.arange(len(self.owners)) - self.starts[self.owners]
-            return BoundedTable(self.rows.filter(ranks < cap), self.held.clip(max=cap), self.sizes)
+            held = self.held.clip(max=cap)
+            rows = np.repeat(self.starts - (np.cumsum(held) - held), held) + np.arange(held.sum())
+            return BoundedTable(self.rows.take(rows), held, self.sizes)
 
         return self if self.max_rows <= cap else self.once(("capped", cap), cut)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Field
 from dpbeam.descriptors.relational import context
 from dpbeam.descriptors.relational.context import NONE, PARENT, Linkage
@@ -211,7 +212,10 @@ class _Join:
                 continue
             places = self._linkage.rows_of(source, table.name, rows)
             if source.kind == "public":
-                cells[field.name] = self._public[source.table][name].take(_places(places))
+                column = self._public[source.table][name]
+                if len(column) < len(places) and storage.is_text(column.type):
+                    column = column.dictionary_encode()
+                cells[field.name] = column.take(_places(places))
             elif other := self._tables.get(source.table):
                 cells[field.name] = other.cells(name, places)
             else:

@@ -29,7 +29,8 @@ _HELD_BYTES, _PIECE_BYTES = 48 << 20, 128 << 20
 
 def fetch_batch(workspace: Workspace, parked: Parked) -> pa.RecordBatch:
     table = workspace.fetch_table(parked)
-    return pa.record_batch([c.combine_chunks() for c in table.columns], table.column_names)
+    columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+    return pa.record_batch(columns, table.column_names)
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,6 +1,8 @@
 """`dpbeam.synthesize_tables`, on tables whose ties are known."""
 
+import gc
 import json
+import tracemalloc
 from pathlib import Path
 
 import apache_beam as beam
@@ -140,6 +142,20 @@ def test_a_saved_model_draws_any_number_of_units(made, tmp_path, rows):
         check_keys({name: table.to_pandas() for name, table in drawn.items()})
     else:
         assert drawn == made.model.sample(rows, seed=2)
+
+
+def test_a_shards_arrays_are_freed_without_the_cycle_collector(made):
+    """The command seldom runs it, so they would pile up from shard to shard."""
+    made.model.sample(5_000)
+    gc.collect()
+    gc.disable()
+    tracemalloc.start()
+    try:
+        made.model.sample(5_000)
+        assert tracemalloc.get_traced_memory()[0] < 500_000
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def test_a_stored_model_still_opens(tmp_path):

@@ -37,12 +37,15 @@ class RowPool:
 
     def __init__(self, own: RelatedTable, rows: int, rng: np.random.Generator) -> None:
         merges = own.model.compression.merges
-        self.columns = dict(zip(merges, own.model.graph.sample(rows, rng), strict=True))
+        columns = self.columns = dict(zip(merges, own.model.graph.sample(rows, rng), strict=True))
 
         def codes(name: str) -> np.ndarray:
             """One original code stands for each compressed one."""
             compressed, originals = np.unique(merges[name].mapping, return_index=True)
-            return originals[np.searchsorted(compressed, self.columns[name])]
+            codes = np.arange(len(merges[name].members))
+            return originals.take(np.searchsorted(compressed, codes), mode="clip").take(
+                columns[name]
+            )
 
         self.pool = Pool(np.ones(rows), functools.cache(codes))
 
@@ -75,18 +78,13 @@ class Drawing:
         is_public = source.kind == "public"
         return self.public[source.table].draft if is_public else self.drafts[source.table]
 
-    @functools.cached_property
-    def _sources(self) -> Callable[[str], dict[str, Source]]:
-        @functools.cache
-        def of_columns(name: str) -> dict[str, Source]:
-            columns = context.context_of(self.schema, self.schema.tables[name])
-            return {field.name: source for field, (source, _) in columns.items()}
-
-        return of_columns
+    def _sources(self, table: Table) -> dict[str, Source]:
+        columns = context.context_of(self.schema, table)
+        return {field.name: source for field, (source, _) in columns.items()}
 
     def slots(self, table: Table, rows: np.ndarray | None = None) -> Slots:
         """All of a table's rows; or these, as if they had no siblings."""
-        name, sources = table.name, self._sources(table.name)
+        name, sources = table.name, self._sources(table)
         parents = self.linkage.parents.get(name) if rows is None else None
         places = np.arange(self.rows[name]) if rows is None else rows
         rows_of = functools.cache(lambda source: self.linkage.rows_of(source, name, places))
@@ -101,9 +99,12 @@ class Drawing:
 
     def _inherited(self, table: Table, own: RelatedTable) -> Draft:
         descriptor, codes = own.model.compression.descriptor, self.slots(table).codes
-        draft = Draft(descriptor.by_name, {}, {}, self.rows[table.name])
+        draft, sources = (
+            Draft(descriptor.by_name, {}, {}, self.rows[table.name]),
+            self._sources(table),
+        )
         for name in descriptor.inherited:
-            column, source = descriptor.by_name[name], self._sources(table.name)[name]
+            column, source = descriptor.by_name[name], sources[name]
             draft.codes |= {a.name: codes(a.name) for a in column.attributes}
             if column.binned:
                 above, bare = self._draft_of(source), name.removeprefix(qualified(source.alias, ""))
