@@ -13,6 +13,7 @@ import pyarrow.parquet
 import pytest
 
 import dpbeam
+from benchmarks import related
 from dpbeam import transforms
 from tests.made_up import HOSPITAL, hospital
 
@@ -179,6 +180,27 @@ def test_a_child_may_be_a_history():
     assert (rows.nth == rows.groupby("patient").cumcount() + 1).mean() > 0.99
     assert (rows.young == (rows.age < 55)).mean() > 0.85
     assert (rows.start >= rows.joined).mean() > 0.99
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_real_database_keeps_its_ties_and_its_scores(ordered, public_data):
+    public_data("oulad")
+    real = related.load("oulad")
+    made = related.synthesize("oulad", real, ordered, epsilon=1, seed=0)
+    figures = related.measure("oulad", real, made)
+    assert figures["students to enrolments: ties"] < 0.45
+    assert figures["enrolments to submissions: ties"] < 0.35
+    assert figures["enrolments to submissions: sizes"] < 0.04
+    assert figures["own course"] > 0.98
+    scores = (pd.to_numeric(own["submissions"].score).mean() for own in (real, made))
+    assert next(scores) == pytest.approx(next(scores), abs=2.5)
+
+
+def test_a_history_may_have_no_rows():
+    tables = some("patients", "stays") | {"stays": some("stays")["stays"][:0]}
+    changes = {"stays": ALONE["stays"] | {"order_by": "start"}}
+    data = synthesize(tables, changes=changes, mechanism="mst").data
+    assert len(data["stays"]) < 0.02 * len(data["patients"])
 
 
 def test_a_time_in_a_key_stays_a_time():

@@ -9,6 +9,7 @@ import pyarrow as pa
 from dpbeam.algorithms.database.donors import ANY, Choice, Pool, Slots
 from dpbeam.algorithms.database.public import PublicTable
 from dpbeam.algorithms.database.tables import ReferenceModel, RelatedTable
+from dpbeam.algorithms.relational.tree import GroupSizes
 from dpbeam.algorithms.synthesis.sampling import Unfinished
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.relational import context
@@ -177,9 +178,8 @@ class Drawing:
             choice.take(own.steps)
             self.refer(own, choice, rows)
 
-    def _size_classes(self, table: Table, own: RelatedTable, rows: np.ndarray) -> np.ndarray:
-        assert own.child
-        classes = np.searchsorted(own.child.sizes.classes, self._sizes[table.name], "right") - 1
+    def size_classes(self, table: Table, sizes: GroupSizes, rows: np.ndarray) -> np.ndarray:
+        classes = np.searchsorted(sizes.classes, self._sizes[table.name], "right") - 1
         return classes[self.linkage.parents[table.name][rows]]
 
     def row_pool(self, table: Table, own: RelatedTable, steps: int) -> RowPool:
@@ -203,7 +203,7 @@ class Drawing:
         }
         if own.child:
             places = np.arange(len(slots.parents)) if rows is None else rows
-            wanted[own.child.sizes.attribute] = self._size_classes(table, own, places)
+            wanted[own.child.sizes.attribute] = self.size_classes(table, own.child.sizes, places)
         for name, codes in wanted.items():
             choice.match(compression.merges[name].mapping.take(codes), pool.columns[name])
         return choice
@@ -226,7 +226,7 @@ class Drawing:
         assert own.child and own.child.sequence
         starts = np.flatnonzero(firsts(self.linkage.parents[table.name]))
         parents, sizes = inherited.take(starts), np.diff(starts, append=inherited.rows)
-        parents.codes[own.child.sizes.attribute] = self._size_classes(table, own, starts)
+        parents.codes[own.child.sizes.attribute] = self.size_classes(table, own.child.sizes, starts)
         draft, again = own.child.sequence.draw(own.model.compression, parents, sizes, self.rng)
         return lambda rows: draft.copy() if rows is None else again(rows)
 

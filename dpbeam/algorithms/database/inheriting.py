@@ -3,7 +3,7 @@
 Rules can then read them. In a history, they are also the facts that each step depends on.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,16 +12,10 @@ import numpy as np
 from dpbeam.algorithms.database.passes import Database
 from dpbeam.algorithms.database.references import Popularities
 from dpbeam.algorithms.discovery.static_columns import StaticColumns
-from dpbeam.algorithms.pgm.estimation import independent_model
 from dpbeam.algorithms.pgm.measurements import estimate_total
-from dpbeam.algorithms.pgm.model import GraphicalModel
-from dpbeam.algorithms.relational.stages import PERSONS
-from dpbeam.algorithms.relational.tree import GroupSizes
 from dpbeam.algorithms.stage import Planning, State
 from dpbeam.algorithms.table.compression import Compression, TablePlans
-from dpbeam.algorithms.table.fitting import TableModels
 from dpbeam.algorithms.table.merging import Merge, merge_codes
-from dpbeam.algorithms.table.model import TableModel
 from dpbeam.descriptors.columns.base import Column
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.relational.context import Source, context_of, qualified
@@ -159,12 +153,6 @@ class KeepInherited(Planning):
         return state.plus(StaticColumns(lent)) if self.table.order_by else state
 
 
-def _attributes(descriptor: DatasetDescriptor, names: Collection[str]) -> list[str]:
-    return [
-        a.name for column in descriptor.columns if column.name in names for a in column.attributes
-    ]
-
-
 class PoolInherited(Planning):
     """The model need know only whether each has a value. Ties see to the rest."""
 
@@ -178,24 +166,3 @@ class PoolInherited(Planning):
                 merges[attribute.name] = merges[attribute.name].pooled(codes)
         compression = Compression.of(table.descriptor, merges, table.compression.key_tag)
         return state.plus(TablePlans([replace(table, compression=compression)]))
-
-
-class StandInParents(Planning):
-    """Parents with independent facts, for a history's model to be fitted on."""
-
-    def plan(self, state: State) -> State:
-        (table,), alone = state[TablePlans], state[GroupSizes].alone()
-        assert table.compression
-        facts = state[StaticColumns]
-        columns = (column for column in table.descriptor.columns if column.name in facts)
-        descriptor = DatasetDescriptor((*columns, *alone.compression.descriptor.columns))
-        merges = {name: table.compression.merges[name] for name in _attributes(descriptor, facts)}
-        for name, merge in alone.compression.merges.items():
-            merges[name] = replace(merge, sigmas=1 + merge.sigmas)
-        compression = Compression.of(descriptor, merges, "")
-        rough = [replace(own, sigma=1e-6) for own in compression.measurements]
-        graph = independent_model(compression.axes, rough)
-        graph = GraphicalModel(graph.tree, graph.potentials, alone.graph.total)
-        return state.plus(
-            TableModels({**state[TableModels], PERSONS: TableModel(compression, graph, ())})
-        )

@@ -15,12 +15,12 @@ from dpbeam.algorithms.database.inheriting import (
     InheritForRules,
     KeepInherited,
     PoolInherited,
-    StandInParents,
 )
 from dpbeam.algorithms.database.passes import DatabasePass
 from dpbeam.algorithms.database.references import CountReferences
 from dpbeam.algorithms.database.sizes import CountChildren, PoolSizes
 from dpbeam.algorithms.database.ties import ChooseFacts, MeasureTies
+from dpbeam.algorithms.database.trials import StandInParents
 from dpbeam.algorithms.discovery.contributions import CountContributions
 from dpbeam.algorithms.discovery.size_check import CountRows
 from dpbeam.algorithms.discovery.static_columns import FindStaticColumns
@@ -132,7 +132,7 @@ class TablePlan(SynthesisPlan):
 
     def _linking(self, grants: dict[str, Grant]) -> list[Stage]:
         if self.of.order_by:
-            return [StandInParents(), *super()._linking(grants), *self._ties(grants)]
+            return [StandInParents(self.of), *super()._linking(grants), *self._ties(grants)]
         return [JoinTables(PARENT.name)] * bool(self.of.parent) + self._ties(grants)
 
     def _verifying(self) -> list[Stage]:

@@ -13,10 +13,10 @@ import numpy as np
 from dpbeam.algorithms.database.candidates import OWN, Axis, Candidates, are_namesakes, coded_alike
 from dpbeam.algorithms.database.classes import denoised
 from dpbeam.algorithms.database.donors import ANY, Aim, Choice, Classes, Step
-from dpbeam.algorithms.database.drawing import Drawing
 from dpbeam.algorithms.database.inheriting import Facts
 from dpbeam.algorithms.database.passes import Database
 from dpbeam.algorithms.database.tables import Match, RelatedTable, Ties
+from dpbeam.algorithms.database.trials import drawn_above
 from dpbeam.algorithms.discovery.size_check import NoisyRows
 from dpbeam.algorithms.mechanisms.aim import noisy_cells
 from dpbeam.algorithms.mechanisms.state import MEAN_ABSOLUTE_NORMAL
@@ -34,7 +34,7 @@ from dpbeam.privacy.statistics.marginals import SHARES, Marginals
 _ROUNDS, _PICKS, _MOST_STEPS = 4, (1, 5), 10
 _SELECTION_SHARE, _ROUGH_SHARE, _MATCH_SHARE, _USUAL_TIES = (0.05, 0.3), 0.3, 0.06, 10
 _TELLING_ERROR, _NAMESAKE_SCALES, _PRICE, _STOPPING = 0.15, 3, 0.35, 0.8
-_TRIAL_UNITS, _TRIAL_ROWS, _ANCESTORS_ROWS = (4_000, 30_000), 60_000, 4
+_TRIAL_UNITS, _TRIAL_ROWS = (4_000, 30_000), 60_000
 _ALWAYS, _OFTEN = 0.03, 0.3
 _STRENGTHS = (-1.0, -0.5, 0.0, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.999)
 _MOST_FACTS, _SURE = 4, 2
@@ -52,9 +52,7 @@ class _Trial:
         self._table, self._candidates, self._own = table, candidates, RelatedTable.of(state)
         real = int(database.states.get(database.schema.unit, state)[NoisyRows])
         units = int(np.clip(min(2 * real, _TRIAL_ROWS * real / candidates.rows), *_TRIAL_UNITS))
-        self.drawing = drawing = Drawing(database.schema, database.public, units, rng)
-        for other in database.schema.private[: database.schema.private.index(table)]:
-            drawing.add(other, RelatedTable.of(database.states[other.name]), _ANCESTORS_ROWS)
+        self.drawing = drawing = drawn_above(database, table, units, rng)
         most = None if table.order_by else max(candidates.cap, 2)
         drawing.open(table, self._own, most, as_counted=True)
         parents = drawing.slots(table).parents
