@@ -196,6 +196,24 @@ def test_a_real_database_keeps_its_ties_and_its_scores(ordered, public_data):
     assert next(scores) == pytest.approx(next(scores), abs=2.5)
 
 
+def test_a_ratio_across_a_key_is_found_and_no_rule_that_no_row_tests():
+    rng, ids = np.random.default_rng(0), np.arange(8_000)
+    rate, idle = rng.lognormal(3, 0.5, len(ids)).round(2), rng.random(len(ids)) < 0.4
+    why = np.where(idle, rng.integers(10, 90, size=len(ids)), np.nan)
+    staff, workers = pd.DataFrame({"id": ids, "rate": rate, "why": why}), ids[~idle].repeat(2)
+    shifts = {"pay": (8 * rate[workers]).round(2), "miles": rng.integers(10, 90, size=len(workers))}
+    reference = {"columns": ["id"], "table": "staff"}
+    data, ledger, _ = dpbeam.synthesize_tables(
+        {"staff": staff, "shifts": pd.DataFrame({"id": workers, **shifts})},
+        relations={"tables": {"staff": {"key": "id"}, "shifts": {"references": [reference]}}},
+        epsilon=3,
+        seed=1,
+    )
+    rows = data["shifts"].merge(data["staff"])
+    assert np.isclose(rows.pay, 8 * rows.rate, atol=0.006).mean() > 0.99
+    assert [own["rule"] for own in ledger.rules if "staff.why" in own["rule"]] == []
+
+
 def test_a_history_may_have_no_rows():
     tables = some("patients", "stays") | {"stays": some("stays")["stays"][:0]}
     changes = {"stays": ALONE["stays"] | {"order_by": "start"}}

@@ -1,5 +1,6 @@
 """Rules that nobody declared."""
 
+import re
 from fractions import Fraction
 
 import numpy as np
@@ -59,6 +60,18 @@ def test_a_table_with_no_rule_gets_none_and_pays_little():
     ledger = synthesize(pd.DataFrame(columns), epsilon=1).ledger
     assert not ledger.rules
     assert 0 < ledger.shares()["rules"] < 0.025
+
+
+def test_columns_that_are_never_given_together_get_no_equation_or_order():
+    rng = np.random.default_rng(0)
+    real = pd.DataFrame({name: rng.integers(10, 90, size=ROWS) * 1.0 for name in "xaby"})
+    is_asked = rng.random(ROWS) < 0.5
+    real = real.assign(a=real.a.where(is_asked), b=real.b.mask(is_asked))
+    data, ledger, _ = synthesize(real, epsilon=1)
+    assert [
+        own["rule"] for own in ledger.rules if not re.match("{(never|blank)", own["rule"])
+    ] == []
+    assert (data.a.isna() != data.b.isna()).all()
 
 
 @pytest.mark.parametrize(

@@ -94,6 +94,7 @@ PREDICATES = [
     predicates.Determines((OF_WORD,), OF_X),
     predicates.Determines((OF_WORD, OF_X), OF_Y),
     predicates.Confines(OF_WORD, OF_X, (1, 2, 1, 1)),
+    predicates.Supported(predicates.Confines(OF_WORD, OF_X, (9, 9, 9, 9)), "word", 1),
 ]
 TESTS = [Condition("word", ("b",)), Condition("x", ("< 2",)), Condition("y", ("",))]
 FEATURES = Feature("log(x)"), Feature("x * y"), Feature("y", (("word", 1),)), Feature("`y\x1fgap`")
@@ -316,7 +317,8 @@ def test_a_replaced_row_moves_no_count_of_labels_past_its_sensitivity(rows):
 
 
 def test_every_kind_of_predicate_is_checked():
-    assert set(map(type, PREDICATES)) == set(predicates.Predicate.__subclasses__())
+    kinds = {*predicates.Predicate.__subclasses__(), *predicates.OfExpression.__subclasses__()}
+    assert set(map(type, PREDICATES)) == kinds - {predicates.OfExpression}
 
 
 def test_every_kind_of_statistic_is_checked():

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from dpbeam.algorithms.rules import orders
+from dpbeam.algorithms.rules import equations, forms, orders
 from dpbeam.algorithms.rules.quantities import Quantity, are_alike, quantities_of
 from dpbeam.algorithms.rules.search import Search
 from dpbeam.descriptors.columns.base import Column
@@ -66,6 +66,9 @@ def find_across_keys(search: Search) -> None:
         counts = [q for q in quantities if q.name in search.counts]
         others = [q for q in quantities if q.name not in (*search.counts, *search.inherited)]
         _find_copies(search, [*pairs(), *itertools.product(counts, others)], columns)
+        amounts = (pair for pair in pairs() if all(q.is_rich and q.kind == "number" for q in pair))
+        ratios = [forms.ratio_of(own, above) for above, own in amounts]
+        equations.pick_equations(search, "ratio across a key", ratios)
         # Among codes and small counts, many orders hold and mean nothing.
         rich = [pair for pair in pairs() if all(q.is_rich or q.kind == "date" for q in pair)]
         both_ways = [own for pair in rich for own in (pair, pair[::-1])]

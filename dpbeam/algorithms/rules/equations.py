@@ -165,8 +165,11 @@ def _rule(search: Search, form: Form) -> Rule | None:
 
 
 def find_equations(search: Search) -> None:
-    forms, failures = forms_of(search, quantities_of(search)), collections.Counter[str]()
-    predicates = [form.predicate for form in forms]
+    pick_equations(search, "equation", forms_of(search, quantities_of(search)))
+
+
+def pick_equations(search: Search, kind: str, forms: Sequence[Form]) -> None:
+    predicates, failures = [form.predicate for form in forms], collections.Counter[str]()
     chances = [*map(search.chance_of, predicates)]
 
     def is_news(index: int) -> bool:
@@ -179,9 +182,7 @@ def find_equations(search: Search) -> None:
         return search.chance_of(predicates[index]) > _STILL_NEWS * chances[index]
 
     priors = [form.prior for form in forms]
-    for pick in search.picks(
-        "equation", predicates, priors=priors, chances=chances, allowed=is_news
-    ):
+    for pick in search.picks(kind, predicates, priors=priors, chances=chances, allowed=is_news):
         if rule := _rule(search, forms[pick]):
             search.adopt(rule_of(rule.text))
             search.adopt_clocks(q.name for _, q in forms[pick].terms if q.term != q.name)

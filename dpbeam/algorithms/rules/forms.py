@@ -188,16 +188,23 @@ def _arrangements(count: int, size: int, most: int) -> np.ndarray:
     return every[every.max(axis=1) < count]
 
 
+def _relative_error(quantity: Quantity) -> float:
+    """That of rounding, in a small amount."""
+    small = np.quantile(np.abs(quantity.values[quantity.values != 0]), 0.03)
+    return min(quantity.step / 2 / small, 0.05 if quantity.error else 0.01)
+
+
+def ratio_of(one: Quantity, other: Quantity) -> Form:
+    terms, width = ((1.0, one), (-1.0, other)), 2 * (_relative_error(one) + _relative_error(other))
+    return Form("product", Narrow(log_of(terms), names_of(terms), 1e-4 + width), 2.0, terms)
+
+
 def _products(numbers: Sequence[Quantity]) -> Iterator[Form]:
     numbers = [q for q in numbers if len(np.unique(np.abs(q.values[q.values != 0]))) > 1]
     is_varied = {quantity.name: len(np.unique(quantity.values)) > 3 for quantity in numbers}
     sizes = [np.abs(q.values[q.values != 0]) for q in numbers]
     logs, spreads = (np.array([how(np.log(own)) for own in sizes]) for how in (np.mean, np.std))
-    errors = [
-        min(q.step / 2 / np.quantile(own, 0.03), 0.05 if q.error else 0.01)
-        for q, own in zip(numbers, sizes, strict=True)
-    ]
-    found = []
+    errors, found = [*map(_relative_error, numbers)], []
     for powers in _POWERS:
         places = _arrangements(len(numbers), len(powers), 20_000)
         own = np.zeros((len(places), len(numbers)), np.int8)

@@ -34,7 +34,7 @@ from dpbeam.descriptors.rules import (
 )
 from dpbeam.privacy.curator import Curator
 from dpbeam.privacy.exact import Exact
-from dpbeam.privacy.statistics.predicates import Predicate
+from dpbeam.privacy.statistics.predicates import Predicate, Supported, is_given
 from dpbeam.privacy.statistics.row_sample import ExactSample
 
 NEARLY, STRICTLY = (0.06, 9.0), (0.002, 4.5)
@@ -46,6 +46,8 @@ _FALSE_PICKS = 0.3
 _MANY, _ENOUGH_SCALES, _ENOUGH_ROWS = 300, 200, 10_000
 """Many candidates are scored on a part of the sample, for speed."""
 _FEW_ROWS = 1_000
+_LEAST_SUPPORT, _NEARLY_ALL = 0.7, 0.98
+"""Of the rows that would have all of a candidate's columns, if their blanks were independent."""
 
 
 class Search:
@@ -158,7 +160,7 @@ class Search:
         shared_out = any(isinstance(rule, FixedSum) and target in rule.columns for rule in rules)
         from_facts = target not in self._static or set(inputs) <= set(self._static)
         from_facts &= set(inputs) <= set(self._drawn_from.get(target, inputs))
-        is_free = not (self.is_set(target) or shared_out)
+        is_free = not (self.is_set(target) or shared_out or target in self.inherited)
         reads = set(self.descriptor.inputs_of(inputs))
         reads |= {
             n for r in rules if isinstance(r, Near) and r.columns[0] in reads for n in r.sources
@@ -265,6 +267,19 @@ class Search:
         safe = np.cumsum(np.exp(by_chance[order].clip(max=0))) <= _FALSE_PICKS * math.e
         return earned, np.sort(able[order[safe]])
 
+    def _supported(self, predicates: Sequence[Predicate], rows: float) -> Iterator[Predicate]:
+        """An inherited column may be blank far more often here than in its own table."""
+        share_of = functools.cache(lambda name: float(is_given(name, self.chance).mean()))
+        for predicate in predicates:
+            names = dict.fromkeys(predicate.needed)
+            own = [name for name in names if name not in self.inherited]
+            rarest, whole = min(own, key=share_of, default=None), math.prod(map(share_of, names))
+            if rarest is None or whole >= _NEARLY_ALL * share_of(rarest):
+                yield predicate
+            else:
+                allowance = rows * (share_of(rarest) - _LEAST_SUPPORT * whole)
+                yield Supported(predicate, rarest, math.ceil(allowance))
+
     def picks(
         self,
         kind: str,
@@ -287,7 +302,8 @@ class Search:
         if not len(places):
             return
         most = math.ceil(earned[places].max() + self.scale * (math.log(len(places)) + 3))
-        scores = self.sample.thinned(part).scores([predicates[place] for place in places], most)
+        supported = self._supported([predicates[place] for place in places], part * self.rows)
+        scores = self.sample.thinned(part).scores([*supported], most)
         earned, offered = np.append(earned[places], self.scale), np.arange(len(places) + 1)
         while len(offered) > 1:
             pick = self.select(kind, scores, earned, offered, allowed=lambda i: allowed(places[i]))

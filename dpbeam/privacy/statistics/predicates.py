@@ -13,7 +13,7 @@ from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.expressions import Expression
 from dpbeam.descriptors.lookups import Partition, count_keys, keys_of
 from dpbeam.descriptors.rule_checking import breaks, has_result, passes, value_of
-from dpbeam.descriptors.rules import Derived, Rule, Test
+from dpbeam.descriptors.rules import Derived, Exclusion, Rule, Test
 
 _DENSE_CELLS_A_ROW = 8
 _CHUNK_ROWS = 8_192
@@ -29,11 +29,30 @@ class Predicate(abc.ABC):
     def breaking_up_to(self, rows: Draft, most: int) -> int:
         return min(self.breaking(rows), most)
 
+    @property
+    def needed(self) -> tuple[str, ...]:
+        """It says little or nothing of a row that lacks a value in one of these columns."""
+        return ()
+
+
+@dataclass(frozen=True)
+class OfExpression(Predicate):
+    expression: Expression
+    names: tuple[str, ...]
+
+    @property
+    def needed(self) -> tuple[str, ...]:
+        return self.names
+
 
 @dataclass(frozen=True)
 class Holds(Predicate):
     rule: Rule
     as_recorded: bool = True
+
+    @property
+    def needed(self) -> tuple[str, ...]:
+        return () if isinstance(self.rule, Exclusion) else self.rule.columns
 
     def breaking(self, rows: Draft) -> int:
         broken = breaks(self.rule, rows, as_recorded=self.as_recorded)
@@ -43,11 +62,9 @@ class Holds(Predicate):
 
 
 @dataclass(frozen=True)
-class Between(Predicate):
+class Between(OfExpression):
     """An expression in the columns `names` lies between two constants."""
 
-    expression: Expression
-    names: tuple[str, ...]
     low: float
     high: float
 
@@ -57,12 +74,9 @@ class Between(Predicate):
 
 
 @dataclass(frozen=True)
-class Close(Predicate):
-    """A column is within a constant and a share of itself from an expression."""
+class Close(OfExpression):
+    """The first column is within a constant and a share of itself from an expression."""
 
-    expression: Expression
-    names: tuple[str, ...]
-    """The column comes first."""
     absolute: float
     relative: float
 
@@ -74,11 +88,9 @@ class Close(Predicate):
 
 
 @dataclass(frozen=True)
-class Narrow(Predicate):
+class Narrow(OfExpression):
     """An expression lies in some range that is `width` wide. Rows with no finite value keep it."""
 
-    expression: Expression
-    names: tuple[str, ...]
     width: float
 
     def breaking(self, rows: Draft) -> int:
@@ -119,6 +131,10 @@ class Determines(Predicate):
     sources: tuple[Partition, ...]
     target: Partition
 
+    @property
+    def needed(self) -> tuple[str, ...]:
+        return tuple(own.column for own in (self.target, *self.sources))
+
     def breaking(self, rows: Draft) -> int:
         (pairs, size), keys = (
             _pairs(self.sources, self.target, rows),
@@ -141,6 +157,10 @@ class Confines(Predicate):
     lengths: tuple[int, ...]
     """Of the run, for each cell of the source."""
 
+    @property
+    def needed(self) -> tuple[str, ...]:
+        return self.target.column, self.source.column
+
     def breaking(self, rows: Draft) -> int:
         (pairs, size), ranges = _pairs([self.source], self.target, rows), len(self.target.lows)
         counts = np.bincount(pairs, minlength=len(self.lengths) * size).reshape(-1, size)
@@ -148,6 +168,36 @@ class Confines(Predicate):
         ends = (np.arange(ranges) + np.array(self.lengths)[:, None]).clip(max=ranges)
         runs = np.take_along_axis(running, ends, axis=1) - running[:, :ranges]
         return int(running[:, -1].sum() - runs.max(axis=1).sum())
+
+
+def is_given(name: str, rows: Draft) -> np.ndarray:
+    known = {} if rows.known is None else rows.known
+    if (key := ("is given", name)) not in known:
+        column = rows.columns[name]
+        known[key] = (
+            ~np.isnan(rows.amount(name)) if column.binned else column.has_value(rows.codes[name])
+        )
+    return known[key]
+
+
+@dataclass(frozen=True)
+class Supported(Predicate):
+    """A rule on columns that are never given together would hold in every row. So the rows that
+    have `column`, and lack another that is needed, break it too, once they pass an `allowance`."""
+
+    inner: Predicate
+    column: str
+    allowance: int
+
+    def breaking(self, rows: Draft) -> int:
+        return self.breaking_up_to(rows, rows.rows)
+
+    def breaking_up_to(self, rows: Draft, most: int) -> int:
+        if (count := self.inner.breaking_up_to(rows, most)) == most:
+            return most
+        whole = np.logical_and.reduce([is_given(name, rows) for name in self.inner.needed])
+        lacking = int(np.count_nonzero(is_given(self.column, rows) & ~whole))
+        return min(max(count, lacking - self.allowance), most)
 
 
 def rows_meeting_both(tests: Sequence[Test], rows: Draft) -> np.ndarray:
