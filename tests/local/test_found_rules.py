@@ -62,6 +62,16 @@ def test_a_table_with_no_rule_gets_none_and_pays_little():
     assert 0 < ledger.shares()["rules"] < 0.025
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_clock_is_found_though_its_fitted_tail_passes_midnight(seed):
+    rng = np.random.default_rng(seed)
+    minutes = (rng.normal(168, 45, 6_000).astype(int) % 288) * 5
+    real = pd.DataFrame({"at": minutes // 60 * 100 + minutes % 60})
+    real = real.assign(**{name: rng.integers(5, size=len(real)) for name in "abcde"})
+    times = dpbeam.synthesize(real, epsilon=1, seed=seed).data["at"]
+    assert ((times % 100 < 60) & (times <= 2_400)).all()
+
+
 def test_columns_that_are_never_given_together_get_no_equation_or_order():
     rng = np.random.default_rng(0)
     real = pd.DataFrame({name: rng.integers(10, 90, size=ROWS) * 1.0 for name in "xaby"})

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from dpbeam.algorithms.rules.quantities import Quantity, may_be_clock, quantities_of
+from dpbeam.algorithms.rules.quantities import Quantity, may_be_clock, quantities_of, spans
 from dpbeam.algorithms.rules.search import Search
 from dpbeam.descriptors.expressions import spelled
 from dpbeam.descriptors.functions import DAY
@@ -67,15 +67,8 @@ def _lattices(quantity: Quantity) -> Iterator[str]:
 def parts_of_dates(search: Search) -> dict[str, list[str]]:
     """The columns whose range fits a year, a month, a day and an hour."""
     binned = (column.binned for column in search.columns.values() if column.binned)
-    whole = {c.name: c.binning for c in binned if c.is_number and c.step == 1}
-    return {
-        part: [
-            name
-            for name, own in whole.items()
-            if least <= own.minimum and reached <= own.maximum <= most
-        ]
-        for part, (least, reached, most) in _PARTS.items()
-    }
+    whole = [column for column in binned if column.is_number and column.step == 1]
+    return {part: [c.name for c in whole if spans(c, *ends)] for part, ends in _PARTS.items()}
 
 
 def _dates(search: Search) -> Iterator[tuple[Rule, bool]]:

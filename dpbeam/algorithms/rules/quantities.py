@@ -13,7 +13,7 @@ from dpbeam.descriptors.rules import Clock, Derived, Multiple
 
 _LEAST_VALUES, _RICH_VALUES = 50, 20
 _LARGEST = 1e30
-_CLOCK_ENDS = (600, 2_600)
+_CLOCK_ENDS, _TAIL = (600, 2_600), 0.02
 _FEW_BAD_CLOCKS, _MANY_TIMES = 0.05, 12
 
 
@@ -55,11 +55,22 @@ class Quantity(NamedTuple):
         )
 
 
+def spans(column: BinnedColumn, least: float, reached: float, most: float) -> bool:
+    """Whether nearly all its numbers lie from `least` to `most`, and many reach `reached`.
+
+    Its tails were fitted with no regard to such ends, and may pass them.
+    """
+    if not column.binning.pieces:
+        return False
+    lows, highs, weights = column.pieces
+    first, last = np.searchsorted(np.cumsum(weights), np.array([_TAIL, 1 - _TAIL]) * weights.sum())
+    return bool(least <= lows[first] and reached <= highs[last] <= most)
+
+
 def may_be_clock(column: BinnedColumn) -> bool:
     """Whether its numbers could be times of day, written HHMM."""
-    binning, (least, most) = column.binning, _CLOCK_ENDS
     is_whole = column.is_number and not column.period and column.step >= 1
-    return is_whole and binning.minimum >= 0 and least <= binning.maximum <= most
+    return is_whole and spans(column, 0, *_CLOCK_ENDS)
 
 
 def quantities_of(search: Search) -> list[Quantity]:
