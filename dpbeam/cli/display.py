@@ -128,15 +128,16 @@ def explain(ledger: "Ledger") -> Iterator[str]:
     if ledger.statement:
         yield textwrap.fill(ledger.statement, 100, initial_indent="  ", subsequent_indent="  ")
     if ledger.epsilon is not None:
+        who = "such unit" if "hangs from" in ledger.unit else "person"
         if ledger.epsilon > words.LARGEST_USEFUL_EPSILON:
             yield f"  {words.NO_PROTECTION}"
         elif not ledger.statement:
             yield (
-                "  Adding or removing one person makes any outcome at most "
+                f"  Adding or removing one {who} makes any outcome at most "
                 f"{words.odds(ledger.epsilon)} times as likely"
                 + (f",\n  give or take a chance of {ledger.delta:g}." if ledger.delta else ".")
             )
-        if ledger.unit.startswith("one row") and "hangs from" not in ledger.unit:
+        if ledger.unit.startswith("one row") and who == "person":
             yield "  A person with several rows is protected less."
         yield "  Each further release adds to ε."
     if ledger.inherited and ledger.inherited.epsilon:

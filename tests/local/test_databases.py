@@ -214,6 +214,25 @@ def test_a_ratio_across_a_key_is_found_and_no_rule_that_no_row_tests():
     assert [own["rule"] for own in ledger.rules if "staff.why" in own["rule"]] == []
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_an_order_across_a_key_does_not_displace_a_closer_one_within_the_row(seed):
+    rng, ids = np.random.default_rng(seed), np.arange(8_000)
+    joined = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(900, size=len(ids)), "D")
+    placed = joined + pd.to_timedelta(rng.exponential(200, len(ids)).round(), "D")
+    sent = placed + pd.to_timedelta(rng.integers(1, 6, size=len(ids)), "D")
+    columns = {"people": {"joined": joined}, "orders": {"placed": placed, "sent": sent}}
+    reference = {"columns": ["id"], "table": "people"}
+    data = dpbeam.synthesize_tables(
+        {name: pd.DataFrame({"id": ids, **own}) for name, own in columns.items()},
+        relations={"tables": {"people": {"key": "id"}, "orders": {"references": [reference]}}},
+        epsilon=2,
+        seed=seed,
+    ).data
+    rows = data["orders"].merge(data["people"])
+    assert (rows.sent - rows.placed).dt.days.between(1, 7).mean() > 0.98
+    assert (rows.placed >= rows.joined).mean() > 0.98
+
+
 def test_a_history_may_have_no_rows():
     tables = some("patients", "stays") | {"stays": some("stays")["stays"][:0]}
     changes = {"stays": ALONE["stays"] | {"order_by": "start"}}

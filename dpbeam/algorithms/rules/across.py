@@ -48,29 +48,34 @@ def _find_copies(search: Search, pairs: list[orders.Pair], own: list[Column]) ->
         search.adopt(rule_of(rules[pick].entry), chances[pick])
 
 
-def find_across_keys(search: Search) -> None:
+def _pairs(search: Search) -> list[orders.Pair]:
+    """Each has the inherited column first."""
+    quantities = [q for q in quantities_of(search) if not search.is_set(q.name)]
+    above = [q for q in quantities if q.name in search.inherited]
+    return [*itertools.product(above, (q for q in quantities if q.name not in search.inherited))]
+
+
+def find_equations(search: Search) -> None:
     if not (search.inherited or search.counts):
         return
     columns = [*search.columns.values()]
-
-    def pairs() -> list[orders.Pair]:
-        """Each has the inherited column first."""
-        quantities = [q for q in quantities_of(search) if not search.is_set(q.name)]
-        above = [q for q in quantities if q.name in search.inherited]
-        return [
-            *itertools.product(above, (q for q in quantities if q.name not in search.inherited))
-        ]
-
     with search.across_keys():
         quantities = quantities_of(search)
         counts = [q for q in quantities if q.name in search.counts]
         others = [q for q in quantities if q.name not in (*search.counts, *search.inherited)]
-        _find_copies(search, [*pairs(), *itertools.product(counts, others)], columns)
-        amounts = (pair for pair in pairs() if all(q.is_rich and q.kind == "number" for q in pair))
+        _find_copies(search, [*_pairs(search), *itertools.product(counts, others)], columns)
+        amounts = (p for p in _pairs(search) if all(q.is_rich and q.kind == "number" for q in p))
         ratios = [forms.ratio_of(own, above) for above, own in amounts]
         equations.pick_equations(search, "ratio across a key", ratios)
+
+
+def find_orders(search: Search) -> None:
+    """After the table's own. A column has one gap, and its nearest bound is usually beside it."""
+    if not search.inherited:
+        return
+    with search.across_keys():
         # Among codes and small counts, many orders hold and mean nothing.
-        rich = [pair for pair in pairs() if all(q.is_rich or q.kind == "date" for q in pair)]
+        rich = [pair for pair in _pairs(search) if all(q.is_rich or q.kind == "date" for q in pair)]
         both_ways = [own for pair in rich for own in (pair, pair[::-1])]
         orders.order_pairs(search, "order across a key", both_ways, _MOST_ORDERS)
         orders.narrow_pairs(search, "narrow difference across a key", rich)

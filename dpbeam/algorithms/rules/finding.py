@@ -22,7 +22,7 @@ from dpbeam.privacy.statistics.row_sample import RowSample
 
 _FINDERS = (
     lattices.find_lattices,
-    across.find_across_keys,
+    across.find_equations,
     orders.find_time_zones,
     equations.find_equations,
     dependencies.find_clusters,
@@ -30,6 +30,7 @@ _FINDERS = (
     exclusions.find_missing_together,
     orders.find_orders,
     orders.find_narrow_differences,
+    across.find_orders,
     dependencies.find_narrow_supports,
     exclusions.find_exclusions,
 )
