@@ -112,6 +112,11 @@ class Derived(Equation):
         return self.columns[0]
 
     @property
+    def is_copy(self) -> bool:
+        """Whether it only repeats another column."""
+        return isinstance(self.right, str)
+
+    @property
     def is_sum(self) -> bool:
         """Whether it only adds columns and constants, each times a factor."""
         return all(isinstance(term, str | float) for _, term in terms_of(self.right))

@@ -118,6 +118,10 @@ def plain(column: pa.Array) -> pa.Array:
     return column.cast(views.get(column.type, column.type))
 
 
+def plain_columns(batch: pa.RecordBatch, names: list[str]) -> pa.RecordBatch:
+    return pa.record_batch([plain(storage.column_of(batch, name)) for name in names], names)
+
+
 def packed(table: pa.Table) -> pa.RecordBatch:
     """Texts are hashed once, here, rather than in each later pass."""
     columns = [column.combine_chunks() for column in table.columns]
@@ -149,7 +153,7 @@ def partition(
     unit: PrivacyUnit, batch: pa.RecordBatch, names: list[str], buckets: int
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Each person goes to one bucket, with the columns `names`. A row with no id is dropped."""
-    batch = pa.record_batch([plain(storage.column_of(batch, name)) for name in names], names)
+    batch = plain_columns(batch, names)
     ids, places = _ids(batch, unit)
     ids = ids.fill_null("")
     nobody = place_in(pc.utf8_lower(ids), ["", *MISSING_MARKERS]) >= 0

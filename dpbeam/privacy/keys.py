@@ -16,7 +16,7 @@ from dpbeam.descriptors.columns.base import MISSING_MARKERS
 from dpbeam.descriptors.parsing.masks import string_buffers
 from dpbeam.descriptors.relational.context import NONE
 from dpbeam.descriptors.relational.schema import Table
-from dpbeam.privacy.bounding import plain
+from dpbeam.privacy.bounding import plain_columns
 from dpbeam.privacy.hashing import hash_texts, runs
 
 UNIT, KEY, BLANK_ROWS = "\x1funit", "\x1fkey", "\x1fblank rows"
@@ -101,11 +101,6 @@ def _spread(
         yield bucket, batch.take(rows)
 
 
-def _selected(table: Table, batch: pa.RecordBatch) -> pa.RecordBatch:
-    names = table.header.names
-    return pa.record_batch([plain(storage.column_of(batch, name)) for name in names], names)
-
-
 def holders_by_key(
     table: Table, buckets: int, batch: pa.RecordBatch
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
@@ -119,7 +114,7 @@ def children_by_key(
     table: Table, buckets: int, batch: pa.RecordBatch
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
     assert table.parent
-    batch = _selected(table, batch)
+    batch = plain_columns(batch, table.header.names)
     for bucket, part in _spread(Keys.of(batch, table.parent.columns), batch, buckets):
         if bucket < buckets:
             yield bucket, part
@@ -149,7 +144,7 @@ def rows_by_unit(
     table: Table, buckets: int, batch: pa.RecordBatch
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Rows of nobody are dropped. Those whose own key is blank go on as a count."""
-    batch = _selected(table, batch) if table.unit_columns else batch
+    batch = plain_columns(batch, table.header.names) if table.unit_columns else batch
     for bucket, part in _spread(units_of(table, batch), batch, buckets):
         if bucket < buckets:
             yield bucket, part

@@ -16,7 +16,8 @@ from dpbeam.algorithms.synthesis.model_files import (
     StoredDescriptor,
     StoredLedger,
     StoredNode,
-    digest_of,
+    pop_checksum,
+    with_checksum,
 )
 from dpbeam.algorithms.synthesis.sampling import Sampler
 from dpbeam.algorithms.synthesis.stored_arrays import Array, Integers, Stored
@@ -123,9 +124,9 @@ class _Reference(Stored):
     steps: list[_Step]
 
     def model(self) -> ReferenceModel:
-        plain = ReferenceModel(self.alias, self.weights, self.is_distinct)
         matches = tuple(Match(**dict(own)) for own in self.matches)
-        return replace(plain, matches=matches, steps=tuple(own.step() for own in self.steps))
+        steps = tuple(own.step() for own in self.steps)
+        return ReferenceModel(self.alias, self.weights, self.is_distinct, matches, steps)
 
 
 class _Ties(Stored):
@@ -173,14 +174,12 @@ def to_json(contents: Contents) -> str:
     sampler, ledger, extensions = contents
     given = {"ledger": ledger, "extensions": extensions, "keys": [*sampler.schema.tables.values()]}
     fields = _Model.model_validate(vars(sampler) | given | {"unit": sampler.schema.unit})
-    stored = fields.model_dump()
-    return write_document(FORMAT, _VERSION, {"sha256": digest_of(stored), **stored})
+    return write_document(FORMAT, _VERSION, with_checksum(fields.model_dump()))
 
 
 def from_json(content: bytes | str) -> Contents:
     with read_document(content, FORMAT, _VERSION) as fields:
-        if fields.pop("sha256") != digest_of(fields):
-            raise ValueError("its checksum does not match")
+        pop_checksum(fields)
         stored = _Model.model_validate(fields)
         schema = RelationalSchema(stored.unit, {own.name: own.table() for own in stored.keys})
         public = {own.name: PublicTable(**dict(stored.public[own.name])) for own in schema.public}

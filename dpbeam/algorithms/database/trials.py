@@ -1,6 +1,5 @@
 """Trial draws of the tables above one table, for its own model to be fitted under."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -21,6 +20,7 @@ from dpbeam.algorithms.table.model import TableModel
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.relational.schema import Table
 from dpbeam.privacy.curator import Curator
+from dpbeam.privacy.statistics.contingency import Clique, MarginalTable, shape_of
 
 _ANCESTORS_ROWS, _UNITS, _MOST_CELLS, _PRIOR_ROWS = 4, 30_000, 50_000, 1e-4
 
@@ -33,10 +33,9 @@ def drawn_above(database: Database, table: Table, units: int, rng: np.random.Gen
     return drawing
 
 
-def _counts(columns: Sequence[np.ndarray], sizes: Sequence[int], axes: Sequence[int]) -> np.ndarray:
-    shape = [sizes[axis] for axis in axes]
-    cells = np.ravel_multi_index([columns[axis] for axis in axes], shape)
-    return np.bincount(cells, minlength=math.prod(shape)).reshape(shape) + _PRIOR_ROWS
+def _counts(columns: Sequence[np.ndarray], sizes: Sequence[int], clique: Clique) -> np.ndarray:
+    counts = MarginalTable(sizes[: len(columns)], [clique]).count(columns)
+    return counts.reshape(shape_of(clique, sizes)) + _PRIOR_ROWS
 
 
 def _network(
@@ -46,12 +45,12 @@ def _network(
     each attribute depends on the `hub`, and on the earlier one that tells most about it."""
     sizes, placed = compression.axes.sizes, [hub]
 
-    def conditional(axis: int, other: int) -> tuple[float, tuple[int, ...], np.ndarray]:
+    def conditional(axis: int, other: int) -> tuple[float, Clique, np.ndarray]:
         counts = _counts(columns, sizes, clique := tuple(sorted({hub, other, axis})))
         logs = np.log(counts / counts.sum(clique.index(axis), keepdims=True))
         return float((counts * logs).sum() - (counts > 0.5).sum()), clique, logs
 
-    potentials: dict[tuple[int, ...], np.ndarray] = {(hub,): np.log(_counts(columns, sizes, [hub]))}
+    potentials: dict[Clique, np.ndarray] = {(hub,): np.log(_counts(columns, sizes, (hub,)))}
     for axis in (axis for axis in range(len(columns)) if axis != hub):
         able = (o for o in placed if o == hub or sizes[hub] * sizes[o] * sizes[axis] < _MOST_CELLS)
         _, clique, logs = max((conditional(axis, other) for other in able), key=lambda own: own[0])

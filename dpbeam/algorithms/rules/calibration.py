@@ -66,11 +66,7 @@ def _worked_out(
         inputs = {*descriptor.inputs_of([name])} - {*descriptor.setters}
         if isinstance(setter, Derived) and inputs <= moved and setter.is_sum:
             continue
-        if (
-            isinstance(setter, Derived)
-            and isinstance(setter.right, str)
-            and draft.columns[name].is_list
-        ):
+        if isinstance(setter, Derived) and setter.is_copy and draft.columns[name].is_list:
             continue  # a copy's own counts lack the values that were too rare to find
         if not inputs.isdisjoint(descriptor.inherited):  # no second draw can change those
             continue

@@ -160,7 +160,7 @@ class Search:
         shared_out = any(isinstance(rule, FixedSum) and target in rule.columns for rule in rules)
         from_facts = target not in self._static or set(inputs) <= set(self._static)
         from_facts &= set(inputs) <= set(self._drawn_from.get(target, inputs))
-        is_free = not (self.is_set(target) or shared_out or target in self.inherited)
+        is_free = not (self.is_set(target) or shared_out)
         reads = set(self.descriptor.inputs_of(inputs))
         reads |= {
             n for r in rules if isinstance(r, Near) and r.columns[0] in reads for n in r.sources

@@ -237,8 +237,18 @@ def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
     return {**fields, "descriptor": descriptor, "root": root}
 
 
-def digest_of(fields: dict[str, Any]) -> str:
+def _digest(fields: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+def with_checksum(fields: dict[str, Any]) -> dict[str, Any]:
+    return {"sha256": _digest(fields), **fields}
+
+
+def pop_checksum(fields: dict[str, Any]) -> None:
+    """Refuses fields that do not match it."""
+    if fields.pop("sha256") != _digest(fields):
+        raise ValueError("its checksum does not match")
 
 
 def to_json(sampler: Sampler, ledger: Ledger, header: Header | None) -> str:
@@ -251,13 +261,12 @@ def to_json(sampler: Sampler, ledger: Ledger, header: Header | None) -> str:
         root=StoredNode.model_validate(sampler.root),
         tails=list(sampler.tails),
     ).model_dump()
-    return write_document(_FORMAT, _VERSION, {"sha256": digest_of(fields), **fields})
+    return write_document(_FORMAT, _VERSION, with_checksum(fields))
 
 
 def from_json(content: bytes | str) -> tuple[Sampler, Ledger, Header]:
     with read_document(content, _FORMAT, _VERSION) as fields:
-        if fields.pop("sha256") != digest_of(fields):
-            raise ValueError("its checksum does not match")
+        pop_checksum(fields)
         stored = _Model.model_validate(fields if "root" in fields else _from_version_1(fields))
         columns = stored.descriptor.columns
         header = (Field(c.name, c.stored, label=stored.labels.get(c.name)) for c in columns)

@@ -101,13 +101,8 @@ class RuleEnforcer:
         for target, (_, setter) in self._setters.items():
             column = descriptor.by_name[target].binned
             is_given = {*setter.columns[1:]} <= {*descriptor.inherited}
-            is_copy = isinstance(setter, Derived) and isinstance(setter.right, str)
-            if (
-                column
-                and column.binning
-                and isinstance(setter, Derived)
-                and not (is_given or is_copy)
-            ):
+            is_worked_out = isinstance(setter, Derived) and not (is_given or setter.is_copy)
+            if column and column.binning and is_worked_out:
                 self._usual[target] = mending.usual_range(column)
                 self._optional.add(f"the usual range of {target!r}")
                 self._inputs[f"the usual range of {target!r}"] = descriptor.inputs_of([target])

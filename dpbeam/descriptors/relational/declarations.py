@@ -13,7 +13,7 @@ from dpbeam.descriptors.schema_files import load_schema
 from dpbeam.errors import UserError, did_you_mean
 
 VERSION = 1
-MAX_TABLES = 200
+_MAX_TABLES = 200
 _SECTIONS = ("version", "unit", "tables")
 _OF_TABLE = (
     *("path", "key", "references", "public"),
@@ -65,6 +65,11 @@ class Relations:
 
 
 RelationsLike: TypeAlias = Relations | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def check_table_count(count: int) -> None:
+    if count > _MAX_TABLES:
+        raise UserError(f"There are {count:,} tables, and the limit is {_MAX_TABLES}.")
 
 
 def _entries(entry: Any, known: tuple[str, ...], what: str) -> Mapping[str, Any]:

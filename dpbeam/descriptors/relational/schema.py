@@ -12,7 +12,12 @@ from dataclasses import dataclass, replace
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.column_spec import DATETIMES
 from dpbeam.descriptors.header import Field, Header
-from dpbeam.descriptors.relational.declarations import MAX_TABLES, Reference, Relations, TableSpec
+from dpbeam.descriptors.relational.declarations import (
+    Reference,
+    Relations,
+    TableSpec,
+    check_table_count,
+)
 from dpbeam.errors import UserError
 
 _TIMES = "(date|time|timestamp|year|quarter|month|week|day|wave|period)"
@@ -70,8 +75,7 @@ class RelationalSchema:
     @classmethod
     def of(cls, relations: Relations, headers: Mapping[str, Header]) -> "RelationalSchema":
         """Refuses what cannot be released under one guarantee."""
-        if len(headers) > MAX_TABLES:
-            raise UserError(f"There are {len(headers):,} tables, and the limit is {MAX_TABLES}.")
+        check_table_count(len(headers))
         for name in relations.tables.keys() ^ headers.keys():
             lacks = "has no rows given" if name in relations.tables else "is not in `relations`"
             raise UserError(f"The table {name!r} {lacks}. Name the same tables in both.")

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Field, Header
-from dpbeam.descriptors.relational.declarations import MAX_TABLES, Reference, TableSpec
+from dpbeam.descriptors.relational.declarations import Reference, TableSpec, check_table_count
 from dpbeam.descriptors.unicode import nfc
 from dpbeam.errors import UserError
 from dpbeam.formats.files import NOTHING_SPENT, Files, explained
@@ -86,8 +86,7 @@ def reflect(connection: sa.Connection) -> dict[str, SqlTable]:
         heirs = "SELECT relname FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid"
         skipped |= {*connection.scalars(sa.text(f"{heirs} WHERE pg_table_is_visible(c.oid)"))}
     names = sorted(set(found.get_table_names()) - skipped)
-    if len(names) > MAX_TABLES:
-        raise UserError(f"There are {len(names):,} tables, and the limit is {MAX_TABLES}.")
+    check_table_count(len(names))
     with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):  # of unknown types
         return {nfc(name): _table(connection, found, name, names) for name in names}
 
