@@ -34,8 +34,9 @@ def drawn_above(database: Database, table: Table, units: int, rng: np.random.Gen
 
 
 def _counts(columns: Sequence[np.ndarray], sizes: Sequence[int], clique: Clique) -> np.ndarray:
-    counts = MarginalTable(sizes[: len(columns)], [clique]).count(columns)
-    return counts.reshape(shape_of(clique, sizes)) + _PRIOR_ROWS
+    shape = shape_of(clique, sizes)
+    table = MarginalTable(shape, [tuple(range(len(clique)))])  # it reads every column it is given
+    return table.count([columns[axis] for axis in clique]).reshape(shape) + _PRIOR_ROWS
 
 
 def _network(
