@@ -195,6 +195,8 @@ class Job:
     """As the user gave it."""
     shares_budget: bool = False
     """Whether it is only a part of its accountant's release, in a user's own pipeline."""
+    known: tuple[object, ...] = ()
+    """Public values that the first state holds."""
 
     @property
     def passes(self) -> list[Pass]:

@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dpbeam.algorithms.discovery.public_columns import shapes_of
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.columns.base import MISSING_MARKERS
 from dpbeam.descriptors.columns.category import place_in
@@ -75,17 +75,14 @@ class ColumnBins:
         With `quantiles`, no quantity has more bins than that.
         """
         self.name, cells = profile.field.name, Cells(texts)
-        shapes, shape_of = cells.shapes(profile.spec.format)
-        seen: Counter[str] = Counter()
-        for shape, count in zip(shapes, np.bincount(shape_of, counts, len(shapes)), strict=True):
-            seen[shape.to_text()] += int(count)
+        seen = shapes_of(cells, counts, profile.spec.format)
 
         def commonest(among: np.ndarray) -> dict[str, int]:
             rows = np.flatnonzero(among & ~cells.blank & (counts > 0))
             rows = rows[np.argsort(-counts[rows], kind="stable")[:MAX_LISTED]]
             return dict(zip(texts.take(rows).to_pylist(), counts[rows].tolist(), strict=True))
 
-        evidence = Evidence(profile, separator, +seen, commonest(counts > 0))
+        evidence = Evidence(profile, separator, seen, commonest(counts > 0))
         self.column = evidence.column()
         values = self._quantities(cells, typed=not storage.is_text(profile.field.stored))
         readable = ~np.isnan(values) & (counts > 0)

@@ -36,7 +36,7 @@ def _bounded(job: Job, table: pa.Table, key: Key) -> list[BoundedTable]:
 
 def run_job(job: Job, table: pa.Table, key: Key) -> State:
     check_not_its_source(job.schema, table)
-    return run_passes(job.passes, _bounded(job, table, key), State(), key)
+    return run_passes(job.passes, _bounded(job, table, key), State().plus(*job.known), key)
 
 
 def run_passes(passes: Iterable[Pass], tables: list[BoundedTable], state: State, key: Key) -> State:

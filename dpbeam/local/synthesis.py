@@ -11,6 +11,7 @@ from dpbeam.algorithms.synthesis.model import Model, model_of
 from dpbeam.algorithms.synthesis.plan import SynthesisPlan
 from dpbeam.descriptors.schema_files import SchemaLike
 from dpbeam.local import frames
+from dpbeam.local.public_data import PublicLike, with_public_data
 from dpbeam.local.stages import run_job
 from dpbeam.privacy.accountant import DEFAULT_DELTA
 from dpbeam.privacy.ledger import Ledger, close_ledger
@@ -44,6 +45,7 @@ def synthesize(
     order_by: str | None = None,
     weight: str | None = None,
     max_weight: float | None = None,
+    public_data: PublicLike = None,
     find_rules: bool = True,
     force: bool = False,
     seed: int | None = None,
@@ -66,6 +68,7 @@ def synthesize(
         max_rows_per_person: The cap on rows used. The default is chosen privately.
         order_by: The time, date, wave or position that makes each person's rows a history.
         weight, max_weight: A column of survey weights, and their public cap.
+        public_data: A table that is public already, or an earlier Model, or the path of either.
         find_rules: Whether to look for rules that the rows keep, and keep them too.
         force: Go on even if a noisy count shows that the table is too small.
         seed: For tests only. Whoever guesses it can remove the noise.
@@ -73,7 +76,8 @@ def synthesize(
     config, key = from_arguments(SynthesisConfig, locals()), Key.draw(seed)
     check_rows(rows, MAX_ROWS_IN_MEMORY)
     cells, header = frames.to_arrow(table)
-    job = SynthesisPlan(config, header).job()
+    plan = with_public_data(SynthesisPlan(config, header), public_data, cells)
+    job = plan.job()
     state = run_job(job, cells, key)
     ledger = close_ledger(job.accountant.terms, state.receipts)
     model = model_of(state, ledger, job.header)

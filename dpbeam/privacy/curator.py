@@ -27,6 +27,11 @@ class Noisy:
     values: np.ndarray
     sigma: float
 
+    @property
+    def sigmas(self) -> np.ndarray:
+        """Of each count."""
+        return np.full(self.values.shape, self.sigma)
+
 
 class Curator:
     """Spends one grant, in one worker. Noise follows the sensitivity that the values carry.

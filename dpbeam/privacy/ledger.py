@@ -46,6 +46,8 @@ class RuleFacts(TypedDict):
     """The standard deviation of `breaking`."""
     table: NotRequired[str]
     """In a database, whose rule it is."""
+    public: NotRequired[bool]
+    """True if it was found in public data."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +79,7 @@ class Receipt:
     columns: tuple[tuple[str, Retention], ...] = ()
     rules: tuple[RuleFacts, ...] = ()
     across_rows: tuple[str, ...] = ()
+    copied: tuple[str, ...] = ()
 
 
 def check_one_key(tags: Iterable[str]) -> None:
@@ -116,6 +119,8 @@ class Ledger:
     rules: tuple[RuleFacts, ...] = field(default=(), repr=False)
     across_rows: tuple[str, ...] = field(default=(), repr=False)
     """What was found to hold along each person's history, and is kept."""
+    copied: tuple[str, ...] = field(default=(), repr=False)
+    """The marginals that came from public data, and were not measured."""
     steps: tuple[Step, ...] = field(repr=False)
     key_tag: Annotated[str, pydantic.Field(exclude=True)] = field(
         default="", repr=False, compare=False
@@ -183,6 +188,7 @@ def close_ledger(terms: Terms, receipts: Iterable[Receipt]) -> Ledger:
         columns=dict(pair for receipt in ordered for pair in receipt.columns),
         rules=tuple(rule for receipt in ordered for rule in receipt.rules),
         across_rows=tuple(fact for receipt in ordered for fact in receipt.across_rows),
+        copied=tuple(title for receipt in ordered for title in receipt.copied),
         parameters=dict(pair for receipt in ordered for pair in receipt.parameters),
         steps=steps,
         warnings=tuple(dict.fromkeys(warnings)),

@@ -13,6 +13,7 @@ from dpbeam.descriptors.profile import DEFAULT_BINS
 
 _MIN_BINS = 4
 _SLICES_A_BIN = 4
+_RANGE_ROWS, _MOST_RANGES = 30, 128
 _LONGEST_HOLE, _NEARLY_ALL = 2, 0.85
 
 
@@ -46,6 +47,22 @@ def _share_out(lows: np.ndarray, highs: np.ndarray, weight: float, lattice: Latt
     widths = highs / 2 - lows / 2 + float(lattice.step or 0) / 2
     widths = widths if widths.sum() > 0 else np.ones(len(lows))
     return Pieces(lows, highs, weight * (widths / widths.sum()))
+
+
+def ranges_of(values: np.ndarray, counts: np.ndarray, lattice: Lattice) -> Pieces:
+    """Ranges that meet, for a sample's sorted values. Toward each end they hold fewer rows, so
+    that a long tail keeps its shape."""
+    if not len(values):
+        return Pieces.empty()
+    below, rows = counts.cumsum() - counts, counts.sum()
+    each = max(_RANGE_ROWS, rows / _MOST_RANGES)
+    outer = 2.0 ** np.arange(math.log2(each))
+    cuts = np.sort(np.concatenate([outer, np.arange(each, rows - each / 2, each), rows - outer]))
+    starts = np.unique(np.searchsorted(cuts, below, side="right"), return_index=True)[1]
+    lows = lattice.at_least(values[starts[1:] - 1] / 2 + values[starts[1:]] / 2)
+    lows = np.maximum(lows, lattice.above(values[starts[1:] - 1]))
+    highs = np.append(lattice.below(lows), values[-1])
+    return Pieces(np.append(values[0], lows), highs, np.add.reduceat(counts, starts))
 
 
 def with_values(ranges: Pieces, values: np.ndarray, counts: np.ndarray, lattice: Lattice) -> Pieces:

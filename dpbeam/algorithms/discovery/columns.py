@@ -49,6 +49,12 @@ class FirstCounts(dict[str, dict[str, FirstCount]]):
     """By column and value."""
 
 
+class Learnt(NamedTuple):
+    columns: list[Column]
+    searched: Searched
+    first: FirstCounts
+
+
 @dataclass(frozen=True)
 class Discovery:
     """What there is to learn about some columns, and the share of a synthesis that it is worth."""
@@ -210,7 +216,8 @@ class LearnColumns(Stage):
         return Searched(searched)
 
     def _planner(self, rows: int, values: ExactValues | None, curator: Curator) -> Planner:
-        most, columns = curator.remaining - self.rho["distinct"], len(self.plan.profiles)
+        left = curator.remaining - (curator.grant.rho - self.grant.rho)
+        most, columns = left - self.rho["distinct"], len(self.plan.profiles)
         for_marginals = _MARGINALS_SHARE * self.terms.rho
         return Planner(
             rows=rows,
@@ -220,7 +227,7 @@ class LearnColumns(Stage):
             most_rho=most,
         )
 
-    def learn(self, state: State, exact: Results, curator: Curator) -> State:
+    def columns(self, state: State, exact: Results, curator: Curator) -> Learnt:
         header, profiles, counted = self.plan.header, self.plan.profiles, exact.get("values")
         rows = int(state[NoisyRows]) if self.reads_table else 0
         shapes = exact["shapes"].release(curator) if "shapes" in exact else {}
@@ -240,11 +247,14 @@ class LearnColumns(Stage):
         searched = (
             self._review(columns, evidence, counted, rows, curator) if counted else Searched()
         )
-        if not (self.terms.person_id or self.plan.schema.origin or self.plan.schema.lenient):
-            curator.warn(*diagnostics.on_unchecked_ids(profiles))
         units = "people" if self.terms.person_id else "rows"
         curator.warn(*diagnostics.on_table(columns, rows, counted and counted.threshold, units))
+        return Learnt(columns, searched, first)
 
+    def learn(self, state: State, exact: Results, curator: Curator) -> State:
+        (columns, searched, first), header = self.columns(state, exact, curator), self.plan.header
+        if not (self.terms.person_id or self.plan.schema.origin or self.plan.schema.lenient):
+            curator.warn(*diagnostics.on_unchecked_ids(self.plan.profiles))
         schema, public = self.plan.schema.only(header), header.assumed_public
         if schema.columns and not schema.origin:
             public += (f"the schema's declarations for {list(schema.columns)}",)
@@ -253,7 +263,7 @@ class LearnColumns(Stage):
         ruled = {name: schema.spec(name) for rule in schema.rules for name in rule.columns}
         descriptor = DatasetDescriptor(
             tuple(columns),
-            rows if self.reads_table else None,
+            int(state[NoisyRows]) if self.reads_table else None,
             Origin.total([self.terms.origin if self.reads_table else None, schema.origin]),
             curator.key.tag,
             schema.rules,

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dpbeam.algorithms.discovery.public_columns import identifies, shapes_of
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.column_spec import ColumnSpec
 from dpbeam.descriptors.columns.binned import BinnedColumn
 from dpbeam.descriptors.evidence import Evidence
 from dpbeam.descriptors.header import Field, Header
-from dpbeam.descriptors.identifiers import FEW_VALUES, suspects
 from dpbeam.descriptors.parsing.cells import Cells
 from dpbeam.descriptors.profile import DEFAULT_BINS, ColumnProfile
-from dpbeam.descriptors.schema import Schema
 
 _MOST_COUNTED, _MOST_VALUES = 5_000, 1_000
 _LONG_TEXT, _FEW_ROWS = 80, 20
@@ -35,9 +34,7 @@ class _Summary:
         texts, places = storage.distinct_cells(column, trim=self._profile.field.stored is None)
         counts = np.bincount(places, minlength=len(texts))
         cells, counts = Cells(texts.filter(counts > 0)), counts[counts > 0]
-        shapes, shape_of = cells.shapes()
-        for shape, count in zip(shapes, np.bincount(shape_of, counts, len(shapes)), strict=True):
-            self._shapes[shape.to_text()] += int(count)
+        self._shapes += shapes_of(cells, counts)
         self._blank += int(counts[cells.blank].sum())
         if len(self._values) <= _MOST_COUNTED:
             for text, count in zip(cells.texts.to_pylist(), counts.tolist(), strict=True):
@@ -57,11 +54,9 @@ class _Summary:
 
     def entry(self, separator: str | None) -> dict[str, Any]:
         values, field = dict(self._values.most_common(_MOST_COUNTED)), self._profile.field
-        for suspect in suspects(Header((field,)), Schema()):
-            people = suspect.identifying(Cells(pa.array(list(values), pa.string())))
-            if suspect.named or people.sum() > FEW_VALUES:
-                return {"type": "id"}
-        column = Evidence(self._profile, separator, +self._shapes, values).column()
+        if identifies(field, list(values)):
+            return {"type": "id"}
+        column = Evidence(self._profile, separator, self._shapes, values).column()
         column = dataclasses.replace(column, nullable=bool(self._blank) or None)
         distinct, enough = len(self._values), self._counted >= _FEW_ROWS
         whole = column.is_integer

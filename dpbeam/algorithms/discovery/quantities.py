@@ -14,7 +14,7 @@ from dpbeam.algorithms.discovery import binning
 from dpbeam.algorithms.discovery.quantiles import Pieces, Range, locate_rows
 from dpbeam.algorithms.discovery.smoothing import smoothed
 from dpbeam.algorithms.stage import Results
-from dpbeam.descriptors.columns.base import Column
+from dpbeam.descriptors.columns.base import MAX_LISTED, Column
 from dpbeam.descriptors.columns.binned import BinnedColumn
 from dpbeam.descriptors.columns.binning import Binning
 from dpbeam.descriptors.parsing.cells import Cells
@@ -28,6 +28,8 @@ _ROWS_A_SIGMA = 500
 _UNLISTED_SHARE = 0.15
 _UNLISTED_SIGMAS = 3.5
 _NEARLY_ALL = 0.9
+_COMMON_SHARE, _SPIKE_ROWS, _MOST_SPIKES, _FEW_SINGLES = 0.012, 3, 256, 0.01
+"""Of exact counts."""
 _CODE_SPACING, _CODES_SHARE = 20, 0.1
 _MEASURES = re.compile(
     "amount|balance|cost|distance|duration|fare|fee|gain|height|income|length|loss|mile|minute|pay"
@@ -70,6 +72,25 @@ class _Quantity:
     """Whether only `values` come out."""
 
 
+def _range_of(profile: ColumnProfile, column: BinnedColumn, part: int) -> Range:
+    (_, low, high), spec = column.extents[part], profile.spec
+    if part == 0:
+        low, high = low if spec.min is None else spec.min, high if spec.max is None else spec.max
+    return Range(column.binnings[part].lattice, low, high)
+
+
+def _points(amounts: np.ndarray, counts: np.ndarray, within: Range) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values of the range that these stand for, and the rows of each."""
+    (lattice, low, high), readable = within, ~np.isnan(amounts)
+    ends = lattice.at_least(np.array(float(low))), lattice.at_most(np.array(float(high)))
+    values, places = np.unique(lattice.nearest(amounts[readable]).clip(*ends), return_inverse=True)
+    return values, np.bincount(places, counts[readable], len(values)).astype(float)
+
+
+def _may_be_code(profile: ColumnProfile, column: BinnedColumn) -> bool:
+    return column.is_integer and not (profile.typed_by_user or _MEASURES.search(column.name))
+
+
 def _quantity(
     profile: ColumnProfile,
     column: BinnedColumn,
@@ -77,38 +98,31 @@ def _quantity(
     found: Mapping[str, int],
     rest: Callable[[str, Sequence[str]], ExactHistogram],
 ) -> _Quantity:
-    spec, name = profile.spec, column.name
-    reading, low, high = column.extents[part]
-    if part == 0:
-        low, high = low if spec.min is None else spec.min, high if spec.max is None else spec.max
-    lattice = column.binnings[part].lattice
-
+    reading, within = column.extents[part].reading, _range_of(profile, column, part)
     listed = profile.quantity(Cells(pa.array(list(found), pa.string())), reading)
     unlisted = rest(reading, list(found))
-    readable = ~np.isnan(listed)
-    ends = lattice.at_least(np.array(float(low))), lattice.at_most(np.array(float(high)))
-    values, places = np.unique(lattice.nearest(listed[readable]).clip(*ends), return_inverse=True)
-    counts = np.bincount(places, np.array([*found.values()])[readable], len(values)).astype(float)
-    may_be_code = column.is_integer and not (profile.typed_by_user or _MEASURES.search(name))
-    label = repr(name) + " (time of day)" * part
-    return _Quantity(
-        label, Range(lattice, low, high), values, counts, unlisted, may_be_code=may_be_code
-    )
+    values, counts = _points(listed, np.array([*found.values()]), within)
+    label = repr(column.name) + " (time of day)" * part
+    may_be_code = _may_be_code(profile, column)
+    return _Quantity(label, within, values, counts, unlisted, may_be_code=may_be_code)
 
 
-def _looks_coded(quantity: _Quantity, unlisted: float) -> bool:
+def _are_codes(values: np.ndarray, counts: np.ndarray, unlisted: float) -> bool:
     """Common values that are far apart and not round, as with industries or postcodes.
 
     A quantity's spikes are at zero, at round numbers, or evenly spaced.
     """
-    values, counts = quantity.values, quantity.counts
-    if not quantity.may_be_code or len(values) < 3 or np.abs(values).max() >= 2**53:
+    if len(values) < 3 or np.abs(values).max() >= 2**53:
         return False
     whole = values.astype(np.int64)
     odd = sum(len(str(abs(value)).rstrip("0")) >= 3 for value in whole.tolist())
     apart = np.median(np.diff(whole)) >= _CODE_SPACING * np.gcd.reduce(whole)
     common = counts.sum() >= _CODES_SHARE * (counts.sum() + unlisted)
     return bool(odd >= 2 and apart and common and values[counts.argmax()] != 0)
+
+
+def _looks_coded(quantity: _Quantity, unlisted: float) -> bool:
+    return quantity.may_be_code and _are_codes(quantity.values, quantity.counts, unlisted)
 
 
 def _is_list(quantity: _Quantity, unlisted: float, sigma: float) -> bool:
@@ -166,6 +180,12 @@ def _listed_binning(profile: ColumnProfile, column: BinnedColumn) -> Binning:
     return binning.make_binning(pieces, Range(column.binning.lattice, low, high), len(values))
 
 
+def _finished(profile: ColumnProfile, column: BinnedColumn, *, is_list: bool) -> BinnedColumn:
+    if is_list and column.is_number and not profile.bounded:
+        return dataclasses.replace(column, listed=True, unknown=profile.unknown_label)
+    return column
+
+
 def with_binnings(
     profiles: Sequence[ColumnProfile],
     columns: Sequence[Column],
@@ -188,7 +208,43 @@ def with_binnings(
     for index, own in quantities.items():
         profile = profiles[index]
         column = binned[index].with_binnings([_binning(q, profile.spec.bins, planner) for q in own])
-        if own[0].is_list and column.is_number and not profile.bounded:
-            column = dataclasses.replace(column, listed=True, unknown=profile.unknown_label)
-        columns[index] = column
+        columns[index] = _finished(profile, column, is_list=own[0].is_list)
     return columns
+
+
+def _exact_binning(
+    values: np.ndarray, counts: np.ndarray, within: Range, bins: int | None, *, is_list: bool
+) -> Binning:
+    if is_list:
+        bins = bins or (len(values) if len(values) <= MAX_LISTED else DEFAULT_BINS)
+        return binning.make_binning(Pieces(values, values, counts), within, bins)
+    is_spike = counts >= max(_SPIKE_ROWS, np.sort(counts)[-_MOST_SPIKES:][:1].sum())
+    ranges = binning.ranges_of(values[~is_spike], counts[~is_spike], within.lattice)
+    own = counts[is_spike]
+    own = smoothed(own, math.sqrt(np.median(own)), in_order=True).clip(own / 2) if len(own) else own
+    pieces = binning.with_values(ranges, values[is_spike], own, within.lattice)
+    pieces = binning.without_holes(pieces, within.lattice)
+    return binning.make_binning(pieces, within, bins or DEFAULT_BINS)
+
+
+def with_exact_binnings(
+    profile: ColumnProfile, column: BinnedColumn, cells: Cells, rows: np.ndarray
+) -> BinnedColumn:
+    """From public cells, and the rows that have each."""
+    if profile.listable:
+        return column.with_binnings([_listed_binning(profile, column)])
+    binnings, lists, cells = [], [], Cells(cells.texts.filter(rows > 0))
+    for part, extent in enumerate(column.extents):
+        within = _range_of(profile, column, part)
+        values, counts = _points(profile.quantity(cells, extent.reading), rows[rows > 0], within)
+        if not len(values):
+            return column
+        # Good and Turing: so many rows of another sample would have a new value.
+        singles, others = counts[counts == 1].sum(), counts.sum() - counts.max()
+        common = counts >= max(_COMMON_SHARE * counts.sum(), _SPIKE_ROWS)
+        is_short = len(values) <= DEFAULT_BINS and singles <= max(_FEW_SINGLES * others, 1)
+        is_coded = _may_be_code(profile, column) and singles < _CODES_SHARE * others
+        is_coded = is_coded and _are_codes(values[common], counts[common], counts[~common].sum())
+        lists.append(is_short or is_coded)
+        binnings.append(_exact_binning(values, counts, within, profile.spec.bins, is_list=lists[-1]))
+    return _finished(profile, column.with_binnings(binnings), is_list=lists[0])

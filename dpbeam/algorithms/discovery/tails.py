@@ -53,6 +53,10 @@ class TailErrors(tuple[TailError, ...]):
     pass
 
 
+class KnownTails(frozenset[str]):
+    """The columns whose tails public data has given."""
+
+
 def _mirrored(pieces: Pieces, sign: int) -> Pieces:
     lows, highs, weights = pieces
     return pieces if sign > 0 else Pieces(0.0 - highs[::-1], 0.0 - lows[::-1], weights[::-1])
@@ -310,7 +314,8 @@ class FindTails(Stage):
     def statistics(self, state: State) -> Statistics:
         rows, tails = state[NoisyRows], []
         is_needed = _LEAST_SIGMAS < rows * math.sqrt(2 * self.grant.rho) < _MOST_SIGMAS
-        for profile in self.profiles if is_needed else ():
+        unknown = [own for own in self.profiles if own.field.name not in (state.get(KnownTails) or ())]
+        for profile in unknown if is_needed else ():
             column = state[DatasetDescriptor].by_name[profile.field.name].binned
             if column and column.is_number and column.binning and not column.period:
                 is_tame = max(-column.binning.minimum, column.binning.maximum) < _LARGEST

@@ -51,6 +51,7 @@ class Candidates(MarginalTable):
 
     Where those are too many, it keeps `wanted` and the smallest. With triples come the pairs of
     bands, which are sums over the pairs that were counted. A `minor` attribute is in no triple.
+    The joint marginals of those that are `lacking` are left out, and no others take their place.
     """
 
     def __init__(
@@ -60,8 +61,11 @@ class Candidates(MarginalTable):
         wanted: Sequence[Clique] = (),
         alone: Collection[int] = (),
         minor: Collection[int] = (),
+        lacking: Collection[int] = (),
     ) -> None:
-        super().__init__(domain.sizes, _counted(domain, max_order, wanted, alone, minor))
+        cliques = _counted(domain, max_order, wanted, alone, minor)
+        cliques = [c for c in cliques if len(c) == 1 or {*domain.attributes(c)}.isdisjoint(lacking)]
+        super().__init__(domain.sizes, cliques)
         self.domain, self._has_bands = domain, max_order > 2
         self.counts_bands = len(self.cliques[-1]) > 2
         """Whether `count` needs a column for each banded view too."""

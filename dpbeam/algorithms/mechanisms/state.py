@@ -1,6 +1,7 @@
 """What a mechanism is, and the state that it selects and measures marginals in."""
 
 import importlib
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
@@ -49,7 +50,7 @@ class MechanismState:
         constraints: Sequence[Constraint] = (),
         progress: Callable[[float], None] = lambda done: None,
     ) -> None:
-        self._names, self._progress = names, progress
+        self._names, self._progress, self._numbers = names, progress, itertools.count(1)
         self.candidates, self.curator, self.max_cells = candidates, curator, max_cells
         self.domain, self.table = candidates.domain, candidates.offered
         self.exact = exact.extended(self.table, candidates.groupings())
@@ -70,8 +71,8 @@ class MechanismState:
         held: list[Clique] = [clique for clique in self.model.potentials if len(clique) > 1]
         return JunctionTree(self.domain, [*held, *(self.table.cliques[i] for i in chosen)], order)
 
-    def independence_errors(self) -> Exact:
-        """Each candidate's L1 distance from the product of the model's 1-way marginals."""
+    def independent_counts(self) -> np.ndarray:
+        """Of every candidate, from the product of the model's 1-way marginals."""
         total = self.model.total
         shares = [self.model.marginal((axis,)) / total for axis in range(len(self.domain.sizes))]
         expected = np.empty(self.table.length)
@@ -80,16 +81,20 @@ class MechanismState:
             for axis in clique:
                 product = np.multiply.outer(product, shares[axis])
             self.table.view(expected, index)[...] = product
-        return self.exact.errors(expected)
+        return expected
 
-    def _title(self, axis: int) -> str:
-        name = repr(self._names[self.domain.sources[axis]].replace("\x1f", " "))
-        return name + " in bands" * (axis >= self.domain.width)
+    def independence_errors(self) -> Exact:
+        """Each candidate's L1 distance from those."""
+        return self.exact.errors(self.independent_counts())
+
+    def title(self, clique: Clique) -> str:
+        names = (repr(self._names[self.domain.sources[a]].replace("\x1f", " ")) for a in clique)
+        views = (" in bands" * (axis >= self.domain.width) for axis in clique)
+        return " × ".join(map(str.__add__, names, views))
 
     def measure(self, index: int, rho: float) -> Measurement:
         clique = self.table.cliques[index]
-        number = len(self.measurements) - self.domain.width + 1
-        name = f"marginal {number}: {' × '.join(map(self._title, clique))}"
+        name = f"marginal {next(self._numbers)}: {self.title(clique)}"
         noisy = self.curator.gaussian(name, self.exact[index], rho)
         self.measurements.append(Measurement(clique, noisy.values.astype(float), noisy.sigma))
         self._progress(rho / self.curator.grant.rho)

@@ -60,19 +60,15 @@ def independent_model(domain: Domain, one_ways: Sequence[Measurement]) -> Graphi
     return GraphicalModel(JunctionTree(domain), potentials, max(estimate_total(one_ways), 1.0))
 
 
-def _is_unfitted(potential: np.ndarray | None) -> bool:
-    return potential is None or bool(np.isin(potential, (0, IMPOSSIBLE)).all())
-
-
 def warm_start(
     model: GraphicalModel, tree: JunctionTree, measurements: Sequence[Measurement]
 ) -> GraphicalModel:
-    """A warm start for new cliques: one damped step of proportional fitting for each.
+    """A warm start for joint marginals: one damped step of proportional fitting for each.
 
     Mirror descent moves a cell in proportion to its size, so small cells would take long to arrive.
     """
     model = GraphicalModel(tree, model.potentials, model.total)
-    new = [m for m in measurements if _is_unfitted(model.potentials.get(m.clique))]
+    new = [m for m in measurements if len(m.clique) > 1]
     together = 1 + len(new) // _MOST_UPDATES
     for first in range(0, len(new), together):
         potentials = dict(model.potentials)

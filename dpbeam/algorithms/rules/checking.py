@@ -4,6 +4,7 @@ A rule that was found is then kept in every row, or in all but its share of them
 """
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -36,7 +37,7 @@ _MOST_OF_VARIED, _TOLERATED_OF_VARIED = 0.14, 0.05
 """Of the rows in which a rule's target does not have its commonest value."""
 
 
-class _Count(NamedTuple):
+class Count(NamedTuple):
     """The share of the rows that break a rule, and its noise."""
 
     share: float
@@ -45,8 +46,33 @@ class _Count(NamedTuple):
     """The share whose value no entry of its table has."""
 
 
+class PublicCounts(dict[str, Count]):
+    """By its text, of each rule that came from public data. They have been checked already."""
+
+
 def _rho_for(sigma: float) -> float:
     return 1 / (2 * sigma**2)
+
+
+def _within(whole_rho: float, rho: float, most: float) -> float:
+    return float(np.clip(rho, _LEAST_SHARE * whole_rho, most * whole_rho))
+
+
+def violations_of(
+    descriptor: DatasetDescriptor, rules: Sequence[Rule], units: int, whole_rho: float
+) -> tuple[Violations, float]:
+    """And what they should cost. A large table can afford to clip fewer rows."""
+    names = dict.fromkeys(name for rule in rules for name in rule.columns)
+    rho = _within(whole_rho, _rho_for(_SIGMA * units), _MOST_COUNT_SHARE)
+    rho = max(rho, 10 * _LEAST_SHARE * whole_rho)
+    most = int(np.clip(rho / _rho_for(_FINE_SIGMA * units), 1, max(len(rules), 1)))
+    columns = [descriptor.by_name[name] for name in names]
+    return Violations(columns, rules, most, descriptor.lookups), rho
+
+
+def _unchecked(state: State) -> list[Rule]:
+    checked = state.get(PublicCounts) or ()
+    return [rule for rule in state[DatasetDescriptor].rules if rule.text not in checked]
 
 
 @dataclass(frozen=True)
@@ -58,12 +84,8 @@ class CheckRules(Stage):
     share: float
     """The most that it takes of what is left."""
 
-    def _within(self, rho: float, most: float) -> float:
-        return float(np.clip(rho, _LEAST_SHARE * self.whole_rho, most * self.whole_rho))
-
     def _learners(self, state: State, chance_draws: int) -> list[TableLearner]:
-        descriptor = state[DatasetDescriptor]
-        rules = [rule for rule in descriptor.rules if isinstance(rule, Dependency)]
+        rules = [rule for rule in _unchecked(state) if isinstance(rule, Dependency)]
         if not rules:
             return []
         compression = state[TablePlans][-1].compression
@@ -72,14 +94,8 @@ class CheckRules(Stage):
         return [own for rule in rules if (own := TableLearner(rule, *facts)).cells <= MOST_CELLS]
 
     def _violations(self, state: State) -> tuple[Violations, float]:
-        """And what they should cost. A large table can afford to clip fewer rows."""
-        descriptor = state[DatasetDescriptor]
-        rules = [rule for rule in descriptor.rules if not isinstance(rule, Dependency)]
-        names = dict.fromkeys(name for rule in rules for name in rule.columns)
-        wanted = _rho_for(_SIGMA * units_of(state))
-        rho = max(self._within(wanted, _MOST_COUNT_SHARE), 10 * _LEAST_SHARE * self.whole_rho)
-        most = int(np.clip(rho / _rho_for(_FINE_SIGMA * units_of(state)), 1, max(len(rules), 1)))
-        return Violations([descriptor.by_name[name] for name in names], rules, most), rho
+        rules = [rule for rule in _unchecked(state) if not isinstance(rule, Dependency)]
+        return violations_of(state[DatasetDescriptor], rules, units_of(state), self.whole_rho)
 
     def statistics(self, state: State) -> Statistics:
         statistics: dict[str, Statistic] = {
@@ -90,12 +106,12 @@ class CheckRules(Stage):
 
     def _measure(
         self, state: State, exact: Results, curator: Curator
-    ) -> tuple[DatasetDescriptor, dict[str, _Count]]:
+    ) -> tuple[DatasetDescriptor, dict[str, Count]]:
         descriptor, units = state[DatasetDescriptor], units_of(state)
         learners, (violations, rho) = self._learners(state, _CHANCE_ROWS), self._violations(state)
-        each = self._within(_rho_for(_DEPENDENCY_SIGMA * units), _MOST_COUNT_SHARE)
+        each = _within(self.whole_rho, _rho_for(_DEPENDENCY_SIGMA * units), _MOST_COUNT_SHARE)
         tables = [
-            self._within(
+            _within(self.whole_rho, 
                 max(_rho_for(own.wanted_sigma()), 5 * _LEAST_SHARE * self.whole_rho),
                 _MOST_TABLE_SHARE,
             )
@@ -104,11 +120,11 @@ class CheckRules(Stage):
         most = self.share * curator.remaining * SHAVE
         rho = min(rho, most / 2 if learners else most) * bool(violations.rules)
         part = min((most - rho) / (each * len(learners) + sum(tables) or 1), 1)
-        counts, lookups = {}, {}
+        counts, lookups = {}, dict(descriptor.lookups)
         if violations.rules:
             noisy = curator.gaussian("rows that break each rule", exact[""], rho)
             for rule, count in zip(violations.rules, noisy.values / WEIGHT, strict=True):
-                counts[rule.text] = _Count(count / units, noisy.sigma / WEIGHT / units)
+                counts[rule.text] = Count(count / units, noisy.sigma / WEIGHT / units)
         for learner, of_table in zip(learners, tables, strict=True):
             text = learner.rule.text
             is_declared = text not in descriptor.found
@@ -120,7 +136,7 @@ class CheckRules(Stage):
                 lost = learner.unreachable(lookups[text])
                 spared = {} if is_declared else lost
                 lookups[text] = replace(lookups[text], spared=tuple(spared))
-                counts[text] = _Count(
+                counts[text] = Count(
                     noisy.values[0] / units, noisy.sigma / units, sum(spared.values())
                 )
                 if is_declared and lost:
@@ -132,32 +148,43 @@ class CheckRules(Stage):
         return replace(descriptor, lookups=lookups), counts
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
-        descriptor, counts = state[DatasetDescriptor], dict[str, _Count]()
+        descriptor, counts = state[DatasetDescriptor], dict[str, Count]()
         if exact:
             descriptor, counts = self._measure(state, exact, curator)
-        chances, exceptions, dropped = state[Chances], dict[str, float](), set()
-        drawn = chance_rows(state, _FEW_ROWS)
-        for rule in descriptor.rules:
-            if rule.text in descriptor.found:
-                sets = isinstance(rule, Derived | FixedBy)
-                facts = chances[rule.text], varied_share(drawn, rule.columns[0]) if sets else 1
-                share = _exceptions(rule, descriptor, counts.get(rule.text), *facts)
-                exceptions |= {rule.text: share} if share else {}
-                dropped |= {rule.text} if share is None else set()
-            elif idle := [n for n in rule.amounts if not descriptor.by_name[n].has_amounts]:
-                dropped.add(rule.text)
+        found = [rule for rule in _unchecked(state) if rule.text in descriptor.found]
+        descriptor = with_exceptions(descriptor, found, counts, state[Chances], state)
+        for rule in (rule for rule in descriptor.rules if rule.text not in descriptor.found):
+            if idle := [n for n in rule.amounts if not descriptor.by_name[n].has_amounts]:
+                descriptor = descriptor.without_rules({rule.text})
                 curator.warn(
                     f"The output may break {rule.text!r}: {idle[0]!r} was not found to hold "
                     "amounts. Declare its type, or its values as ordered."
                 )
-        descriptor = replace(descriptor, exceptions=exceptions).without_rules(dropped)
-        people = state.get(Contributions)
-        _report(descriptor, counts, people.rows if people else units_of(state), curator)
+        people, public = state.get(Contributions), state.get(PublicCounts) or PublicCounts()
+        _report(descriptor, counts, public, people.rows if people else units_of(state), curator)
         return state.plus(descriptor)
 
 
+def with_exceptions(
+    descriptor: DatasetDescriptor,
+    rules: Sequence[Rule],
+    counts: Mapping[str, Count],
+    chances: Chances,
+    state: State,
+) -> DatasetDescriptor:
+    """Each of these rules, which were found, gets its share of exceptions or is dropped."""
+    drawn, shares = chance_rows(state, _FEW_ROWS), {}
+    for rule in rules:
+        sets = isinstance(rule, Derived | FixedBy)
+        facts = chances[rule.text], varied_share(drawn, rule.columns[0]) if sets else 1
+        shares[rule.text] = _exceptions(rule, descriptor, counts.get(rule.text), *facts)
+    earlier = {text: own for text, own in descriptor.exceptions.items() if text not in shares}
+    descriptor = replace(descriptor, exceptions=earlier | {t: s for t, s in shares.items() if s})
+    return descriptor.without_rules({text for text, share in shares.items() if share is None})
+
+
 def _exceptions(
-    rule: Rule, descriptor: DatasetDescriptor, count: _Count | None, chance: float, varied: float
+    rule: Rule, descriptor: DatasetDescriptor, count: Count | None, chance: float, varied: float
 ) -> float | None:
     """The share of rows that is left to break a rule that was found. None drops the rule.
 
@@ -182,12 +209,12 @@ def _exceptions(
 
 
 def _report(
-    descriptor: DatasetDescriptor, counts: dict[str, _Count], rows: int, curator: Curator
+    descriptor: DatasetDescriptor, counts: dict[str, Count], public: PublicCounts, rows: int, curator: Curator
 ) -> None:
     facts: list[RuleFacts] = []
     figures = []
     for rule in descriptor.rules:
-        count, is_found = counts.get(rule.text), rule.text in descriptor.found
+        count, is_found = (counts | public).get(rule.text), rule.text in descriptor.found
         facts.append(
             {
                 "rule": rule.text,
@@ -199,6 +226,8 @@ def _report(
                 "error": count and math.ceil(count.sigma * 1e5) / 1e5,
             }
         )
+        if rule.text in public:
+            facts[-1]["public"] = True
         if count and not is_found:
             figures.append((BREAKING + rule.text, max(round(count.share * rows), 0)))
             if count.share > _SURE_SIGMAS * count.sigma:

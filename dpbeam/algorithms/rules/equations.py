@@ -205,7 +205,7 @@ def _solutions(search: Search, rule: Equation) -> Iterator[Derived]:
 
 def solve_declared(search: Search) -> None:
     """Choose which column of each declared equation is worked out."""
-    for rule in search.descriptor.rules:
+    for rule in (own for own in search.descriptor.rules if own.text not in search.descriptor.found):
         if isinstance(rule, Equation) and not isinstance(rule, FixedSum) and len(rule.columns) > 1:
             whole = search.descriptor
             search.descriptor = replace(whole, rules=tuple(r for r in whole.rules if r != rule))

@@ -53,6 +53,10 @@ class ChildCounts(frozenset[str]):
     """The columns that hold a row's number of children. No rule works one out."""
 
 
+class SearchedInPublic(frozenset[str]):
+    """The columns whose rules were looked for in public data."""
+
+
 def units_of(state: State) -> int:
     """About how many rows the rules are judged by: one of each unit."""
     people = state.get(Contributions)
@@ -146,7 +150,10 @@ class FindRules(Stage):
         return {"sample": RowSample(columns, self._sample_rows(state) / units_of(state))}
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
-        if self.searches and not self._can_search(state):
+        descriptor = state[DatasetDescriptor]
+        own = {column.name for column in descriptor.columns if column.attributes}
+        unsearched = own.difference(state.get(SearchedInPublic) or (), descriptor.inherited)
+        if self.searches and unsearched and not self._can_search(state):
             curator.warn(
                 "The table is too small to find its rules at this budget, so rows may contradict "
                 "themselves. Declare rules in a schema, or raise epsilon."
@@ -157,15 +164,16 @@ class FindRules(Stage):
         rho, most = self._pick_rho(rows), self.share * curator.remaining
         if rows < units_of(state) and rho < most:  # copies of one row are all in, or all out
             rows = max(curator.gaussian("rows in the sample", sample.size(), rho / 4).values[0], 1)
+        tables = max(int(most / (_TABLE_SIGMAS / units_of(state)) ** 2 * 2), _FEWEST_TABLES)
         search = Search(
-            state[DatasetDescriptor],
+            descriptor,
             sample,
             float(rows),
             chance_rows(state, _CHANCE_ROWS),
             curator,
             pick_rho=rho,
             most_rho=most,
-            most_tables=max(int(most / (_TABLE_SIGMAS / units_of(state)) ** 2 * 2), _FEWEST_TABLES),
+            most_tables=tables + len(descriptor.lookups),
             static=state.get(StaticColumns) or (),
             made_up=_made_up(state),
             counts=state.get(ChildCounts) or (),
@@ -174,7 +182,7 @@ class FindRules(Stage):
         with np.errstate(all="ignore"):  # a column may hold any float
             equations.solve_declared(search)
             for rule in search.descriptor.rules:
-                if isinstance(rule, Order):
+                if isinstance(rule, Order) and rule.text not in descriptor.found:
                     orders.model_by_gaps(search, rule)
             for find in _FINDERS if self._can_search(state) else ():
                 find(search)

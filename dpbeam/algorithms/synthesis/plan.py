@@ -10,6 +10,8 @@ import numpy as np
 from dpbeam.algorithms.discovery.columns import ROWS_SHARE, Discovery
 from dpbeam.algorithms.discovery.contributions import CountContributions
 from dpbeam.algorithms.discovery.identifiers import CheckIdentifiers, identifiers_share
+from dpbeam.algorithms.discovery.public_data import PublicData, PublicRows
+from dpbeam.algorithms.discovery.public_fit import beside_public
 from dpbeam.algorithms.discovery.rare_values import FindRareValues, may_be_searched
 from dpbeam.algorithms.discovery.size_check import CountRows, least_rows
 from dpbeam.algorithms.discovery.static_columns import FindStaticColumns
@@ -22,6 +24,7 @@ from dpbeam.algorithms.rules.calibration import CalibrateToRules
 from dpbeam.algorithms.rules.checking import CheckRules
 from dpbeam.algorithms.rules.finding import FindRules
 from dpbeam.algorithms.rules.missing_codes import SetMissingCodesApart
+from dpbeam.algorithms.rules.public import CheckPublicRules, FindPublicRules
 from dpbeam.algorithms.rules.shaping import ShapeModels
 from dpbeam.algorithms.sequences.trends import FindTrends
 from dpbeam.algorithms.stage import Job, Stage
@@ -44,7 +47,7 @@ from dpbeam.privacy.unit import PrivacyUnit
 _SEARCH, _TAILS = 0.24, 0.06
 _FINDING, _CHECKING = 0.25, 0.3
 """The most that rules take, of what is left for the model when they come."""
-_TRENDS = 0.04
+_TRENDS, _PUBLIC = 0.04, 0.03
 _SCHEMA_COUNTS, _SCHEMA_RULES = 0.04, 0.12
 """Where no model follows, the counts that rules are judged against, and the rules."""
 _PEOPLE, _FIRST_ROWS, _PEOPLES_VALUES, _STATIC, _CORRELATION = 0.03, 0.8, 0.15, 0.022, 0.04
@@ -86,6 +89,7 @@ class SynthesisPlan:
     """Of the whole input."""
     models: bool = True
     """Whether a model is fitted. If not, the job only learns a schema."""
+    public: PublicData | None = None
 
     @functools.cached_property
     def unit(self) -> PrivacyUnit:
@@ -143,6 +147,17 @@ class SynthesisPlan:
         order = self.unit.order.name if self.unit.order else None
         return Discovery(self.header, self.schema, thorough=not self._learns_by_person, order=order)
 
+    @functools.cached_property
+    def public_rows(self) -> PublicRows | None:
+        if not self.public:
+            return None
+        unit, discovery = self.unit, self.discovery
+        has_groups = bool(unit.person and self.public.namesake(unit.person.name))
+        facts = self.public, self.public.units_of(unit, self.header), discovery.profiles
+        rows = PublicRows.of(*facts, has_groups=has_groups, order=discovery.order)
+        rows.check_useful(self.header)
+        return rows
+
     @property
     def _finds_rules(self) -> bool:
         return self.config.find_rules and any(p.spec.type != "id" for p in self.discovery.profiles)
@@ -161,9 +176,11 @@ class SynthesisPlan:
 
     def least_rows(self, terms: Terms) -> int:
         profiles = [profile for profile in self.discovery.profiles if profile.spec.type != "id"]
-        undeclared = sum(profile.needs_values and not profile.bounded for profile in profiles)
         stops = profiles and not self.config.force
-        return least_rows(terms, len(profiles), undeclared) if stops else 0
+        if self.public_rows:
+            profiles = [own for own in profiles if own.field.name not in self.public_rows.columns]
+        undeclared = sum(profile.needs_values and not profile.bounded for profile in profiles)
+        return least_rows(terms, max(len(profiles), 1), undeclared) if stops else 0
 
     def shares(self) -> dict[str, float]:
         """The most that each stage may spend. The model also gets what the others leave."""
@@ -185,6 +202,8 @@ class SynthesisPlan:
         if self.unit.person:
             links = {"trends": _TRENDS} if self.unit.order else {"correlation": _CORRELATION}
             fixed = {"people": _PEOPLE} | (links if self.models else {})
+        if self.public_rows:
+            fixed["public data"] = _PUBLIC * bool(discovery.share)
         if self.models:
             fixed["tails"] = _TAILS * bool(self._may_have_tails)
             return shares | fixed | {"compression": 1 - sum(shares.values()) - sum(fixed.values())}
@@ -218,6 +237,9 @@ class SynthesisPlan:
         unit, person = self.unit, self.unit.person_id
         learning = self._learning_people if self._learns_by_person else self._learning_rows
         *passes, last = learning(grants, terms)
+        if self.public_rows:
+            grant = grants.get("public data", self._grant("public data"))
+            passes[:1] = beside_public(passes[0], grant)
         if "compression" not in grants:
             return Phases([*passes, last], [], [], [])
         compression = grants["compression"]
@@ -246,7 +268,8 @@ class SynthesisPlan:
             self.grants(accountant), accountant.terms
         )
         passes = [*first, last + planning, *counting, *modelling]
-        return Job(accountant, self.unit, self.header, passes, config.schema)
+        known = (self.public_rows,) if self.public_rows else ()
+        return Job(accountant, self.unit, self.header, passes, config.schema, known=known)
 
     def _linking(self, grants: dict[str, Grant]) -> list[Stage]:
         person, order = self.unit.person_id, self.unit.order
@@ -286,6 +309,9 @@ class SynthesisPlan:
         find = FindRules(grant, terms.rho, shares[0], self._finds_rules)
         checking: list[Stage] = [CheckRules(self._grant("rule checks"), terms.rho, shares[1])]
         checking += [ShapeModels(self.config)] * self.models
+        if self.public_rows and self._finds_rules:
+            check = CheckPublicRules(self._grant("public rules"), terms.rho, _CHECKING)
+            return [[*counting, FindPublicRules()], [check, find], checking]
         return [[*counting, find], checking] if is_counted else [counting, [find], checking]
 
     def _learning_rows(self, grants: dict[str, Grant], terms: Terms) -> list[list[Stage]]:

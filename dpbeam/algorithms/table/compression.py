@@ -9,6 +9,7 @@ import numpy as np
 from dpbeam.algorithms.discovery.columns import FirstCounts
 from dpbeam.algorithms.discovery.contributions import cap_of
 from dpbeam.algorithms.discovery.diagnostics import about, on_lost
+from dpbeam.algorithms.discovery.public_data import PublicRows
 from dpbeam.algorithms.discovery.rare_values import Searched
 from dpbeam.algorithms.discovery.size_check import NoisyRows
 from dpbeam.algorithms.mechanisms.banding import affordable_bands
@@ -18,6 +19,7 @@ from dpbeam.algorithms.stage import Planning, Results, Stage, State, Statistics
 from dpbeam.algorithms.table.merging import PRESENT_SIGMAS, Merge, merge_codes
 from dpbeam.algorithms.table.one_ways import count_one_ways
 from dpbeam.algorithms.table.pooling import with_first_counts
+from dpbeam.algorithms.table.public_counts import pooled_with_public
 from dpbeam.algorithms.table.retention import REPLACED, Retentions, retention_of
 from dpbeam.descriptors.columns.base import Attribute
 from dpbeam.descriptors.dataset import DatasetDescriptor
@@ -137,6 +139,11 @@ class TablePlan:
     def marginals(self, table: MarginalTable, encoder: RowCodes) -> Marginals:
         return Marginals(table, encoder, self.weighting, max_rows=self.max_rows)
 
+    @property
+    def one_ways(self) -> Marginals:
+        sizes = list(self.descriptor.domain.values())
+        return self.marginals(MarginalTable.one_ways(sizes), self.encoder)
+
 
 class TablePlans(tuple[TablePlan, ...]):
     """Parents come before their children. The last has every modelled column."""
@@ -160,7 +167,7 @@ def compress(descriptor: DatasetDescriptor, counts: list[Noisy], key_tag: str) -
     bands = affordable_bands(*_rows_and_noise(counts))
     positions = (own for column in descriptor.columns for own in column.positions())
     merges = {
-        attribute.name: merge_codes(attribute, places, noisy.values, noisy.sigma, bands)
+        attribute.name: merge_codes(attribute, places, noisy.values, noisy.sigma, bands, noisy.sigmas)
         for attribute, places, noisy in zip(descriptor.attributes, positions, counts, strict=True)
     }
     return Compression.of(descriptor, merges, key_tag)
@@ -204,20 +211,17 @@ class CompressDomains(Stage):
     def statistics(self, state: State) -> Statistics:
         if not state[DatasetDescriptor].attributes:
             raise UserError("Every column is an id, so there is nothing to model. Keep another.")
-        return {
-            table.name: table.marginals(
-                MarginalTable.one_ways(list(table.descriptor.domain.values())), table.encoder
-            )
-            for table in state[TablePlans]
-        }
+        return {table.name: table.one_ways for table in state[TablePlans]}
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
         tables, pot = [], curator.remaining * SHAVE
         for table in state[TablePlans]:
             own, attributes = table.curator_from(curator, pot), table.descriptor.attributes
-            counts = count_one_ways(
+            counts = noisy = count_one_ways(
                 attributes, exact[table.name], own, feeds_model=self.feeds_model
             )
+            if public := state.get(PublicRows):
+                counts = pooled_with_public(public, table.descriptor, table.one_ways, noisy)
             compression = compress(table.descriptor, counts, curator.key.tag)
             if table.max_rows == 1 and not table.weighting:  # discovery counted the same rows
                 merges = with_first_counts(
@@ -228,7 +232,7 @@ class CompressDomains(Stage):
                 replace(table, compression=compression, counts=counts, share=own.remaining)
             )
         if self.reports:
-            state = state.plus(_report(state, tables[-1], counts, curator))
+            state = state.plus(_report(state, tables[-1], noisy, curator))
         left = curator.remaining
         shares = (table.share / left if self.feeds_model else 1 for table in tables)
         return state.plus(

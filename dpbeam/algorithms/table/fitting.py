@@ -1,9 +1,11 @@
 """The stage that selects and measures each table's marginals, and fits its model to them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from dpbeam.algorithms.discovery.size_check import NoisyRows
 from dpbeam.algorithms.limits import MAX_MODEL_CELLS, check_at_most
@@ -13,7 +15,7 @@ from dpbeam.algorithms.mechanisms.workload import MarginalsLike, Workload
 from dpbeam.algorithms.pgm.estimation import ESTIMATORS
 from dpbeam.algorithms.pgm.measurements import estimate_total
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
-from dpbeam.algorithms.table.compression import Compression, TablePlans
+from dpbeam.algorithms.table.compression import Compression, TablePlan, TablePlans
 from dpbeam.algorithms.table.model import TableModel
 from dpbeam.algorithms.table.zeros import zeros_of
 from dpbeam.descriptors.dataset import DatasetDescriptor
@@ -22,10 +24,17 @@ from dpbeam.descriptors.weighting import STEPS, Weighting
 from dpbeam.errors import UserError, check_choice
 from dpbeam.privacy.curator import SHAVE, Curator
 from dpbeam.privacy.ledger import check_one_key
-from dpbeam.privacy.statistics.marginals import ExactMarginals
+from dpbeam.privacy.statistics.marginals import ExactMarginals, Marginals
+from dpbeam.privacy.public import PublicCurator
+from dpbeam.algorithms.discovery.public_data import PublicRows
+from dpbeam.algorithms.mechanisms.public import Prior, PriorState, SampleState, sampled, trusted
+from dpbeam.algorithms.pgm.model import GraphicalModel
+from dpbeam.algorithms.table.public_counts import known_attributes, public_marginals
 
 _BASE_CELLS, _CELLS_AN_ATTRIBUTE = 150_000, 2_500
 _ENOUGH_SIGMAS, _MOST_GROWTH, _MOST_WORK = 6_000, 5, 5_000_000
+_PUBLIC_RHO, _PUBLIC_ROOM = 1e3, 0.7
+"""Public rows are planned for as if their noise were slight, and leave room for measurements."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +94,22 @@ def _in_rows(model: TableModel, weighting: Weighting, rows: int, curator: Curato
     return model.scaled(1 / per_row)
 
 
+def _statistic(table: TablePlan, candidates: Candidates) -> Marginals:
+    assert table.compression
+    axes = len(candidates.sizes) if candidates.counts_bands else candidates.domain.width
+    return table.marginals(candidates, table.encoder.through(table.compression.lookups(range(axes))))
+
+
+def _choices(
+    compression: Compression, workload: Workload, exact: ExactMarginals
+) -> tuple[list[str], Candidates, np.ndarray, ExactMarginals]:
+    """What a mechanism chooses among, as its state takes them."""
+    names, candidates = list(compression.domain), exact.table
+    assert isinstance(candidates, Candidates)
+    offered = [candidates.domain.attributes(clique) for clique in candidates.offered.cliques]
+    return names, candidates, workload.weights(names, compression.descriptor, offered), exact
+
+
 @dataclass(frozen=True)
 class FitModels(Stage):
     """All candidate marginals are counted in one pass. The mechanism then runs in one worker."""
@@ -98,63 +123,87 @@ class FitModels(Stage):
         columns = state[DatasetDescriptor].columns
         return self.settings.workload([column.name for column in columns if column.attributes])
 
-    def _candidates(self, compression: Compression, workload: Workload) -> Candidates:
+    def _candidates(
+        self, compression: Compression, workload: Workload, lacking: Collection[int] = ()
+    ) -> Candidates:
         order, names = mechanism_named(self.settings.mechanism).max_order, list(compression.domain)
         wanted = workload.cliques(names, compression.descriptor, order)
         alone = [names.index(a.name) for a in compression.descriptor.attributes if a.alone]
         minor = [axis for axis, merge in enumerate(compression.merges.values()) if merge.apart]
-        return Candidates(compression.axes, order, wanted, alone, minor)
+        return Candidates(compression.axes, order, wanted, alone, minor, lacking)
 
     def statistics(self, state: State) -> Statistics:
         statistics = {}
         for table in state[TablePlans]:
             assert table.compression
             candidates = self._candidates(table.compression, self._workload(state))
-            axes = len(candidates.sizes) if candidates.counts_bands else candidates.domain.width
-            encoder = table.encoder.through(table.compression.lookups(range(axes)))
-            statistics[table.name] = table.marginals(candidates, encoder)
+            statistics[table.name] = _statistic(table, candidates)
         return statistics
+
+    def _run(self, state: MechanismState) -> GraphicalModel:
+        mechanism_named(self.settings.mechanism).run(state)
+        return ESTIMATORS[self.settings.estimator].estimate(state.model, state.measurements)
+
+    def _prior(self, table: TablePlan, workload: Workload, public: PublicRows, room: int) -> Prior:
+        """The same mechanism, on the public rows."""
+        compression = table.compression
+        assert compression
+        known = known_attributes(public, table.descriptor, table.encoder)
+        axes = {axis for axis, name in enumerate(compression.domain) if name in known}
+        others = {*range(compression.axes.width)} - axes
+        candidates = self._candidates(compression, workload, others)
+        exact = public_marginals(public, _statistic(table, candidates))
+        counts = [public.table.opened(exact[axis]) for axis in range(compression.axes.width)]
+        rows = public.table.held.clip(max=table.max_rows).sum()
+        weight = public.weight(table.max_rows) * rows / max(counts[0].sum(), 1)
+        one_ways = [sampled((axis,), 1.0 * own, weight) for axis, own in enumerate(counts)]
+        curator = PublicCurator(_PUBLIC_RHO * exact.mass**2)
+        facts = *_choices(compression, workload, exact), one_ways, curator, room
+        state = SampleState(*facts, weight=weight)
+        return Prior(self._run(state), state.measurements, axes, public.worth(table.max_rows))
 
     def _fit(
         self,
-        compression: Compression,
-        workload: Workload,
+        table: TablePlan,
+        state: State,
         exact: ExactMarginals,
         curator: Curator,
         progress: Callable[[float], None],
-    ) -> TableModel:
+    ) -> tuple[TableModel, list[str]]:
+        """And the marginals that were copied from public data."""
+        compression, workload = table.compression, self._workload(state)
+        assert compression
         check_one_key([compression.key_tag, curator.key.tag])
-        names, settings, candidates = list(compression.domain), self.settings, exact.table
-        assert isinstance(candidates, Candidates)
-        offered = [candidates.domain.attributes(clique) for clique in candidates.offered.cliques]
-        state = MechanismState(
-            names,
-            candidates,
-            workload.weights(names, compression.descriptor, offered),
-            exact,
-            compression.measurements,
-            curator,
-            settings.max_model_cells or _room(compression, exact.mass, curator.remaining),
-            constraints=list(zeros_of(compression)),
-            progress=progress,
-        )
-        mechanism_named(settings.mechanism).run(state)
-        graph = ESTIMATORS[settings.estimator].estimate(state.model, state.measurements)
-        return TableModel(compression, graph, tuple(state.measurements))
+        room = self.settings.max_model_cells or _room(compression, exact.mass, curator.remaining)
+        facts = *_choices(compression, workload, exact), compression.measurements, curator, room
+        options: dict[str, Any] = {"constraints": [*zeros_of(compression)], "progress": progress}
+        if not (public := state.get(PublicRows)):
+            own = MechanismState(*facts, **options)
+            return TableModel(compression, self._run(own), tuple(own.measurements)), []
+        fresh, prior = MechanismState(*facts), self._prior(table, workload, public, round(_PUBLIC_ROOM * room))
+        prior = trusted(prior, fresh)
+        start = prior.raked(compression.measurements, fresh.model.total)
+        own = PriorState(*facts, **options, prior=start, public=prior)
+        graph = self._run(own)
+        # With their errors, so that intervals and later fits allow for them.
+        weight = prior.units / graph.total
+        copied = [sampled(clique, graph.marginal(clique), weight) for clique in own.copied]
+        titles = [own.title(clique) + f" of {table.name}" * bool(table.name) for clique in own.copied]
+        return TableModel(compression, graph, (*own.measurements, *copied)), titles
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
-        models, tables = TableModels(), state[TablePlans]
+        models, tables, copied = TableModels(), state[TablePlans], list[str]()
         pot = (curator.remaining - sum(state.get(Reserved) or ())) * SHAVE
         for table in tables:
-            assert table.compression
-            model = self._fit(
-                table.compression,
-                self._workload(state),
+            model, titles = self._fit(
+                table,
+                state,
                 exact[table.name],
                 table.curator_from(curator, pot),
                 lambda done: state.progress(done / len(tables)),
             )
             if table.weighting:
                 model = _in_rows(model, table.weighting, state[NoisyRows], curator)
-            models[table.name] = model
+            models[table.name], copied = model, copied + titles
+        curator.report(copied=tuple(copied))
         return state.plus(models)

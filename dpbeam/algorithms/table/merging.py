@@ -84,9 +84,14 @@ def merge_codes(
     noisy: np.ndarray,
     sigma: float,
     bands: int,
+    sigmas: np.ndarray | None = None,
 ) -> Merge:
-    """`positions` are as in `Column.positions`. Many codes also get about `bands` bands."""
-    counts, terms = noisy.astype(float), np.ones(attribute.size)
+    """`positions` are as in `Column.positions`. Many codes also get about `bands` bands.
+
+    If each count has its own error, among `sigmas`, then `sigma` is that of a rare one.
+    """
+    counts = noisy.astype(float)
+    terms = np.ones(attribute.size) if sigmas is None else np.square(sigmas / sigma)
     present = noisy > PRESENT_SIGMAS * sigma
     live = np.ones(attribute.size, bool)
     for code in attribute.doubtful:
@@ -95,12 +100,12 @@ def merge_codes(
         live[code] = False
         if present[code] and target is not None:
             counts[target] += counts[code]
-            terms[target] += 1
+            terms[target] += terms[code]
     moved = {c: p for c, p in attribute.parents.items() if counts[c] < RARE_SIGMAS * sigma}
     for code, parent in moved.items():
         live[code], live[parent] = False, True
         counts[parent] += counts[code]
-        terms[parent] += 1
+        terms[parent] += terms[code]
     if not live.any():
         able = [code for code in range(attribute.size) if code not in attribute.replaced]
         live[max(able or [0], key=lambda code: noisy[code])] = True
@@ -131,5 +136,5 @@ def merge_codes(
     for code, target in (attribute.replaced | moved).items():
         if target is not None:
             mapping[code] = mapping[target]
-    sigmas = sigma * np.sqrt([terms[group].sum() for group in groups])
-    return Merge(mapping, tuple(members), weights, totals, sigmas, starts)
+    errors = sigma * np.sqrt([terms[group].sum() for group in groups])
+    return Merge(mapping, tuple(members), weights, totals, errors, starts)
