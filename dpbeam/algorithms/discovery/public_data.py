@@ -1,7 +1,8 @@
 """A public table or an earlier model, and what a job takes from it before it reads a private row."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from dpbeam.descriptors.profile import ColumnProfile
 from dpbeam.errors import UserError
 from dpbeam.privacy.bounding import BoundedTable, bound, partition, plain
 from dpbeam.privacy.public import PublicUnits, public_key
+from dpbeam.privacy.statistics.base import Statistic
 from dpbeam.privacy.unit import PrivacyUnit
 
 _MOST_LOST = 0.5
@@ -59,6 +61,10 @@ class PublicData:
         if not parts:
             raise UserError(f"No row of the public data has a {unit.person_id!r}. Leave it out.")
         return bound(unit, [lambda: pa.table(parts[0])], public_key())
+
+
+class Adopted(frozenset[str]):
+    """The columns that were taken from public data as they were."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +129,13 @@ class PublicRows:
         codes = column.encode(self.table.rows[column.name])[0]
         lost = [*attribute.lost, *attribute.replaced]
         return bool(np.isin(codes, lost).mean() < _MOST_LOST)
+
+    def result(self, statistic: Statistic) -> Any:
+        """Sealed. Its rows are weighted only if they have weights."""
+        weighting = getattr(statistic, "weighting", None)
+        if weighting and not weighting.encode(self.table.rows).any():
+            statistic = replace(statistic, weighting=None)  # type: ignore[call-arg]
+        return self.table.results({"": statistic})[""]
 
     def weight(self, max_rows: int) -> float:
         """What one of its rows is worth, in rows that are independent. A unit's are alike."""

@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow.compute as pc
 
+from dpbeam.algorithms.discovery.public_data import Adopted
+from dpbeam.algorithms.discovery.size_check import NoisyRows
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
 from dpbeam.descriptors.column_spec import DATETIMES
 from dpbeam.descriptors.columns.base import MAX_LISTED, MAX_VALUE_BYTES, Column
@@ -30,6 +32,7 @@ _CHECK_SHARE, _FEW_NAMES, _FEW_NUMBERS = 0.07, 0.8, 15
 """Of the grant, and then of the units that one value needs."""
 _LEAST_FOR_PEOPLE = 0.2
 """Of the grant, for one column of many."""
+_THRESHOLD_SIGMAS, _NOT_RARE = 7, 0.015
 
 
 class Searched(frozenset[str]):
@@ -38,6 +41,11 @@ class Searched(frozenset[str]):
 
 class _NothingToFind:
     pass
+
+
+def rho_to_find(rows: int, columns: int) -> float:
+    """About what it costs to find every value that is not rare, in so many columns."""
+    return columns * (_THRESHOLD_SIGMAS / (_NOT_RARE * max(rows, 1))) ** 2 / 2
 
 
 def may_be_searched(profile: ColumnProfile) -> bool:
@@ -94,7 +102,12 @@ class FindRareValues(Stage):
     def union(self, state: State) -> SetUnion | None:
         if not (labels := {i: _lacking(column) for i, column in self._columns(state).items()}):
             return None
-        grant = self.grant_for(len(labels) / len(state[DatasetDescriptor].columns))
+        width = len(state[DatasetDescriptor].columns)
+        grant = self.grant_for(len(labels) / width)
+        if adopted := state.get(Adopted):  # it may take what those columns have saved
+            most = self.grant_for(min((len(labels) + len(adopted)) / width, 1)).rho
+            wanted = rho_to_find(state[NoisyRows], len(labels) if self.by_person else 1)
+            grant = replace(grant, rho=max(grant.rho, min(wanted, most)))
         if self.by_person:
             return SetUnion(labels, grant, "values that many people use", max_rows=TELLING_ROWS)
         return SetUnion(labels, grant, "rarer values", across_columns=True, max_rows=self.max_rows)

@@ -9,6 +9,7 @@ import numpy as np
 
 from dpbeam.algorithms.discovery.binning import skewness, with_values
 from dpbeam.algorithms.discovery.pareto import Prior, TailFit, fit_among, fit_pareto
+from dpbeam.algorithms.discovery.public_data import Adopted
 from dpbeam.algorithms.discovery.quantiles import Pieces
 from dpbeam.algorithms.discovery.size_check import NoisyRows
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
@@ -51,10 +52,6 @@ class TailError(NamedTuple):
 
 class TailErrors(tuple[TailError, ...]):
     pass
-
-
-class KnownTails(frozenset[str]):
-    """The columns whose tails public data has given."""
 
 
 def _mirrored(pieces: Pieces, sign: int) -> Pieces:
@@ -314,7 +311,7 @@ class FindTails(Stage):
     def statistics(self, state: State) -> Statistics:
         rows, tails = state[NoisyRows], []
         is_needed = _LEAST_SIGMAS < rows * math.sqrt(2 * self.grant.rho) < _MOST_SIGMAS
-        unknown = [own for own in self.profiles if own.field.name not in (state.get(KnownTails) or ())]
+        unknown = [own for own in self.profiles if own.field.name not in (state.get(Adopted) or ())]
         for profile in unknown if is_needed else ():
             column = state[DatasetDescriptor].by_name[profile.field.name].binned
             if column and column.is_number and column.binning and not column.period:

@@ -74,6 +74,17 @@ def posteriors(counts: Sequence[tuple[np.ndarray, np.ndarray | float, Expected]]
     return [own.posterior(row) for own, row in zip(mixtures, chances, strict=True)]
 
 
+def pooled_gaps(
+    noisy: np.ndarray, sigma: float, expected: np.ndarray, units: float
+) -> tuple[np.ndarray, float]:
+    """As `posteriors`, for figures of which one row has a variance of 1. With their error."""
+    gaps, variances = noisy - expected, 1 / units + _BIASES
+    spread = variances + sigma**2
+    chances = softmax(-(np.square(gaps).sum() / spread + gaps.size * np.log(spread)) / 2)
+    gain = float(chances @ (variances / spread))
+    return expected + gain * gaps, sigma * gain**0.5
+
+
 def shrunk(counts: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """A sample's counts, moved toward those `expected` as far as chance could explain the gaps.
 

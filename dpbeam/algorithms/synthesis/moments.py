@@ -11,6 +11,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
+
+from dpbeam.algorithms.discovery.public_data import PublicRows
+from dpbeam.algorithms.pgm.priors import pooled_gaps
+from dpbeam.algorithms.table.public_counts import known_attributes
 
 from dpbeam.algorithms.formulas import Formula
 from dpbeam.algorithms.pgm.measurements import estimate_total
@@ -36,6 +41,9 @@ _USEFUL_NOISE, _BLOCK_NOISE, _MOST_NOISE = 0.012, 0.04, 0.08
 _ENOUGH_ERRORS, _LEAST_NOISE = 0.3, 0.002
 """No budget is spent on less noise: in standard errors, and as a trial of the model resolves."""
 _LEAST_FEATURES, _MOST_FEATURES, _INDICATORS = 8, 80, (8, 24)
+_MOST_STRETCH = 3
+_OF_CHECKING = 0.2
+"""Where public rows know the moments better, this much of their budget goes to checking those."""
 _MANY_VALUES, _LEAST_KEPT = 32, 0.9
 _MOST_MOVED_CELLS, _LEAST_MOVED, _LONG_ROWS, _MOST_SKIPPED = 40_000_000, 3, 3_000_000, 4
 """Moving a column takes longer than drawing it, so a very long table moves only a few,
@@ -83,6 +91,12 @@ def _settled(state: State, place: int) -> set[str]:
     names = {name for table in state[TablePlans][:place] for name in table.descriptor.names}
     children = root.children if (root := state.get(Node)) else ()
     return names.union(*(child.sequence.steady for child in children if child.sequence))
+
+
+def _are_public(state: State, table: TablePlan, features: Iterable[Feature]) -> bool:
+    """Whether public rows tell of them all."""
+    public, names = state.get(PublicRows), {name for own in features for name in own.columns}
+    return public is not None and names <= known_attributes(public, table.descriptor, table.encoder)
 
 
 def _usual(table: TablePlan, rho: float) -> tuple[list[Feature], int, float]:
@@ -146,7 +160,11 @@ class ChooseFeatures(Planning):
                     enough = _ENOUGH_ERRORS / math.sqrt(_units(table) * table.max_rows)
                     enough = max(enough, _LEAST_NOISE)
                     rho *= min((noise / enough) ** 2, 1)
-                    wanted += [_Wanted(place, name, features, blocks, rho)] * (noise < _MOST_NOISE)
+                    if is_public := _are_public(state, table, features):
+                        error = state[PublicRows].worth(table.max_rows) ** -0.5
+                        rho *= float(np.clip((error / noise) ** 2, _OF_CHECKING, 1))
+                    if is_public or noise < _MOST_NOISE:
+                        wanted.append(_Wanted(place, name, features, blocks, rho))
         moved = Moved(n for own in wanted for feature in own.features for n in feature.columns)
         reserved = reserved._replace(moments=sum(own.rho for own in wanted))
         return state.plus(_WantedMoments(wanted), reserved, moved)
@@ -174,6 +192,8 @@ class PlanMoments(Planning):
                 break
             for number, own in enumerate(feature_choice.in_blocks(features, rows, count), 1):
                 noise = _noise(len(own) + 1, rho / count, state[TablePlans][table])
+                if _are_public(state, state[TablePlans][table], own):
+                    noise = min(noise, state[PublicRows].units ** -0.5)
                 space = feature_choice.feature_map(own, rows, noise)
                 title = name + f", block {number}" * (count > 1)
                 if feature_choice.can_move(space.features, compression, _settled(state, table)):
@@ -186,6 +206,32 @@ def _statistic(table: TablePlan, space: FeatureMap) -> SecondMoments:
     names = {*space.columns, *(name for gap in gaps for name in gap.formula.columns[1:])}
     columns = [column for column in table.encoder.columns if column.name in names]
     return SecondMoments(space, columns, gaps, table.weighting, max_rows=table.max_rows)
+
+
+def _with_public(
+    public: PublicRows, statistic: SecondMoments, gap: np.ndarray, sigma: float, held: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """A noisy `gap` from the moments `held`, pooled with the gap that public rows have.
+
+    They tell only of the correlations. Means and variances have been pooled already, as counts.
+    """
+
+    def covariances(moments: np.ndarray) -> np.ndarray:
+        return (moments - np.outer(moments[-1], moments[-1]) / max(moments[-1, -1], 1e-9))[:-1, :-1]
+
+    theirs = as_matrix(public.table.opened(public.result(statistic)))
+    theirs, own = covariances(theirs / max(theirs[-1, -1], 1) * held[-1, -1]), covariances(held)
+    # The features are whitened by the model, and the spreads are those of the columns.
+    back = np.linalg.pinv(statistic.space.whitening)
+    theirs, own = (back @ each @ back.T for each in (theirs, own))
+    ratios = np.sqrt(np.diag(own).clip(1e-9) / np.diag(theirs).clip(1e-9))
+    varies = ratios < _MOST_STRETCH
+    change = (theirs * np.outer(ratios, ratios) - own) * np.outer(varies, varies)
+    forth, upper = statistic.space.whitening, np.triu_indices(len(gap))
+    expected, pooled = block_diag(forth @ change @ forth.T, 0), np.zeros(gap.shape)
+    units = public.worth(statistic.max_rows)
+    pooled[upper], sigma = pooled_gaps(gap[upper], sigma, expected[upper], units)
+    return pooled + np.triu(pooled, 1).T, sigma
 
 
 @dataclass(frozen=True)
@@ -217,6 +263,8 @@ class MeasureMoments(Stage):
             space.features, model.compression, _settled(state, block.table)
         )
         gap, blocks = scale * measured - expected, len(state[_Blocks])
+        if _are_public(state, table, space.features):
+            gap, sigma = _with_public(state[PublicRows], _statistic(table, space), gap, sigma, expected)
         most = max(_MOST_MOVED_CELLS // (max(sampler.rows, 1) * blocks), _LEAST_MOVED)
         movable = {name: movable[name] for name in most_needed(space, gap, [*movable], most)}
         every = int(np.clip(sampler.rows // _LONG_ROWS, 1, _MOST_SKIPPED))

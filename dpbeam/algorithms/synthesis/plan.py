@@ -47,7 +47,7 @@ from dpbeam.privacy.unit import PrivacyUnit
 _SEARCH, _TAILS = 0.24, 0.06
 _FINDING, _CHECKING = 0.25, 0.3
 """The most that rules take, of what is left for the model when they come."""
-_TRENDS, _PUBLIC = 0.04, 0.03
+_TRENDS, _PUBLIC = 0.04, 0.04
 _SCHEMA_COUNTS, _SCHEMA_RULES = 0.04, 0.12
 """Where no model follows, the counts that rules are judged against, and the rules."""
 _PEOPLE, _FIRST_ROWS, _PEOPLES_VALUES, _STATIC, _CORRELATION = 0.03, 0.8, 0.15, 0.022, 0.04

@@ -29,11 +29,11 @@ from dpbeam.privacy.public import PublicCurator
 from dpbeam.algorithms.discovery.public_data import PublicRows
 from dpbeam.algorithms.mechanisms.public import Prior, PriorState, SampleState, sampled, trusted
 from dpbeam.algorithms.pgm.model import GraphicalModel
-from dpbeam.algorithms.table.public_counts import known_attributes, public_marginals
+from dpbeam.algorithms.table.public_counts import known_attributes
 
 _BASE_CELLS, _CELLS_AN_ATTRIBUTE = 150_000, 2_500
 _ENOUGH_SIGMAS, _MOST_GROWTH, _MOST_WORK = 6_000, 5, 5_000_000
-_PUBLIC_RHO, _PUBLIC_ROOM = 1e3, 0.7
+_PUBLIC_RHO, _PUBLIC_ROOM, _BESIDE_PUBLIC = 1e3, 0.7, 450_000
 """Public rows are planned for as if their noise were slight, and leave room for measurements."""
 
 
@@ -152,7 +152,7 @@ class FitModels(Stage):
         axes = {axis for axis, name in enumerate(compression.domain) if name in known}
         others = {*range(compression.axes.width)} - axes
         candidates = self._candidates(compression, workload, others)
-        exact = public_marginals(public, _statistic(table, candidates))
+        exact = public.result(_statistic(table, candidates))
         counts = [public.table.opened(exact[axis]) for axis in range(compression.axes.width)]
         rows = public.table.held.clip(max=table.max_rows).sum()
         weight = public.weight(table.max_rows) * rows / max(counts[0].sum(), 1)
@@ -160,6 +160,10 @@ class FitModels(Stage):
         curator = PublicCurator(_PUBLIC_RHO * exact.mass**2)
         facts = *_choices(compression, workload, exact), one_ways, curator, room
         state = SampleState(*facts, weight=weight)
+        # It costs nothing to go on, and a second run picks what the first had no turn for.
+        state.max_cells = room // 2
+        mechanism_named(self.settings.mechanism).run(state)
+        state.curator, state.max_cells = PublicCurator(curator.grant.rho), room
         return Prior(self._run(state), state.measurements, axes, public.worth(table.max_rows))
 
     def _fit(
@@ -174,10 +178,11 @@ class FitModels(Stage):
         compression, workload = table.compression, self._workload(state)
         assert compression
         check_one_key([compression.key_tag, curator.key.tag])
-        room = self.settings.max_model_cells or _room(compression, exact.mass, curator.remaining)
+        public, room = state.get(PublicRows), _room(compression, exact.mass, curator.remaining)
+        room = self.settings.max_model_cells or (max(room, _BESIDE_PUBLIC) if public else room)
         facts = *_choices(compression, workload, exact), compression.measurements, curator, room
         options: dict[str, Any] = {"constraints": [*zeros_of(compression)], "progress": progress}
-        if not (public := state.get(PublicRows)):
+        if not public:
             own = MechanismState(*facts, **options)
             return TableModel(compression, self._run(own), tuple(own.measurements)), []
         fresh, prior = MechanismState(*facts), self._prior(table, workload, public, round(_PUBLIC_ROOM * room))

@@ -1,7 +1,7 @@
 """Counts a table's marginals in public rows, and pools the noisy 1-way counts with those."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from dpbeam.algorithms.table.merging import PRESENT_SIGMAS
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.privacy.curator import Noisy
 from dpbeam.privacy.statistics.encoders import RowCodes
-from dpbeam.privacy.statistics.marginals import ExactMarginals, Marginals
+from dpbeam.privacy.statistics.marginals import Marginals
 
 _RARE_ROWS = 1.5
 """A code is kept apart if it has three times so many public rows, and those are trusted."""
@@ -37,13 +37,6 @@ def known_attributes(public: PublicRows, descriptor: DatasetDescriptor, encoder:
     return {a.name for own in descriptor.columns if own.name in columns for a in own.attributes}
 
 
-def public_marginals(public: PublicRows, statistic: Marginals) -> ExactMarginals:
-    """Its rows are weighted only if they have weights."""
-    if statistic.weighting and not statistic.weighting.encode(public.table.rows).any():
-        statistic = replace(statistic, weighting=None)
-    return public.table.results({"": statistic})[""]
-
-
 def pooled_with_public(
     public: PublicRows, descriptor: DatasetDescriptor, statistic: Marginals, counts: Sequence[Noisy]
 ) -> list[Noisy]:
@@ -53,7 +46,7 @@ def pooled_with_public(
     places = [i for i, attribute in enumerate(descriptor.attributes) if attribute.name in known]
     weights = [1 / (len(own.values) * own.sigma**2) for own in counts]
     rows = max(float(np.average([own.values.sum() for own in counts], weights=weights)), 1.0)
-    theirs, units = public_marginals(public, statistic), public.worth(statistic.max_rows)
+    theirs, units = public.result(statistic), public.worth(statistic.max_rows)
     shares = [(own := public.table.opened(theirs[i])) / max(own.sum(), 1) for i in places]
     inputs = [
         (counts[i].values, counts[i].sigma, Expected(rows * own, units))
