@@ -22,7 +22,7 @@ def _released(real: pd.DataFrame, person: str, time: str, epsilon: float) -> pd.
     return dpbeam.synthesize(real, epsilon=epsilon, person_id=person, order_by=time).data
 
 
-def _runs(rows: pd.DataFrame, length: int) -> pd.Series:
+def runs_of(rows: pd.DataFrame, length: int) -> pd.Series:
     pages = rows.groupby("user_id", sort=False)["category"]
     lagged = pd.DataFrame({lag: pages.shift(lag) for lag in range(length)})
     return lagged.dropna().value_counts(normalize=True)
@@ -33,7 +33,7 @@ def msnbc(folder: Path) -> dict[str, float]:
     readers = np.random.default_rng().permutation(events["user_id"].unique())[:_READERS]
     real = events[events["user_id"].isin(readers)]
     data = _released(real, "user_id", "position", 1)
-    gaps = [_runs(real, k).sub(_runs(data, k), fill_value=0).abs().sum() / 2 for k in (2, 3)]
+    gaps = [runs_of(real, k).sub(runs_of(data, k), fill_value=0).abs().sum() / 2 for k in (2, 3)]
     counted = data.groupby("user_id").cumcount() + 1 == data["position"]
     return {"pairs": gaps[0], "triples": gaps[1], "positions": counted.mean()}
 

@@ -1,6 +1,7 @@
 """What the terminal shows. Names and paths are printed as plain text, never as markup."""
 
 import contextlib
+import math
 import os
 import sys
 import textwrap
@@ -167,7 +168,7 @@ def show_rules(ledger: "Ledger") -> None:
         say("Rules, with the noisy share of real rows that break each:")
     for own in ledger.rules:
         kept = f", left broken in {own['exceptions']:.1%} of rows" * bool(own["exceptions"])
-        source = "found" if own["found"] else "declared"
+        source = words.source_of(own)
         source += f" in {own['table']!r}" if "table" in own else ""
         say(f"  {words.breaking(own):>12}  {own['rule']}  # {source}{kept}")
 
@@ -191,6 +192,10 @@ def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:
         say(f"The rows need no weights. Each stands for a weight of about {weight:g}.")
     show_retention(ledger)
     show_rules(ledger)
+    for title in ledger._public_data:
+        say(f"Assumed public: {title}. The guarantee does not cover it.")
+    if ledger.copied:
+        say(f"  {len(ledger.copied):,} marginals were copied from it, and the ledger lists them.")
     if ledger.across_rows:
         say("Found along each person's rows, and kept:")
     for fact in ledger.across_rows:
@@ -215,11 +220,25 @@ def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:
 def show_totals(totals: "Totals | None", quiet: bool) -> None:
     if totals is None or quiet:
         return
+    from dpbeam.pipelines.history import rounded_down
+
     cap = "" if totals.max_epsilon is None else f" of {totals.max_epsilon:g}"
-    count = len(totals.releases)
+    count, total = len(totals.releases), totals.total()
+    plain_sum = math.fsum(entry.epsilon for entry in totals.releases)
+    shown = total.epsilon if total.epsilon == plain_sum else math.ceil(total.epsilon * 1e3) / 1e3
     say(
-        f"Total so far, over {count} release{'s' * (count != 1)}: ε = {totals.epsilon:g}{cap}, "
-        f"δ = {totals.delta:g}."
+        f"Total so far, over {count} release{'s' * (count != 1)}: ε = {shown:g}{cap}, "
+        f"δ = {total.delta:g}."
     )
+    if len(totals.cohorts) > 1:
+        say(
+            f"  That is the most for anybody, if nobody is in two of {len(totals.cohorts)} cohorts."
+        )
+    elif total.epsilon < plain_sum:
+        say(f"  They compose in zCDP, which is tighter than their sum of {plain_sum:g}.")
+    if cap:
+        cohort = totals.releases[-1].cohort if totals.releases else None
+        whom = f" of cohort {cohort!r}" if cohort else ""
+        say(f"  Left: one more synthesis{whom} may have ε = {rounded_down(totals.left(cohort))}.")
     if any(entry.seeded for entry in totals.releases):
         say("  Some used a seed, so this total is void for anyone who can guess it.")

@@ -85,6 +85,10 @@ PersonId = Annotated[
 MaxRowsPerPerson = Annotated[
     int | None, option("M", "Use at most so many rows of each. Default: chosen privately.")
 ]
+PublicData = Annotated[
+    str | None,
+    option("INPUT", "Like data that is public already, or an earlier model. It costs no budget."),
+]
 SaveModel = Annotated[str | None, option("FILE", "Keep the model, for sample and report.")]
 Estimator = Annotated[str, choice("auto, mbi or numpy.")]
 MaxModelCells = Annotated[int | None, option("N", "A larger model keeps more, and is slower.")]
@@ -186,6 +190,7 @@ HISTORY = _group(
     budget_file=(str, "FILE", "Adds up the releases made from one dataset."),
     max_epsilon=(float, "E", "Cap that file's total ε, from now on."),
     max_delta=(float, "D", "Cap that file's total δ, from now on."),
+    cohort=(str, "NAME", "Whom this release is about. You declare that nobody is in two cohorts."),
 )
 
 
@@ -295,15 +300,19 @@ def _history_of(context: typer.Context) -> "History | None":
     from dpbeam.pipelines.history import History, digest_of
     from dpbeam.pipelines.inputs import read_file, read_schema
 
-    path, *caps = (context.params.get(name) for name in HISTORY)
+    path, *caps, cohort = (context.params.get(name) for name in HISTORY)
     if path is None:
         if caps != [None, None]:
             raise UserError("A cap is kept in a budget file. Name one with --budget-file.")
+        if cohort is not None:
+            raise UserError("A cohort is kept in a budget file. Name one with --budget-file.")
         return None
     schema = context.params.get("schema")
     origin = read_schema(schema).origin
     learnt = (digest_of(read_file(str(schema))), origin) if origin and origin.epsilon else None
-    return History(path=str(path), max_epsilon=caps[0], max_delta=caps[1], schema=learnt)
+    return History(
+        path=str(path), max_epsilon=caps[0], max_delta=caps[1], cohort=cohort, schema=learnt
+    )
 
 
 def engine_of(context: typer.Context, progress: "Progress" = no_progress) -> "Engine":

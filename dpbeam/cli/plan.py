@@ -2,9 +2,8 @@
 
 import functools
 import json
-import tempfile
 import textwrap
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -15,11 +14,11 @@ from dpbeam.errors import UserError
 
 if TYPE_CHECKING:
     from dpbeam.algorithms.synthesis.forecast import Forecast, Remedy
-    from dpbeam.algorithms.synthesis.plan import SynthesisPlan
 
 _KNOWN = {
     "declared": ("Declared in full", "A rarer value comes out, but unrelated to other columns."),
     "range": ("Declared as a range", "A rarer bin is pooled with others."),
+    "public": ("In the public data", "A rarer value comes out, but unrelated to other columns."),
     "unknown": ("Not declared", "A rarer value is lost."),
 }
 _ACTIONS = {
@@ -27,6 +26,7 @@ _ACTIONS = {
     "drop": "Keep half of the columns, say without",
     "double epsilon": "Double epsilon, which weakens the guarantee",
 }
+_ERRORS = {"tvd": "Mean total variation distance", "tvd_without": "Without the public data"}
 _NAMES_SHOWN = 6
 
 
@@ -53,7 +53,14 @@ def _show_columns(forecast: "Forecast", things: str = "rows") -> None:
             _paragraph(f"{rows(columns[0].smallest or 0)}{easier or ''}. {outcome}", "    ")
     if replaced := [repr(c.name) for c in forecast.columns if c.known == "replaced"]:
         _paragraph(f"Replaced by fresh ids or a placeholder: {', '.join(replaced)}", "  ")
-    display.say(f"Expect a value's count to be off by about {rows(forecast.error)}.")
+    if public := forecast.public:
+        _paragraph(
+            f"The public data is worth a sample of {public.units:,} {things}. If its people are "
+            f"like yours, expect a count in its columns to be off by about {rows(public.error)}. A "
+            f"value that it lacks needs {rows(public.new_value)} to be found."
+        )
+    start = "Otherwise, expect" if public else "Expect"
+    display.say(f"{start} a value's count to be off by about {rows(forecast.error)}.")
 
 
 def _show(forecast: "Forecast", remedies: "list[Remedy]") -> None:
@@ -69,35 +76,6 @@ def _show(forecast: "Forecast", remedies: "list[Remedy]") -> None:
         )
 
 
-def _rehearse(context: typer.Context, planned: "SynthesisPlan", quiet: bool) -> dict[str, Any]:
-    import pyarrow.parquet
-
-    from dpbeam.algorithms.discovery.made_up import made_up_rows
-    from dpbeam.descriptors.schema_writing import template
-    from dpbeam.evaluation.files import compare_files
-    from dpbeam.pipelines.inputs import Inputs
-    from dpbeam.pipelines.synthesize import synthesize_files
-
-    header, declared = planned.header, replace(planned.schema.only(planned.header), origin=None)
-    with tempfile.TemporaryDirectory() as folder, display.progress_display(quiet) as progress:
-        real, synthetic, schema = (f"{folder}/{n}" for n in ("in.parquet", "out.parquet", "s.yaml"))
-        batches = made_up_rows(header, planned.schema, context.params["rows"])
-        first = next(batches)
-        with pyarrow.parquet.ParquetWriter(real, first.schema) as writer:
-            writer.write(first)
-            for batch in batches:
-                writer.write(batch)
-        with open(schema, "w", encoding="utf-8") as file:
-            file.write(template(header, header, declared))
-        config = replace(planned.config, schema=declared, columns=None, exclude=None, force=True)
-        ledger = synthesize_files(
-            Inputs(path=real), synthetic, o.engine_of(context, progress), config
-        )
-        assert ledger is not None
-        scores = compare_files(real, synthetic, schema)
-    return {"ledger": ledger, "tvd": scores["tvd"]}
-
-
 def _document(forecast: "Forecast") -> dict[str, Any]:
     return asdict(forecast) | {"columns": [column._asdict() for column in forecast.columns]}
 
@@ -106,6 +84,8 @@ def _plan_database(context: typer.Context) -> None:
     from dpbeam.algorithms.database.config import DatabaseConfig
     from dpbeam.algorithms.database.forecast import forecast_tables
     from dpbeam.algorithms.database.plan import DatabasePlan
+    from dpbeam.local.public_database import with_public_tables
+    from dpbeam.pipelines.databases import public_database
 
     given = context.params
     for name in (name for name in ("schema", "columns", "rehearse") if given[name]):
@@ -118,6 +98,8 @@ def _plan_database(context: typer.Context) -> None:
     planned = DatabasePlan(
         DatabaseConfig(relations=database.relations, **settings), database.headers
     )
+    with public_database(given["public_data"], database, o.reading_of(context)) as opened:
+        planned = with_public_tables(planned, opened, dict.fromkeys(database.headers))
     schema, found = planned.schema, forecast_tables(planned, given["rows"])
     if given["as_json"]:
         tables = {
@@ -153,6 +135,7 @@ def plan(
     columns: o.Columns = None,
     exclude: o.Exclude = None,
     mechanism: o.Mechanism = "aim",
+    public_data: o.PublicData = None,
     unit: o.Unit = None,
     public_table: o.PublicTables = None,
     rehearse: Annotated[
@@ -164,13 +147,18 @@ def plan(
 ) -> None:
     """See what a synthesis would keep. It reads only the header, and costs no budget.
 
+    With --public-data it reads that, and forecasts from it.
+
     INPUT may also be a TABLES.yaml or a database's URL. --rows then counts the unit's rows.
     """
     from dpbeam.algorithms.limits import MAX_ROWS, MAX_ROWS_IN_MEMORY, check_at_most
     from dpbeam.algorithms.synthesis.config import SynthesisConfig
     from dpbeam.algorithms.synthesis.forecast import forecast, remedies
     from dpbeam.algorithms.synthesis.plan import SynthesisPlan
+    from dpbeam.evaluation.rehearsal import rehearsed
+    from dpbeam.local.public_data import open_public, with_public_data
     from dpbeam.pipelines.databases import is_database
+    from dpbeam.transforms.filesystems import locate
 
     if rows < 1:
         raise UserError("--rows must be 1 or more. A rough, public figure will do.")
@@ -183,8 +171,14 @@ def plan(
         raise UserError("--unit and --public-table are for a TABLES.yaml or a database's URL.")
     _, source = o.inputs_of(context).open()
     planned = SynthesisPlan(o.config_of(context, SynthesisConfig), source.header)
+    planned = with_public_data(planned, open_public(public_data, locate, source), None)
+    for warning in planned.public_rows.warnings if planned.public_rows else ():
+        display.warn(warning)
     expected, helps = forecast(planned, rows), remedies(planned, rows)
-    rehearsal = _rehearse(context, planned, quiet) if rehearse else None
+    rehearsal = None
+    if rehearse:
+        with display.progress_display(quiet) as progress:
+            rehearsal = rehearsed(planned, rows, o.engine_of(context, progress))
     if as_json:
         document = _document(expected)
         document["remedies"] = [
@@ -192,20 +186,22 @@ def plan(
             for action, names, changed in helps
         ]
         if rehearsal:
-            document["rehearsal"] = {
-                "tvd": rehearsal["tvd"],
-                "columns": rehearsal["ledger"].columns,
-            }
+            errors = {key: rehearsal[key] for key in _ERRORS if key in rehearsal}
+            document["rehearsal"] = errors | {"columns": rehearsal["ledger"].columns}
         print(json.dumps(document, indent=2))
         return
     _show(expected, helps)
     if rehearsal:
-        display.say(
-            "\nRehearsed on made-up rows, whose values fall off as 1/rank. Yours will differ."
+        rows_of = (
+            "rows like the public ones"
+            if public_data
+            else "made-up rows, whose values fall off as 1/rank"
         )
+        display.say(f"\nRehearsed on {rows_of}. Yours will differ.")
         display.show_retention(rehearsal["ledger"])
-        errors = (
-            f"{order} {tvd:.3f}" for order, tvd in rehearsal["tvd"].items() if tvd is not None
-        )
-        display.say(f"Mean total variation distance: {', '.join(errors)}.")
+        for key, title in _ERRORS.items():
+            if shown := [
+                f"{n} {d:.3f}" for n, d in rehearsal.get(key, {}).items() if d is not None
+            ]:
+                display.say(f"{title}: {', '.join(shown)}.")
     display.say("No budget was spent.")

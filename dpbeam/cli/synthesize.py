@@ -34,6 +34,7 @@ def synthesize(
     ] = None,
     max_weight: Annotated[float | None, o.option("W", "A public cap on those weights.")] = None,
     rows: o.Rows = None,
+    public_data: o.PublicData = None,
     save_model: o.SaveModel = None,
     find_rules: o.FindRules = True,
     force: o.Force = False,
@@ -65,7 +66,9 @@ def synthesize(
         config = o.config_of(
             context, SynthesisConfig, marginals=dict(map(_weighted, marginal or ()))
         )
-        ledger = synthesize_files(o.inputs_of(context), output, engine, config, writing, save_model)
+        ledger = synthesize_files(
+            o.inputs_of(context), output, engine, config, writing, save_model, public_data
+        )
     display.summarize(ledger, output, quiet)
     if ledger and save_model and not quiet:
         display.say(f"Saved the model as {save_model}. `dpbeam sample` draws more rows, for free.")

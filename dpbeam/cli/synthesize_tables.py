@@ -30,6 +30,7 @@ def synthesize_tables(
     rows: Annotated[
         int | None, o.option("N", "How many rows the unit table gets. Default: a noisy count.")
     ] = None,
+    public_data: o.PublicData = None,
     save_model: o.SaveModel = None,
     find_rules: o.FindRules = True,
     force: o.Force = False,
@@ -45,6 +46,7 @@ def synthesize_tables(
 
     Beam's own options, such as --runner, may follow.
     """
+    from dpbeam.pipelines.databases import public_database
     from dpbeam.pipelines.synthesize_tables import synthesize_database
 
     writing = o.writing_of(context)
@@ -52,9 +54,12 @@ def synthesize_tables(
         engine = o.engine_of(context, progress)
         database = o.database_of(context, tables)
         settings = {name: context.params[name] for name in _SETTINGS}
-        ledger, name = synthesize_database(
-            database, output, engine, settings, writing, shards=shards, model_path=save_model
-        )
+        with public_database(public_data, database, o.reading_of(context)) as public:
+            settings["public_data"] = public
+            engine.other_inputs += public.paths if public else ()
+            ledger, name = synthesize_database(
+                database, output, engine, settings, writing, shards=shards, model_path=save_model
+            )
     display.summarize(ledger, name, quiet)
     if ledger and save_model and not quiet:
         display.say(f"Saved the model as {save_model}. `dpbeam sample` draws more rows, for free.")

@@ -3,25 +3,24 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
 from dpbeam.algorithms.database.config import DatabaseConfig
 from dpbeam.algorithms.database.model import DatabaseModel, model_of
 from dpbeam.algorithms.database.passes import Database
 from dpbeam.algorithms.database.plan import DatabasePlan
 from dpbeam.algorithms.database.public import PublicTable
+from dpbeam.algorithms.database.public_data import with_public_rows
 from dpbeam.algorithms.limits import MAX_ROWS_IN_MEMORY, check_rows
 from dpbeam.algorithms.stage import State
 from dpbeam.descriptors.relational.declarations import RelationsLike
-from dpbeam.descriptors.relational.schema import RelationalSchema
 from dpbeam.errors import UserError
 from dpbeam.local import frames
+from dpbeam.local.public_data import PublicLike
+from dpbeam.local.public_database import open_public_tables, with_public_tables
 from dpbeam.local.public_source import check_not_its_source
 from dpbeam.local.stages import buckets_in_memory, run_passes
-from dpbeam.privacy import keys
 from dpbeam.privacy.accountant import DEFAULT_DELTA
 from dpbeam.privacy.bounding import BoundedTable
-from dpbeam.privacy.joining import join
+from dpbeam.privacy.joining import by_unit, join
 from dpbeam.privacy.ledger import Ledger, close_ledger
 from dpbeam.privacy.randomness import Key
 
@@ -31,27 +30,6 @@ class TablesSynthesis(NamedTuple):
     """Each synthetic table, of the same kind as its input. A public one is a copy."""
     ledger: Ledger
     model: DatabaseModel
-
-
-def by_unit(
-    schema: RelationalSchema, tables: Mapping[str, pa.Table], count: int
-) -> list[dict[str, list[pa.Table]]]:
-    """About so many buckets of whole units."""
-    located: dict[str, list[pa.RecordBatch]] = {}
-    buckets: dict[int, dict[str, list[pa.Table]]] = {}
-    for table in schema.private:
-        batches = tables[table.name].to_batches(frames.BATCH_ROWS)
-        if table.parent and not table.unit_columns:
-            parent = schema.tables[table.parent.table]
-            holders = [
-                p for own in located[parent.name] for _, p in keys.holders_by_key(parent, 1, own)
-            ]
-            children = (p for own in batches for _, p in keys.children_by_key(table, 1, own))
-            batches = [*keys.with_units(table, [*map(pa.table, holders)], map(pa.table, children))]
-        located[table.name] = batches
-        for bucket, part in (p for own in batches for p in keys.rows_by_unit(table, count, own)):
-            buckets.setdefault(bucket, {}).setdefault(table.name, []).append(pa.table(part))
-    return [*buckets.values()]
 
 
 def synthesize_tables(
@@ -66,6 +44,7 @@ def synthesize_tables(
     mechanism: str = "aim",
     estimator: str = "auto",
     max_model_cells: int | None = None,
+    public_data: PublicLike = None,
     find_rules: bool = True,
     force: bool = False,
     seed: int | None = None,
@@ -80,6 +59,8 @@ def synthesize_tables(
         unit: That table. The default is the one that all the private tables hang from.
         public_tables: More tables to copy as they are, beside those that `relations` calls public.
         rows: How many of the unit's table to draw. The default is a noisy count of the input's.
+        public_data: Some of the same tables that are public already, as a dict of them or of their
+            paths; or an earlier DatabaseModel, or its path.
 
     The other arguments are as in `dpbeam.synthesize`.
     """
@@ -89,8 +70,9 @@ def synthesize_tables(
         raise UserError("Pass the tables as a dict from each one's name to its rows.")
     converted = {name: frames.to_arrow(own) for name, own in tables.items()}
     plan = DatabasePlan(config, {name: header for name, (_, header) in converted.items()})
-    job, schema, specs = plan.job(), plan.schema, config.relations.tables
     cells = {name: own for name, (own, _) in converted.items()}
+    plan = with_public_tables(plan, open_public_tables(public_data), cells)
+    job, schema, specs = plan.job(), plan.schema, config.relations.tables
     for table in schema.private:
         check_not_its_source(specs[table.name].schema, cells[table.name])
     public = {
@@ -102,7 +84,8 @@ def synthesize_tables(
     buckets: list[BoundedTable] = [
         join(schema, own, public_rows, job.orders, key) for own in by_unit(schema, cells, count)
     ]
-    state = run_passes(job.passes, buckets, State().plus(Database(schema, public)), key)
+    database = with_public_rows(Database(schema, public), plan)
+    state = run_passes(job.passes, buckets, State().plus(database), key)
     ledger = close_ledger(job.accountant.terms, state.receipts)
     model = model_of(state, ledger)
     drawn = model._sampler.whole(rows, key)

@@ -1,4 +1,4 @@
-"""Recognises the table that `schema --public` read, by digests of each file's first rows.
+"""Recognises a table that was read without noise, by digests of each file's first rows.
 
 Cells are compared by value, so another name, format or order of columns hides nothing.
 """
@@ -36,7 +36,10 @@ def _first_rows(
     return rows[:_MANY_ROWS]
 
 
-def _of_each_file(source: Source, names: Sequence[str]) -> Iterator[_Rows]:
+def _of_each_file(source: Source | pa.Table, names: Sequence[str]) -> Iterator[_Rows]:
+    if not isinstance(source, Source):
+        yield _first_rows(source.to_batches(_MANY_ROWS), names, None)
+        return
     for info in source.infos:
         batches = Split(source.reader(info), None, 0).batches(list(names))
         yield _first_rows(batches, names, source.header.separator)
@@ -46,7 +49,11 @@ def _digest(rows: _Rows) -> str:
     return f"{len(rows)}-{hashlib.sha256(json.dumps(rows).encode()).hexdigest()[:16]}"
 
 
-def fingerprint_of(source: Source, names: Sequence[str]) -> Fingerprint:
+def _names_of(table: Source | pa.Table) -> list[str]:
+    return table.header.names if isinstance(table, Source) else table.column_names
+
+
+def fingerprint_of(source: Source | pa.Table, names: Sequence[str]) -> Fingerprint:
     digests = []
     for rows in filter(None, _of_each_file(source, names)):
         digests.append(_digest(rows))
@@ -58,14 +65,19 @@ def fingerprint_of(source: Source, names: Sequence[str]) -> Fingerprint:
 
 def _matches(fingerprint: Fingerprint, table: Source | pa.Table) -> bool:
     names, digests = fingerprint.columns, set(fingerprint.rows)
-    starts: Iterable[_Rows] = []
-    if isinstance(table, Source):
-        if set(names) <= set(table.header.names):
-            starts = _of_each_file(table, names)
-    elif set(names) <= set(table.column_names):
-        starts = [_first_rows(table.to_batches(_MANY_ROWS), names, None)]
+    starts = _of_each_file(table, names) if set(names) <= set(_names_of(table)) else ()
     sizes = {int(digest.partition("-")[0]) for digest in digests}
     return any(_digest(rows[:size]) in digests for rows in starts for size in sizes)
+
+
+def starts_alike(
+    public: Source | pa.Table, private: Source | pa.Table, names: Sequence[str]
+) -> bool:
+    """In these columns, which both have. Rows that are mostly alike may start any table."""
+    starts = [rows for rows in _of_each_file(public, names) if rows]
+    if all(len(set(rows)) < min(_FEW_ROWS, len(rows)) for rows in starts):
+        return False
+    return _matches(fingerprint_of(public, names), private)
 
 
 def check_not_its_source(schema: Schema, table: Source | pa.Table | None) -> None:

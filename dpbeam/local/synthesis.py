@@ -11,7 +11,7 @@ from dpbeam.algorithms.synthesis.model import Model, model_of
 from dpbeam.algorithms.synthesis.plan import SynthesisPlan
 from dpbeam.descriptors.schema_files import SchemaLike
 from dpbeam.local import frames
-from dpbeam.local.public_data import PublicLike, with_public_data
+from dpbeam.local.public_data import PublicLike, open_public, with_public_data
 from dpbeam.local.stages import run_job
 from dpbeam.privacy.accountant import DEFAULT_DELTA
 from dpbeam.privacy.ledger import Ledger, close_ledger
@@ -76,7 +76,7 @@ def synthesize(
     config, key = from_arguments(SynthesisConfig, locals()), Key.draw(seed)
     check_rows(rows, MAX_ROWS_IN_MEMORY)
     cells, header = frames.to_arrow(table)
-    plan = with_public_data(SynthesisPlan(config, header), public_data, cells)
+    plan = with_public_data(SynthesisPlan(config, header), open_public(public_data), cells)
     job = plan.job()
     state = run_job(job, cells, key)
     ledger = close_ledger(job.accountant.terms, state.receipts)

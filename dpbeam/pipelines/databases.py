@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ from dpbeam.formats.options import ReadOptions
 from dpbeam.formats.registry import format_by_name
 from dpbeam.formats.source import Source
 from dpbeam.formats.sql import is_url
+from dpbeam.local.public_data import PublicInput, Rows, model_at, title_of
 from dpbeam.pipelines.inputs import read_file, read_schema
 from dpbeam.pipelines.scratch import scratch
 from dpbeam.transforms.filesystems import locate
@@ -172,3 +174,30 @@ def open_database(
     else:
         found = _in_files(location, reading or ReadOptions(), unit, public_tables)
     return found.without(exclude) if exclude else found
+
+
+@contextlib.contextmanager
+def public_database(
+    location: str | None, private: Database, reading: ReadOptions
+) -> Iterator[PublicInput | None]:
+    """An earlier model, or another database, of which only the tables' names and rows are used."""
+    if location is None:
+        yield None
+    elif not is_database(location):
+        if not (model := model_at(location, locate)):
+            raise UserError(
+                f"{location} is no model. For a database, --public-data takes a TABLES.yaml, a "
+                "URL, or a file from --save-model."
+            )
+        yield model
+    else:
+        found = open_database(location, reading)
+        own = {os.path.realpath(path) for path in private.files} if private.server else set()
+        if found.name == private.name or own & {*map(os.path.realpath, found.files)}:
+            raise UserError(
+                f"The public data, {found.name}, is the private input. It is used without noise, "
+                "so that would void the guarantee. Give data that is public already."
+            )
+        with found.read(t.name for t in private.schema.private if t.name in found.headers) as read:
+            tables = {name: Rows.of(source) for name, source in read.items()}
+            yield PublicInput(title_of("database", found.name), tables, found.files)

@@ -10,7 +10,7 @@ import hashlib
 import math
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
@@ -23,13 +23,18 @@ from dpbeam.descriptors.schema import Origin
 from dpbeam.descriptors.stored_formats import from_fields, to_fields, write_document
 from dpbeam.errors import UserError
 from dpbeam.formats.files import explained
-from dpbeam.privacy.accountant import Terms
+from dpbeam.privacy.accountant import DEFAULT_DELTA, Terms
+from dpbeam.privacy.conversion import rho_of
+from dpbeam.privacy.filter import RenyiFilter, Total, added
 from dpbeam.transforms.filesystems import is_remote
 
-_FORMAT, _VERSION = "dpbeam.history", 1
+_FORMAT, _VERSION = "dpbeam.history", 2
 _SCHEMA = "a learnt schema"
 _LOCK_SECONDS = 60
 _ROUNDING = 1 + 1e-12
+_USUAL_SERIES, _LEAST_SERIES = 2, 5
+"""With no cap, the filter is made for so many times the first ε. It needs a δ, which a cap spares
+only if it has room for so many more releases."""
 _Cost = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
 
 
@@ -43,6 +48,10 @@ class Entry:
     delta: _Cost
     seeded: bool
     finished: bool
+    rho: _Cost = 0.0
+    pure_epsilon: _Cost = 0.0
+    cohort: str | None = None
+    """Whom it is about. Nobody is in two cohorts, and a release with none may have anybody."""
 
 
 @dataclass(kw_only=True)
@@ -52,18 +61,53 @@ class Totals:
     unit: str | None = None
     max_epsilon: _Cost | None = None
     max_delta: _Cost | None = None
+    filter: RenyiFilter | None = None
+    """It is fixed before the first release in zCDP, and must never change."""
     releases: list[Entry]
 
     @property
-    def epsilon(self) -> float:
-        return math.fsum(entry.epsilon for entry in self.releases)
+    def cohorts(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (entry.cohort for entry in self.releases))))
 
-    @property
-    def delta(self) -> float:
-        return math.fsum(entry.delta for entry in self.releases)
+    def _series(self, cohort: str | None) -> list[list[Entry]]:
+        """All that a person may be in: one of this cohort or, with None, anybody."""
+        names: Sequence[str | None] = [cohort] if cohort else [*self.cohorts] or [None]
+        return [[e for e in self.releases if e.cohort in (name, None)] for name in names]
+
+    def total(self, cohort: str | None = None) -> Total:
+        """The tighter sum, for the people who have spent most."""
+        totals = [
+            min([added(own), *([self.filter.total(own)] if self.filter else [])])
+            for own in self._series(cohort)
+        ]
+        return Total(*map(max, zip(*totals, strict=True)))
+
+    def committed_delta(self, cohort: str | None = None) -> float:
+        """The filter's counts from the start, as any series may come to need it."""
+        most = max(added(own).delta for own in self._series(cohort))
+        return most + (self.filter.delta if self.filter else 0)
+
+    def left(self, cohort: str | None = None, delta: float = DEFAULT_DELTA) -> float:
+        """The largest ε that one more synthesis at this δ may have."""
+        if (cap := self.max_epsilon) is None:
+            return math.inf
+
+        def largest(entries: list[Entry]) -> float:
+            in_zcdp = self.filter.largest(entries, cap, delta) if self.filter else 0.0
+            return max(cap - added(entries).epsilon, in_zcdp, 0.0)
+
+        return min(map(largest, self._series(cohort)))
 
 
-def _entry(id: str, output: str, cost: Origin, *, finished: bool) -> Entry:
+def rounded_down(amount: float) -> str:
+    """To three digits, so that a run of that size does pass."""
+    if amount <= 0:
+        return "0"
+    unit = 10.0 ** (math.floor(math.log10(amount)) - 2)
+    return f"{math.floor(amount / unit * (1 + 1e-13)) * unit:.3g}"
+
+
+def _entry(id: str, output: str, cost: Origin, cohort: str | None, *, finished: bool) -> Entry:
     return Entry(
         id=id,
         time=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
@@ -72,7 +116,22 @@ def _entry(id: str, output: str, cost: Origin, *, finished: bool) -> Entry:
         delta=cost.delta,
         seeded=cost.seeded,
         finished=finished,
+        cohort=cohort,
     )
+
+
+def _stopped(entry: Entry, epsilon: float, delta: float) -> Entry:
+    """The steps of a run that stopped at this cost had no more rho, and no more pure ε."""
+    rho = entry.rho and min(entry.rho, max(rho_of(epsilon, delta), 0.0))
+    pure = min(entry.pure_epsilon, epsilon)
+    return replace(entry, epsilon=epsilon, delta=delta, rho=rho, pure_epsilon=pure)
+
+
+def _with_schema(releases: list[Entry], digest: str, cost: Origin) -> list[Entry]:
+    """It is counted once. If it is new, nothing tells whose rows it was learnt from."""
+    if any(entry.id == digest for entry in releases):
+        return releases
+    return [*releases, _entry(digest, _SCHEMA, cost, None, finished=True)]
 
 
 def digest_of(schema: bytes) -> str:
@@ -91,12 +150,15 @@ class History:
     path: str
     max_epsilon: float | None = None
     max_delta: float | None = None
+    cohort: str | None = None
     schema: tuple[str, Origin] | None = None
     """The digest and the cost of the learnt schema that this run uses."""
 
     def __post_init__(self) -> None:
         if is_remote(self.path):
             raise UserError("The budget file needs a lock. Keep it on a local or a shared disk.")
+        if self.cohort is not None and not self.cohort.strip():
+            raise UserError("--cohort needs a name, such as 2027. Or leave it out.")
         for name, cap in (("--max-epsilon", self.max_epsilon), ("--max-delta", self.max_delta)):
             if cap is not None and not 0 <= cap < math.inf:
                 raise UserError(f"{name} must be a number, 0 or more, not {cap}.")
@@ -133,9 +195,19 @@ class History:
         with self._editing() as totals:
             totals.releases = [replace(e, id=digest) if e.id == id else e for e in totals.releases]
 
+    def _filter_for(self, totals: Totals, entry: Entry, terms: Terms) -> RenyiFilter | None:
+        cap, delta = totals.max_epsilon, terms.delta - terms.threshold_delta
+        if totals.max_delta is not None:
+            room = totals.max_delta - totals.committed_delta() - entry.delta
+            if room < _LEAST_SERIES * entry.delta:
+                return None
+        left = _USUAL_SERIES * entry.epsilon if cap is None else cap - totals.total().epsilon
+        return RenyiFilter.tight_at(max(left, entry.epsilon), delta)
+
     def book(self, terms: Terms, output: str) -> str:
         """Refuse the run, or record it and return its id."""
-        entry = _entry(uuid.uuid4().hex, output, terms.origin, finished=False)
+        cohort = self.cohort
+        entry = _entry(uuid.uuid4().hex, output, terms.origin, cohort, finished=False)
         with self._editing() as totals:
             if totals.releases and totals.unit != terms.unit:
                 raise UserError(
@@ -143,17 +215,26 @@ class History:
                     f"{terms.unit}. Such budgets do not add up. Check --person-id, or use another "
                     "budget file."
                 )
-            totals.unit, spent = terms.unit, (totals.epsilon, totals.delta)
-            if self.schema and all(e.id != self.schema[0] for e in totals.releases):
-                digest, origin = self.schema
-                totals.releases.append(_entry(digest, _SCHEMA, origin, finished=True))
+            totals.unit = terms.unit
+            max_epsilon, max_delta = (self._cap(totals, n) for n in ("max_epsilon", "max_delta"))
+            left = totals.left(cohort, terms.delta), max_delta - totals.committed_delta(cohort)
+            if not terms.rho:
+                left = max_epsilon - totals.total(cohort).epsilon, left[1]
+            if self.schema:
+                totals.releases = _with_schema(totals.releases, *self.schema)
+            if terms.rho and not totals.filter:
+                totals.filter = self._filter_for(totals, entry, terms)
+            if totals.filter:
+                entry = replace(entry, rho=terms.rho, pure_epsilon=terms.pure_epsilon)
             totals.releases.append(entry)
-            for (name, sign), before in zip((("epsilon", "ε"), ("delta", "δ")), spent, strict=True):
-                total, cap = getattr(totals, name), self._cap(totals, f"max_{name}")
+            after = totals.total(cohort).epsilon, totals.committed_delta(cohort)
+            for sign, total, cap, own in zip(
+                "εδ", after, (max_epsilon, max_delta), left, strict=True
+            ):
                 if total > cap * _ROUNDING:
                     raise UserError(
-                        f"This run would bring the total in {self.path} to {sign} = {total:g}, "
-                        f"past its cap of {cap:g}; {max(cap - before, 0):g} is left. Spend less, "
+                        f"This run would bring the total in {self.path} to {sign} = {total:.4g}, "
+                        f"past its cap of {cap:g}; {rounded_down(own)} is left. Spend less, "
                         "or draw more rows from a saved model, which is free."
                     )
         return entry.id
@@ -166,6 +247,6 @@ class History:
             mine = [entry for entry in totals.releases if entry.id == id]
             done = [replace(e, finished=True) for e in mine]
             if not released:
-                done = [replace(e, epsilon=spent[0], delta=spent[1]) for e in done if spent]
+                done = [_stopped(e, *spent) for e in done if spent]
             totals.releases = [e for e in totals.releases if e.id != id] + done
             return totals

@@ -7,6 +7,7 @@ from dpbeam.algorithms.synthesis.model import to_json
 from dpbeam.algorithms.synthesis.plan import SynthesisPlan
 from dpbeam.formats.options import WriteOptions
 from dpbeam.formats.sink import Sink
+from dpbeam.local.public_data import open_public
 from dpbeam.pipelines.engine import Engine
 from dpbeam.pipelines.inputs import Inputs
 from dpbeam.pipelines.saving import model_destination, save_model
@@ -25,12 +26,15 @@ def synthesize_files(
     config: SynthesisConfig,
     writing: WriteOptions | None = None,
     model_path: str | None = None,
+    public_path: str | None = None,
 ) -> Ledger | None:
     engine.check_reachable(inputs.path, output, *filter(None, [model_path]))
     table, source = inputs.open()
     header = SynthesisPlan(config, source.header).header
     sink = Sink.open(*locate(output), writing or WriteOptions(), like=source)
-    synthesize = Synthesize(**vars(config), as_text=sink.writer.as_text)
+    public = open_public(public_path, locate, source)
+    engine.other_inputs += public.paths if public else ()
+    synthesize = Synthesize(**vars(config), public_data=public, as_text=sink.writer.as_text)
     sink.writer.check(header.names)
     sink.check_rows(config.rows or 0)
     inputs.protect(source, sink.destination)

@@ -14,9 +14,9 @@ _MIN_DELTA = 1e-100
 ONE_ROW = "one row, added or removed"
 # Shares that add up to 1 in decimal may pass it in floats. Grants are shaved to make up for that.
 _SHARE_SLACK = 1e-12
-_STOPPING_SHARE, _STOPS = 1e-6, 3
+_STOPPING_SHARE, _STOPS = 1e-6, 4
 """Of the δ that converts zCDP to ε. The δ of a run's endings add up, and it can stop at its count
-of rows, or at either count of repeated identifiers."""
+of rows, at either count of repeated identifiers, or at that of rows that public data has too."""
 
 
 @dataclass(frozen=True, kw_only=True)

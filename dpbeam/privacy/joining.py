@@ -25,12 +25,23 @@ from dpbeam.privacy.bounding import (
     ranks_in_run,
 )
 from dpbeam.privacy.hashing import firsts, hash_texts, ranks_in_runs, scramble
-from dpbeam.privacy.keys import BLANK_ROWS, KEY, UNIT, Keys, units_of
+from dpbeam.privacy.keys import (
+    BLANK_ROWS,
+    KEY,
+    UNIT,
+    Keys,
+    children_by_key,
+    holders_by_key,
+    rows_by_unit,
+    units_of,
+    with_units,
+)
 from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.unit import PrivacyUnit
 
 DANGLING = -2
 """In place of a public row's number, where the key is not blank and names none."""
+_BATCH_ROWS = 1 << 17
 _NO_KEYS = pa.array([], pa.string())
 
 
@@ -285,3 +296,22 @@ def join(
         else:
             joined.add(table, rows)
     return BoundedDatabase(joined.views(orders), joined.faults | blank)
+
+
+def by_unit(
+    schema: RelationalSchema, tables: Mapping[str, pa.Table], count: int
+) -> list[dict[str, list[pa.Table]]]:
+    """About so many buckets of whole units."""
+    located: dict[str, list[pa.RecordBatch]] = {}
+    buckets: dict[int, dict[str, list[pa.Table]]] = {}
+    for table in (own for own in schema.private if own.name in tables):
+        batches = tables[table.name].to_batches(_BATCH_ROWS)
+        if table.parent and not table.unit_columns:
+            parent = schema.tables[table.parent.table]
+            holders = [p for own in located[parent.name] for _, p in holders_by_key(parent, 1, own)]
+            children = (p for own in batches for _, p in children_by_key(table, 1, own))
+            batches = [*with_units(table, [*map(pa.table, holders)], map(pa.table, children))]
+        located[table.name] = batches
+        for bucket, part in (p for own in batches for p in rows_by_unit(table, count, own)):
+            buckets.setdefault(bucket, {}).setdefault(table.name, []).append(pa.table(part))
+    return [*buckets.values()]

@@ -16,6 +16,8 @@ from dpbeam.privacy.accountant import ONE_ROW, Terms
 from dpbeam.privacy.conversion import epsilon_of
 
 _FORMAT, _VERSION = "dpbeam.ledger", 1
+AS_PUBLIC = ", which was given as public data"
+"""Ends the entry of `assumed_public` that names such an input."""
 SEEDED = (
     "A seed was used: the guarantee is void for anyone who can guess the seed. Do not publish it."
 )
@@ -125,6 +127,11 @@ class Ledger:
     key_tag: Annotated[str, pydantic.Field(exclude=True)] = field(
         default="", repr=False, compare=False
     )
+
+    @property
+    def _public_data(self) -> list[str]:
+        own = (fact for fact in self.assumed_public if fact.endswith(AS_PUBLIC))
+        return [fact.removesuffix(AS_PUBLIC) for fact in own]
 
     def shares(self) -> dict[str, float]:
         """The part of this run's budget that each stage spent."""

@@ -58,6 +58,11 @@ def risk_of(ledger: Ledger) -> tuple[str, str] | None:
             f"Publish only if {ledger.inherited.public!r} is already public.",
             "The schema holds that table's exact values and ranges, which no budget paid for.",
         )
+    if tables := [title for title in ledger._public_data if "model" not in title.split("'")[0]]:
+        return (
+            f"Publish only if {tables[0]} is already public.",
+            "It was given as public data, so its values and counts were used without noise.",
+        )
     return None
 
 
@@ -156,6 +161,19 @@ def _budget(ledger: Ledger, epsilon: float) -> Content:
     )
 
 
+def _copied(ledger: Ledger) -> Content:
+    if not ledger._public_data:
+        return None
+    lead = (
+        "Each count leans on the public data as far as the noisy counts agreed with it, and so "
+        "do the error bars. "
+    )
+    if not ledger.copied:
+        return tag("p", lead + "No marginal was copied from it unmeasured.")
+    lead += "These marginals were copied from it, so they show how columns go together there:"
+    return [tag("p", lead), bullets(tag("bdi", title) for title in ledger.copied)]
+
+
 def _public(ledger: Ledger) -> Content:
     return section(
         "What was assumed public",
@@ -165,6 +183,7 @@ def _public(ledger: Ledger) -> Content:
             "Check that none was taken from the rows. All else was paid for from the budget.",
         ),
         bullets(map(_capitalized, ledger.assumed_public)),
+        _copied(ledger),
     )
 
 
@@ -186,9 +205,7 @@ def rule_table(descriptor: DatasetDescriptor, ledger: Ledger) -> Content:
             words.breaking(own) if own else "not counted" if count is None else f"about {count:,}"
         )
         kept = f"all but {percent(own['exceptions'])}" if own and own["exceptions"] else "all"
-        lines.append(
-            [name(rule.text), "found" if own and own["found"] else "declared", broken, kept]
-        )
+        lines.append([name(rule.text), words.source_of(own) if own else "declared", broken, kept])
     lead = tag(
         "p.lead",
         "A rule that was found holds in nearly all real rows, by a noisy count. "
@@ -230,7 +247,7 @@ def _persons(model: Model) -> TableModel | None:
     return root.model if root.children and root.model.measurements else None
 
 
-def _dependencies(model: Model) -> Content:
+def _dependencies(model: Model, ledger: Ledger) -> Content:
     root = model._sampler.root
     rows, persons = root.nodes[-1].model, _persons(model)
     names = list(rows.compression.merges)
@@ -241,7 +258,9 @@ def _dependencies(model: Model) -> Content:
         "What was measured together",
         tag(
             "p.lead",
-            "A line joins two columns that were counted together, with noise. The thicker it is, "
+            "A line joins two columns that were counted together, with noise"
+            + " or in the public data" * bool(ledger.copied)
+            + ". The thicker it is, "
             "the more the model has them depend on each other. Columns with no line between them "
             "are related only by way of others, so do not trust the rows on how those go together"
             + (", but for the slopes named below." if sloped else "."),
@@ -336,7 +355,7 @@ def release_page(model: Model, digest: str) -> str:
         *terms(ledger, "row" if ledger.unit == ONE_ROW else "person"),
         section("Rules", rules) if (rules := rule_table(model.descriptor, ledger)) else None,
         _histories(model, ledger),
-        _dependencies(model),
+        _dependencies(model, ledger),
         retention(ledger),
         _columns(model, ledger),
         signing(digest),

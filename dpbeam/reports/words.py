@@ -26,6 +26,9 @@ _STAGES = {
     "people": "counting people and their rows",
     "identifiers": "looking for people with several rows",
     "initialization": "learning the columns' types, ranges and values",
+    "public data": "checking where the public data fits",
+    "overlap": "checking that the public data holds other rows",
+    "public rules": "checking the rules of the public data",
     "search": "looking again, for rarer values",
     "tails": "measuring the columns' tails",
     "moments": "measuring slopes",
@@ -91,6 +94,10 @@ def breaking(rule: "RuleFacts") -> str:
     if rule["breaking"] is None or rule["error"] is None:
         return "not counted"
     return f"{rule['breaking']:.1%} ± {max(rule['error'], 0.001):.1%}"
+
+
+def source_of(rule: "RuleFacts") -> str:
+    return "from public data" if rule.get("public") else "found" if rule["found"] else "declared"
 
 
 def odds(epsilon: float) -> str:

@@ -1,6 +1,7 @@
 """A synthesis of related tables as one transform, and the drawing of its rows."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -12,22 +13,24 @@ from dpbeam.algorithms.database.model import DatabaseModel, model_of
 from dpbeam.algorithms.database.passes import Database
 from dpbeam.algorithms.database.plan import DatabasePlan
 from dpbeam.algorithms.database.public import PublicTable, check_public_rows
+from dpbeam.algorithms.database.public_data import with_public_rows
 from dpbeam.algorithms.database.sampling import AsTexts
 from dpbeam.algorithms.limits import check_rows
 from dpbeam.algorithms.stage import State
 from dpbeam.algorithms.synthesis.sampling import Shard
 from dpbeam.descriptors.relational.context import PARENT
 from dpbeam.descriptors.relational.declarations import RelationsLike
-from dpbeam.descriptors.relational.schema import RelationalSchema
-from dpbeam.descriptors.schema import Schema
 from dpbeam.errors import UserError
 from dpbeam.formats.source import Split
+from dpbeam.local.public_data import PublicLike
+from dpbeam.local.public_database import open_public_tables, with_public_tables
 from dpbeam.local.public_source import check_not_its_source
 from dpbeam.privacy.accountant import DEFAULT_DELTA, Accountant
 from dpbeam.privacy.ledger import Ledger, check_one_key
 from dpbeam.privacy.randomness import Key
 from dpbeam.transforms.budget import BuildLedger, draw_key, key_of
 from dpbeam.transforms.drawn import batches_of
+from dpbeam.transforms.filesystems import locate
 from dpbeam.transforms.joining import by_unit
 from dpbeam.transforms.local_runner import Workspace
 from dpbeam.transforms.sampling import Drawn
@@ -48,20 +51,19 @@ def _in_order(elements: Iterable[Any]) -> list[Any]:
 
 def _database(
     _: Key,
-    schema: RelationalSchema,
-    declared: Mapping[str, Schema],
+    plan: DatabasePlan,
     workspace: Workspace,
     *tables: Iterable[Any],
 ) -> Iterator[Database]:
-    public = {}
+    public, schema, specs = {}, plan.schema, plan.config.relations.tables
     for table, elements in zip(schema.public, tables, strict=True):
         batcher, batches = Batcher(table.header.fields, workspace, "Reading the public tables"), []
         for batch in (own for element in _in_order(elements) for own in batcher.add(element)):
             batches.append(batch)
             check_public_rows(table.name, sum(map(len, batches)))
         batches += batcher.finish()
-        public[table.name] = PublicTable.of(schema, table, declared[table.name], batches)
-    yield Database(schema, public)
+        public[table.name] = PublicTable.of(schema, table, specs[table.name].schema, batches)
+    yield with_public_rows(Database(schema, public), plan)
 
 
 def _model(state: State, ledger: Ledger) -> Iterator[DatabaseModel]:
@@ -164,6 +166,7 @@ class SynthesizeTables(Composite):
         mechanism: str = "aim",
         estimator: str = "auto",
         max_model_cells: int | None = None,
+        public_data: PublicLike = None,
         find_rules: bool = True,
         force: bool = False,
         seed: int | None = None,
@@ -173,6 +176,7 @@ class SynthesizeTables(Composite):
         super().__init__()
         self._config = DatabaseConfig.of(locals())
         self._table_schemas, self._as_text = table_schemas or {}, as_text
+        self._public = public_data
 
     def expand(self, tables: Mapping[str, beam.PCollection]) -> SynthesizedTables:
         if not (isinstance(tables, Mapping) and tables):
@@ -180,6 +184,8 @@ class SynthesizeTables(Composite):
         config, pipeline = self._config, next(iter(tables.values())).pipeline
         facts = {name: facts_of(own, self._table_schemas.get(name)) for name, own in tables.items()}
         plan = DatabasePlan(config, {name: own.header for name, own in facts.items()})
+        sources = {name: own.source for name, own in facts.items()}
+        plan = with_public_tables(plan, open_public_tables(self._public, locate), sources)
         job, schema = plan.job(), plan.schema
         declared = {name: own.schema for name, own in config.relations.tables.items()}
         for table in schema.private:
@@ -190,7 +196,7 @@ class SynthesizeTables(Composite):
 
         key, workspace = key_of(pipeline, job.accountant), Workspace.of(pipeline)
         public = [AsIter(whole(tables[own.name])) for own in schema.public]
-        database = key | "ReadPublic" >> apply(_database, schema, declared, workspace, *public)
+        database = key | "ReadPublic" >> apply(_database, replace(plan), workspace, *public)
         units = by_unit(tables, schema, job.orders, buckets, database, key)
         state = run_passes(job.passes, units, key, start_state(key, [database]), PARENT, most)
         ledger = [receipts_of(state)] | BuildLedger(job.accountant)

@@ -120,8 +120,8 @@ def _learn(
     yield step.advance(state, step.statistics(state), parts, key).sealed(key)
 
 
-def _start(key: Key, *known: Any) -> Iterator[State]:
-    state = State()
+def _start(key: Key, given: Sequence[object], *known: Any) -> Iterator[State]:
+    state = State().plus(*given)
     for value in known:
         state = (
             state.plus(*value.values.values()) if isinstance(value, State) else state.plus(value)
@@ -129,9 +129,11 @@ def _start(key: Key, *known: Any) -> Iterator[State]:
     yield state.sealed(key)
 
 
-def start_state(key: beam.PCollection, known: Sequence[beam.PCollection]) -> beam.PCollection:
-    """Each of `known` holds one value, or a State that holds several."""
-    return key | "Start" >> apply(_start, *map(AsSingleton, known))
+def start_state(
+    key: beam.PCollection, known: Sequence[beam.PCollection], given: Sequence[object] = ()
+) -> beam.PCollection:
+    """Each of `known` holds one value, or a State that holds several. `given` are plain values."""
+    return key | "Start" >> apply(_start, given, *map(AsSingleton, known))
 
 
 def run_passes(
@@ -179,7 +181,7 @@ class RunStages(Composite):
         reading = [step for step in job.passes if step.reads_table]
         if not job.unit.person and len(reading) > 1 and not reading[0].recoding:
             table = remembered(table, facts)
-        state = start_state(key, [*counted, *self._known])
+        state = start_state(key, [*counted, *self._known], job.known)
         # Each bucket costs a draw of noise for each column, however few values it holds.
         buckets = buckets_for(facts, fewest=1)
         return run_passes(job.passes, table, key, state, job.header.fields[0], buckets)

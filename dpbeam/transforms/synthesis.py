@@ -16,8 +16,10 @@ from dpbeam.algorithms.synthesis.plan import SynthesisPlan
 from dpbeam.descriptors.columns.base import AsText
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.schema_files import SchemaLike
+from dpbeam.local.public_data import PublicLike, open_public, with_public_data
 from dpbeam.privacy.accountant import DEFAULT_DELTA
 from dpbeam.privacy.ledger import Ledger
+from dpbeam.transforms.filesystems import locate
 from dpbeam.transforms.sampling import SampleRows
 from dpbeam.transforms.stages import RunStages, ledger_of
 from dpbeam.transforms.tables import TableSchema, facts_of
@@ -64,6 +66,7 @@ class Synthesize(Composite):
         order_by: str | None = None,
         weight: str | None = None,
         max_weight: float | None = None,
+        public_data: PublicLike = None,
         find_rules: bool = True,
         force: bool = False,
         seed: int | None = None,
@@ -72,11 +75,15 @@ class Synthesize(Composite):
     ) -> None:
         super().__init__()
         self._config = from_arguments(SynthesisConfig, locals())
-        self._table_schema, self._as_text = table_schema, as_text
+        self._table_schema, self._as_text, self._public = table_schema, as_text, public_data
 
     def expand(self, table: beam.PCollection) -> Synthesized:
         facts = facts_of(table, self._table_schema)
-        job = SynthesisPlan(self._config, facts.header).job()
+        plan, public = (
+            SynthesisPlan(self._config, facts.header),
+            open_public(self._public, locate, facts.source),
+        )
+        job = with_public_data(plan, public, facts.source).job()
         state = table | RunStages(job, facts)
         ledger = ledger_of(state, job)
         model = state | "Model" >> apply(_model, job.header, AsSingleton(ledger))

@@ -64,12 +64,12 @@ class Candidates:
         """In the order in which they are made."""
         self.axes: list[Axis] = []
         """Those that are known sooner come first."""
-        self._count, self._encoder = count, RowCodes([own.column for own in self.lent.values()])
+        self._count, self.encoder = count, RowCodes([own.column for own in self.lent.values()])
         for plan in state.get(TablePlans) or ():
             assert plan.compression
             descriptor, merges = plan.descriptor, plan.compression.merges
             own = [c for c in plan.encoder.columns if c.name not in descriptor.inherited]
-            self._encoder = RowCodes([*own, *self._encoder.columns], gaps=plan.encoder.gaps)
+            self.encoder = RowCodes([*own, *self.encoder.columns], gaps=plan.encoder.gaps)
             for column in [*own, *(gap.column for gap in plan.encoder.gaps)]:
                 for part, (name, merge) in enumerate(
                     (a.name, merges[a.name]) for a in column.attributes
@@ -131,12 +131,10 @@ class Candidates:
     def _codes(self, axes: Sequence[Axis]) -> RowCodes:
         wanted = {axis.classes.name.partition("\x1f")[0] for axis in axes}
         gaps = [
-            gap
-            for gap in self._encoder.gaps
-            if any(a.classes.name == gap.column.name for a in axes)
+            gap for gap in self.encoder.gaps if any(a.classes.name == gap.column.name for a in axes)
         ]
         wanted |= {name for gap in gaps for name in gap.formula.columns}
-        columns = [c for c in self._encoder.columns if c.name in wanted]
+        columns = [c for c in self.encoder.columns if c.name in wanted]
         names = [a.name for c in [*columns, *(gap.column for gap in gaps)] for a in c.attributes]
         lookups = [(names.index(axis.classes.name), axis.classes.of_codes) for axis in axes]
         return RowCodes(columns, gaps=gaps).through(lookups)

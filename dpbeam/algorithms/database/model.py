@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from types import MappingProxyType
 
@@ -90,6 +91,11 @@ def _from_json(content: bytes, name: str) -> DatabaseModel:
         return DatabaseModel(*model_files.from_json(content))
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
+
+
+def is_model(start: bytes) -> bool:
+    """Whether a file that starts so holds a model of either kind."""
+    return bool(re.match(rb'\s*{\s*"format":\s*"dpbeam\.[a-z_]*model"', start))
 
 
 def read_any(content: bytes, name: str) -> of_one_table.Model | DatabaseModel:

@@ -34,6 +34,7 @@ def _of_table(receipt: Receipt, table: Table) -> Receipt:
             (qualified(name, key), own) for key, own in receipt.columns if key in columns
         ),
         rules=tuple({**own, "table": name} for own in receipt.rules),
+        copied=tuple(f"{title}, in {name!r}" for title in receipt.copied),
         across_rows=tuple(f"In {name!r}, {fact}" for fact in receipt.across_rows),
     )
 

@@ -7,7 +7,7 @@ a table of people. Stages for its keys and its context come between them.
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from dpbeam.algorithms.database.checks import CheckTables, CountKeyFaults, CountSharedKeys
 from dpbeam.algorithms.database.config import DatabaseConfig
@@ -21,7 +21,9 @@ from dpbeam.algorithms.database.references import CountReferences
 from dpbeam.algorithms.database.sizes import CountChildren, PoolSizes
 from dpbeam.algorithms.database.ties import ChooseFacts, MeasureTies
 from dpbeam.algorithms.database.trials import StandInParents
+from dpbeam.algorithms.discovery.columns import LearnColumns
 from dpbeam.algorithms.discovery.contributions import CountContributions
+from dpbeam.algorithms.discovery.public_data import PublicData
 from dpbeam.algorithms.discovery.size_check import CountRows
 from dpbeam.algorithms.discovery.static_columns import FindStaticColumns
 from dpbeam.algorithms.relational.stages import JoinTables
@@ -37,6 +39,7 @@ from dpbeam.descriptors.relational.context import PARENT
 from dpbeam.descriptors.relational.schema import RelationalSchema, Table
 from dpbeam.errors import UserError
 from dpbeam.privacy.accountant import Accountant, Grant, Terms
+from dpbeam.privacy.ledger import AS_PUBLIC
 from dpbeam.privacy.unit import PrivacyUnit
 
 _FAULTS = 0.01
@@ -118,9 +121,9 @@ class TablePlan(SynthesisPlan):
         """A search comes after the context's own counts, and is priced by the whole budget."""
         table, whole = self.of, replace(terms, rho=self.whole_rho)
         counting = counting + [PoolSizes()] * ("sizes" in grants)
+        counting += [InheritForRules(table)] * self._finds_rules
         first, *rest = super()._with_rules(counting, grants, whole, is_counted=False)
         finding, checking = rest or ([], [])
-        first += [InheritForRules(table)] * self._finds_rules
         finding += [ChooseFacts(grants["facts"], table)] if "facts" in grants else []
         shaping = [stage for stage in checking if isinstance(stage, ShapeModels)]
         checking = [stage for stage in checking if stage not in shaping]
@@ -156,8 +159,13 @@ class TablePlan(SynthesisPlan):
             keyed.append(CountReferences(grants["references"], self.of))
         if "shared keys" in grants:
             keyed.append(CountSharedKeys(grants["shared keys"]))
-        first_pass, second, *later = (*phases.learning, list[Stage]())
-        return phases._replace(learning=[first_pass, second + keyed, *later])
+        # They join the pass after the one that learns the columns.
+        learning = [*phases.learning, list[Stage]()]
+        learns = (
+            i for i, own in enumerate(learning) if any(isinstance(s, LearnColumns) for s in own)
+        )
+        learning[next(learns, 0) + 1] += keyed
+        return phases._replace(learning=learning)
 
 
 @dataclass(frozen=True)
@@ -173,6 +181,8 @@ class DatabasePlan:
     config: DatabaseConfig
     headers: Mapping[str, Header]
     """Of the whole inputs."""
+    public_data: Mapping[str, PublicData] = field(default_factory=dict)
+    """For some of the private tables."""
 
     @functools.cached_property
     def schema(self) -> RelationalSchema:
@@ -181,7 +191,7 @@ class DatabasePlan:
     def _plan(self, table: Table) -> TablePlan:
         config, schema = self.config, self.config.relations.tables[table.name].schema
         fields = context.fields_of(self.schema, table) + [PARENT] * bool(table.parent)
-        names = [field.name for field in (*fields, *context.context_of(self.schema, table))]
+        names = [own.name for own in (*fields, *context.context_of(self.schema, table))]
         for name in (name for name in names if names.count(name) > 1):
             raise UserError(f"In {table.name!r}, {name!r} would name two columns. Rename one.")
         if schema.origin and schema.origin.epsilon:
@@ -208,7 +218,9 @@ class DatabasePlan:
             find_rules=config.find_rules,
             force=config.force or bool(table.parent),
         )
-        return TablePlan(own, header, of=table, database=self.schema)
+        return TablePlan(
+            own, header, public=self.public_data.get(table.name), of=table, database=self.schema
+        )
 
     @functools.cached_property
     def tables(self) -> dict[str, TablePlan]:
@@ -222,6 +234,7 @@ class DatabasePlan:
 
     def _assumed_public(self) -> Iterator[str]:
         yield "the tables' names and keys"
+        yield from (own.title + AS_PUBLIC for own in self.public_data.values())
         for name, table in self.schema.tables.items():
             declared = self.config.relations.tables[name].schema
             yield from table.header.assumed_public

@@ -10,8 +10,10 @@ from dpbeam.algorithms.database.passes import Database
 from dpbeam.algorithms.database.public import PublicTable
 from dpbeam.algorithms.discovery.contributions import cap_of
 from dpbeam.algorithms.discovery.diagnostics import about
+from dpbeam.algorithms.discovery.public_data import PublicRows
 from dpbeam.algorithms.discovery.smoothing import smoothed
 from dpbeam.algorithms.mechanisms.banding import banded
+from dpbeam.algorithms.pgm.priors import Expected, posteriors
 from dpbeam.algorithms.pgm.simplex import onto_simplex
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
 from dpbeam.algorithms.table.merging import PRESENT_SIGMAS
@@ -91,8 +93,15 @@ class CountReferences(Stage):
         return statistics
 
     def _weights(
-        self, name: str, own: Reference, public: PublicTable, exact: Exact, curator: Curator
+        self,
+        name: str,
+        own: Reference,
+        public: PublicTable,
+        exact: Exact,
+        curator: Curator,
+        theirs: Expected | None,
     ) -> np.ndarray:
+        """`theirs` are the counts in public data."""
         bands = _bands(public) if len(public.rows) > _MANY_ROWS else []
         rho = curator.remaining * SHAVE
         noisy = curator.gaussian(name, exact, rho * (1 - _COLUMNS_SHARE * bool(bands)))
@@ -117,7 +126,11 @@ class CountReferences(Stage):
                 f"{name}, in bands", Exact.concatenate(parts), rho * _COLUMNS_SHARE
             )
             total = max(by_band.values.sum() / len(bands), by_band.sigma)
-        weights = onto_simplex(smoothed(counts, noisy.sigma, in_order=False), total)
+        if theirs and theirs.counts.any():
+            theirs = theirs._replace(counts=theirs.counts * total / theirs.counts.sum())
+            weights = onto_simplex(posteriors([(counts, noisy.sigma, theirs)])[0].values, total)
+        else:
+            weights = onto_simplex(smoothed(counts, noisy.sigma, in_order=False), total)
         weights += _LEAST_WEIGHT * min(noisy.sigma, total / len(counts))
         return np.append((_raked(weights, bands, by_band) if bands else weights) * named, none)
 
@@ -135,7 +148,10 @@ class CountReferences(Stage):
                 is_distinct = bool(repeating < strays < apart / 4)
                 is_distinct |= {*self.table.key} == {*self.table.parent.columns, *reference.columns}
             name, counts = f"references to {alias!r}", exact[f"rows {alias}"][0]
-            found[alias] = Popularity(
-                self._weights(name, reference, public, counts, own), is_distinct
-            )
+            given, theirs = state.get(PublicRows), None
+            if given and row_field(alias).name in given.others:
+                result = given.result(self.statistics(state)[f"rows {alias}"])
+                theirs = Expected(given.table.opened(result[0])[2:], given.worth(cap_of(state)))
+            weights = self._weights(name, reference, public, counts, own, theirs)
+            found[alias] = Popularity(weights, is_distinct)
         return state.plus(found)

@@ -8,6 +8,7 @@ import numpy as np
 
 from dpbeam.algorithms.discovery.binning import make_binning
 from dpbeam.algorithms.discovery.contributions import cap_of, count_sizes
+from dpbeam.algorithms.discovery.public_data import PublicRows
 from dpbeam.algorithms.discovery.quantiles import Pieces, Range
 from dpbeam.algorithms.pgm.measurements import pooled
 from dpbeam.algorithms.rules.finding import ChildCounts
@@ -68,7 +69,12 @@ class CountChildren(Stage):
         descriptor, noises = state[DatasetDescriptor], _Noises()
         for place, child in enumerate(self.children):
             things, share = f"parents of {child.name!r}", SHAVE / len(self.children)
-            weights, is_sure, sigma = count_sizes(exact["sizes"][place], curator, things, share)
+            theirs = None
+            if (public := state.get(PublicRows)) and count_field(child).name in public.others:
+                theirs = public, public.result(self.statistics(state)["sizes"])[place]
+            weights, is_sure, sigma = count_sizes(
+                exact["sizes"][place], curator, things, share, theirs
+            )
             if not is_sure:
                 curator.warn(
                     f"There are too few rows to count at this budget, so how many of "

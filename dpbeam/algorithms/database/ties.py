@@ -7,6 +7,7 @@ the rows again. The rest of the budget then goes to the same ties.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,19 +18,23 @@ from dpbeam.algorithms.database.inheriting import Facts
 from dpbeam.algorithms.database.passes import Database
 from dpbeam.algorithms.database.tables import Match, RelatedTable, Ties
 from dpbeam.algorithms.database.trials import drawn_above
+from dpbeam.algorithms.discovery.public_data import PublicRows
 from dpbeam.algorithms.discovery.size_check import NoisyRows
 from dpbeam.algorithms.mechanisms.aim import noisy_cells
 from dpbeam.algorithms.mechanisms.state import MEAN_ABSOLUTE_NORMAL
 from dpbeam.algorithms.pgm.measurements import pooled
+from dpbeam.algorithms.pgm.priors import Expected, posteriors
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
+from dpbeam.algorithms.table.public_counts import known_attributes
 from dpbeam.descriptors.relational.schema import Table
 from dpbeam.privacy.curator import SHAVE, Curator, Noisy
 from dpbeam.privacy.exact import Exact
 from dpbeam.privacy.hashing import firsts, ranks_in_runs
+from dpbeam.privacy.public import PublicCurator, PublicUnits
 from dpbeam.privacy.statistics.contingency import MarginalTable
 from dpbeam.privacy.statistics.databases import Agreements
 from dpbeam.privacy.statistics.encoders import partners
-from dpbeam.privacy.statistics.marginals import SHARES, Marginals
+from dpbeam.privacy.statistics.marginals import SHARES, ExactMarginals, Marginals
 
 _ROUNDS, _PICKS, _MOST_STEPS = 4, (1, 5), 10
 _SELECTION_SHARE, _ROUGH_SHARE, _MATCH_SHARE, _USUAL_TIES = (0.05, 0.3), 0.3, 0.06, 10
@@ -37,7 +42,7 @@ _TELLING_ERROR, _NAMESAKE_SCALES, _PRICE, _STOPPING = 0.15, 3, 0.35, 0.8
 _TRIAL_UNITS, _TRIAL_ROWS = (4_000, 30_000), 60_000
 _ALWAYS, _OFTEN = 0.03, 0.3
 _STRENGTHS = (-1.0, -0.5, 0.0, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.999)
-_MOST_FACTS, _SURE = 4, 2
+_MOST_FACTS, _SURE, _COPIES = 4, 2, 4
 
 
 def _title(axis: Axis) -> str:
@@ -96,6 +101,14 @@ class _Trial:
         return ties
 
 
+class _PublicTies(NamedTuple):
+    exact: Results
+    """As many rows as the private ones have."""
+    able: np.ndarray
+    """Which candidates they tell of."""
+    units: float
+
+
 class _Picker:
     """The candidates are the pairs, and then the axes that siblings may agree in."""
 
@@ -117,28 +130,68 @@ class _Picker:
         """In the order in which they were picked."""
         self._costs = self._cells * 1.0
         """How many cells of each hold more than noise."""
+        self._noisy: dict[int, Noisy] = {}
+        self._public: _PublicTies | None = None
 
-    def _scores(self, scale: float) -> Exact:
+    def _exact_of(self, pick: int, exact: Results) -> Exact:
+        pairs = len(self._pairs)
+        return exact["pairs"][pick] if pick < pairs else exact["siblings"][pick - pairs]
+
+    def lean_on(self, public: PublicRows, statistics: Statistics) -> None:
+        """From now on, public rows can be copied, and noisy ties are pooled with theirs."""
+        candidates, results = self._candidates, {}
+        times = candidates.rows / public.table.held.clip(max=candidates.cap).sum()
+        for name in statistics.keys() & {"pairs", "siblings"}:
+            own = public.result(statistics[name])
+            counts = np.rint(times * public.table.opened(own.together())).astype(np.int64)
+            results[name] = ExactMarginals(own.table, counts, own.mass)
+        names = known_attributes(public, candidates.encoder)
+        known = [axis.classes.name in names for axis in candidates.axes]
+        able = [known[one] and known[other] for one, other in self._pairs]
+        able += [known[place] for place in candidates.among_siblings]
+        self._public = _PublicTies(results, np.array(able), public.worth(candidates.cap))
+
+    def _expected(self, pick: int) -> Expected | None:
+        if not (self._public and self._public.able[pick]):
+            return None
+        counts = PublicUnits.opened(self._exact_of(pick, self._public.exact))
+        return Expected(1.0 * counts, self._public.units)
+
+    def copy(self) -> bool:
+        """Picks among the public ties, and takes them as they are. Whether there were any."""
+        assert self._public
+        (exact, able, units), rows = self._public, self._candidates.rows
+        scores = self._scores(0.0, exact, 0.0, max(rows / units, self._candidates.cap))
+        picks = self._chosen("", scores, _COPIES, 1.0, PublicCurator(_COPIES), able)
+        for pick in picks:
+            expected = self._expected(pick)
+            assert expected
+            sigma = rows / math.sqrt(units * self._cells[pick])
+            self.measured[pick] = Noisy(expected.counts, sigma)
+        return bool(picks)
+
+    def _scores(self, scale: float, exact: Results, sigma: float, clumping: float) -> Exact:
         """The L1 error of each one's shares in the trial, less what noise and chance would leave.
 
-        An error in the context's own shares is left out, as no tie could mend it.
+        An error in the context's own shares is left out, as no tie could mend it. Chance moves up
+        to `clumping` rows of `exact` at once.
         """
         trial, candidates, errors, expected = self._trial, self._candidates, [], []
         times = candidates.rows / len(trial.counted)
         if self._pairs:
             classes = [trial.classes[place][trial.counted] for place in range(len(candidates.axes))]
             expected.append(times * self._layout.count(classes))
-            errors.append(self._exact["pairs"].conditional_errors(expected[-1]))
+            errors.append(exact["pairs"].conditional_errors(expected[-1]))
         if siblings := candidates.among_siblings:
             shares = np.array([trial.agreement(trial.classes[place]) for place in siblings])
             expected.append(times * len(trial.partners[0]) * np.ravel([1 - shares, shares], "F"))
-            errors.append(self._exact["siblings"].conditional_errors(expected[-1]))
+            errors.append(exact["siblings"].conditional_errors(expected[-1]))
         counts, starts = np.concatenate(expected), np.cumsum(self._cells) - self._cells
         self._costs = np.add.reduceat(noisy_cells(counts, candidates.sigma), starts)
         chance = np.add.reduceat(np.sqrt(counts), starts) * math.sqrt(
-            (1 + candidates.cap) / 2 * (1 + times)
+            (1 + candidates.cap) / 2 * (clumping / candidates.cap + times)
         )
-        floors = MEAN_ABSOLUTE_NORMAL * np.hypot(_PRICE * candidates.sigma * self._costs, chance)
+        floors = MEAN_ABSOLUTE_NORMAL * np.hypot(_PRICE * sigma * self._costs, chance)
         floors = floors.clip(candidates.least_error * np.add.reduceat(counts, starts))
         alike = [are_namesakes(*map(candidates.axes.__getitem__, pair)) for pair in self._pairs]
         floors[: len(alike)] -= _NAMESAKE_SCALES * scale * np.array(alike)
@@ -146,16 +199,23 @@ class _Picker:
         return Exact.concatenate(errors) - np.rint(SHARES * floors).astype(np.int64)
 
     def pick(self, name: str, count: int, rho: float) -> list[int]:
+        cap, sigma = self._candidates.cap, self._candidates.sigma
+        scores = self._scores(2 * cap / math.sqrt(2 * rho), self._exact, sigma, cap)
+        return self._chosen(name, scores, count, rho, self._curator, np.ones(len(scores), bool))
+
+    def _chosen(
+        self, name: str, scores: Exact, count: int, rho: float, curator: Curator, able: np.ndarray
+    ) -> list[int]:
         """No two settle one axis, since the second might only repeat the first."""
-        scores, chosen = self._scores(2 * self._candidates.cap / math.sqrt(2 * rho)), list[int]()
+        chosen = list[int]()
         for number in range(1, count + 1):
             taken = self._settles[[*self.measured, *chosen]]
-            is_open = ~np.isin(self._settles, self._settles[chosen])
+            is_open = able & ~np.isin(self._settles, self._settles[chosen])
             is_open[[*self.measured]] = False
             if len({*taken}) >= _MOST_STEPS:
                 is_open &= np.isin(self._settles, taken)
             offered = np.flatnonzero(is_open)
-            place = self._curator.select(f"{name}.{number}", scores[offered].with_zero(), rho)
+            place = curator.select(f"{name}.{number}", scores[offered].with_zero(), rho)
             if place == len(offered):
                 break
             chosen.append(int(offered[place]))
@@ -167,15 +227,18 @@ class _Picker:
         for pick, part in zip(picks, rho * SHAVE * costs / costs.sum(), strict=True):
             if pick < len(self._pairs):
                 name = " × ".join(_title(axes[place]) for place in self._pairs[pick])
-                exact = self._exact["pairs"][pick]
             else:
                 name = f"{_title(axes[self._settles[pick]])} among siblings"
-                exact = self._exact["siblings"][pick - len(self._pairs)]
-            noisy = self._curator.gaussian(f"tie{when}: {name}", exact, part)
-            if earlier := self.measured.get(pick):
+            noisy = self._curator.gaussian(
+                f"tie{when}: {name}", self._exact_of(pick, self._exact), part
+            )
+            if earlier := self._noisy.get(pick):
                 values, sigma = pooled((earlier.values, earlier.sigma), (noisy.values, noisy.sigma))
                 noisy = Noisy(values, float(sigma))
-            self.measured[pick] = noisy
+            self.measured[pick] = self._noisy[pick] = noisy
+            if expected := self._expected(pick):
+                (own,) = posteriors([(noisy.values, noisy.sigma, expected)])
+                self.measured[pick] = Noisy(own.values, float(np.sqrt(np.mean(own.sigmas**2))))
 
     def _table(self, pick: int) -> tuple[Classes, np.ndarray]:
         (given, own), noisy = self._pairs[pick], self.measured[pick]
@@ -316,6 +379,11 @@ class MeasureTies(Stage):
             float(np.clip(sharp * count * _ROUNDS / pot, *_SELECTION_SHARE)) * pot / count / _ROUNDS
         )
         trial.fitted(ties, picker.steps)
+        if public := state.get(PublicRows):
+            picker.lean_on(public, self.statistics(state))
+            for _ in range(_ROUNDS):
+                if picker.copy():
+                    trial.fitted(ties, picker.steps)
         for number in range(1, _ROUNDS + 1):
             if picks := picker.pick(f"selection {number}", count, rho):
                 picker.measure(picks, _ROUGH_SHARE * pot * len(picks) / count / _ROUNDS, "")

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dpbeam.algorithms.discovery.size_check import check_size
+from dpbeam.algorithms.discovery.public_data import PublicRows
+from dpbeam.algorithms.discovery.size_check import NoisyRows, check_size
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
 from dpbeam.privacy.accountant import Terms
 from dpbeam.privacy.bounding import MAX_CHOSEN_CAP
@@ -22,7 +23,7 @@ _COARSE_SHARE = 0.75
 _SURE_SIGMAS = {"gaussian": 4.5, "laplace": 9.0}
 """Noise passes these about once in 500,000 times. A band of phantom giants would swamp the rest."""
 _NEIGHBOUR_SIGMAS = 1.5
-_LIKELY_BANDS = 16
+_LIKELY_BANDS, _LEAST_TOLD = 16, 0.5
 _COST_OF_NOISE, _COST_OF_DROPPING, _COST_OF_SAMPLING = 180, 0.02, 3
 _UNDONE_BY_NOISE = 1.5
 
@@ -104,11 +105,38 @@ def _weights(bands: Noisy, singles: Noisy, occupied: np.ndarray, sure: float) ->
     return np.trim_zeros(weights, "b")
 
 
+def _with_public(
+    weights: np.ndarray, bands: Noisy, occupied: np.ndarray, theirs: np.ndarray, public: PublicRows
+) -> np.ndarray:
+    """Each band that public units are in is pooled with those, and shared out as both have it."""
+    weights, of_band = (
+        np.pad(weights, (0, MAX_CAP - len(weights))),
+        np.add.reduceat(theirs, _STARTS),
+    )
+    shares = of_band / of_band.sum()
+    # Of a thin band, a noisy count tells less than its public share does.
+    telling = occupied | (shares * bands.values[occupied].sum() > bands.sigma)
+    telling |= (shares > 0) & (shares[telling].sum() < _LEAST_TOLD)
+    total = max(bands.values[telling].sum(), 1) / shares[telling].sum()
+    pooled, _ = public.pooled(bands.values, bands.sigmas, total * shares, [len(shares)])
+    for band in np.flatnonzero(of_band):
+        run = slice(*np.append(_STARTS, MAX_CAP)[band : band + 2])
+        sureness = min(weights[run].sum() / bands.sigma**2 * public.units / total, 1) ** 0.5
+        own = weights[run] / max(weights[run].sum(), 1e-9)
+        shape = sureness * own + (1 - sureness) * theirs[run] / of_band[band]
+        weights[run] = max(pooled[band], 0) * shape
+    return np.trim_zeros(weights, "b") if weights.any() else np.ones(1)
+
+
 def count_sizes(
-    sizes: Exact, curator: Curator, things: str, share: float = 1.0
+    sizes: Exact,
+    curator: Curator,
+    things: str,
+    share: float = 1.0,
+    public: tuple[PublicRows, Exact] | None = None,
 ) -> tuple[np.ndarray, bool, float]:
     """From a histogram of MAX_CAP sizes: about how many have each, whether that is more than a
-    guess, and the noise on a band."""
+    guess, and the noise on a band. `public` rows come with the same histogram of theirs."""
     band_of = np.searchsorted(_STARTS, np.arange(MAX_CAP), "right")
     by_band, fine = sizes.regroup(band_of - 1, len(_STARTS)), share * (1 - _COARSE_SHARE)
     bands = curator.counts(f"{things} by band of rows", by_band, share * _COARSE_SHARE)
@@ -116,7 +144,12 @@ def count_sizes(
     sure = _SURE_SIGMAS["gaussian" if curator.grant.rho else "laplace"]
     occupied = _occupied(bands, sure)
     is_sure = bands.values[occupied].sum() >= 2 * sure * bands.sigma
-    return _weights(bands, singles, occupied, sure), bool(is_sure), bands.sigma
+    weights = _weights(bands, singles, occupied, sure)
+    if public:
+        weights = _with_public(
+            weights, bands, occupied, public[0].table.opened(public[1]), public[0]
+        )
+    return weights, bool(is_sure or public), bands.sigma
 
 
 def _choose_cap(weights: np.ndarray, terms: Terms) -> int:
@@ -129,6 +162,12 @@ def _choose_cap(weights: np.ndarray, terms: Terms) -> int:
     dropping = _COST_OF_DROPPING + _UNDONE_BY_NOISE * min(errors[0], 0.5) ** 2
     errors += dropping * (1 - kept / kept[-1]) + _COST_OF_SAMPLING / np.sqrt(kept)
     return int(np.argmin(errors[:MAX_CHOSEN_CAP])) + 1
+
+
+def units_of(state: State) -> int:
+    """About how many the table has."""
+    people = state.get(Contributions)
+    return max(people.people if people else state[NoisyRows], 1)
 
 
 def cap_of(state: State) -> int:
@@ -153,7 +192,10 @@ class CountContributions(Stage):
         return {"sizes": Marginals(MarginalTable.one_ways([MAX_CAP]), UnitSizes(MAX_CAP))}
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
-        weights, is_sure, _ = count_sizes(exact["sizes"][0], curator, "people")
+        public, theirs = state.get(PublicRows), None
+        if public and public.has_groups:
+            theirs = public, public.result(self.statistics(state)["sizes"])[0]
+        weights, is_sure, _ = count_sizes(exact["sizes"][0], curator, "people", public=theirs)
         found = Contributions(self.cap or _choose_cap(weights, self.terms), weights)
 
         check_size(found.people, self.least_people, "people")

@@ -122,7 +122,9 @@ def public_column(
         markers = (*profile.spec.missing, *profile.spec.markers)
         is_plain = place_in(cells.texts, markers) < 0
         amounts = profile.quantity(cells, binned.extents[0].reading)
-        unread = counts[np.isnan(amounts) & ~cells.blank & is_plain].sum() > _MOST_UNREADABLE * filled
+        unread = (
+            counts[np.isnan(amounts) & ~cells.blank & is_plain].sum() > _MOST_UNREADABLE * filled
+        )
         if noun_of(plain) != noun_of(column) and unread:
             stored = "" if storage.is_text(theirs.stored) else f" (stored as {theirs.stored})"
             warn(disagreement(name, noun_of(plain) + stored, noun_of(column)))
@@ -131,7 +133,7 @@ def public_column(
         if not column.binnings[0]:
             return None
     elif profile.needs_values:
-        if filled >= _FEW_ROWS and len(values) > _MOST_DISTINCT * filled or not values:
+        if (filled >= _FEW_ROWS and len(values) > _MOST_DISTINCT * filled) or not values:
             return None
         column = typed(replace(profile, spec=replace(profile.spec, type="category")), values)
     is_spelt = profile.needs_shapes and storage.is_text(profile.field.stored)
@@ -141,5 +143,5 @@ def public_column(
 def disagreement(name: str, public: str, private: str) -> str:
     return (
         f"The types of {name!r} disagree: it is a {public} in the public data, and a {private} "
-        "here. So the public data was not used for it. If they are one thing, recode the public one."
+        "here. So the public data was not used for it. If they are one thing, recode that."
     )

@@ -1,5 +1,6 @@
-"""A public table or an earlier model, and what a job takes from it before it reads a private row."""
+"""A public table or an earlier model, and what a job takes from it before reading any row."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpbeam.algorithms.discovery.public_columns import PublicColumn, public_column
+from dpbeam.algorithms.pgm.priors import Expected, posteriors
 from dpbeam.descriptors.columns.base import Column
 from dpbeam.descriptors.header import Field, Header
 from dpbeam.descriptors.profile import ColumnProfile
@@ -20,6 +22,13 @@ from dpbeam.privacy.unit import PrivacyUnit
 _MOST_LOST = 0.5
 
 
+def namesake_in(header: Header, name: str) -> Field | None:
+    """The column of that name, or else the only one that differs in case or outer spaces."""
+    alike = [own for own in header.fields if own.name.strip().casefold() == name.strip().casefold()]
+    fields = [own for own in alike if own.name == name] or alike
+    return fields[0] if len(fields) == 1 else None
+
+
 @dataclass(frozen=True, kw_only=True)
 class PublicData:
     """The rows of a public table, or a sample of them, or rows that an earlier model drew."""
@@ -30,16 +39,11 @@ class PublicData:
     rows: pa.Table = field(repr=False)
     units: float = np.inf
     """Drawn rows tell no more than a sample of so many units would."""
+    is_drawn: bool = False
     warnings: tuple[str, ...] = ()
 
     def namesake(self, name: str) -> Field | None:
-        """Its column of that name, or else the only one that differs in case or outer spaces."""
-        fields = [own for own in self.header.fields if own.name == name] or [
-            own
-            for own in self.header.fields
-            if own.name.strip().casefold() == name.strip().casefold()
-        ]
-        return fields[0] if len(fields) == 1 else None
+        return namesake_in(self.header, name)
 
     def aligned(self, fields: Iterable[Field]) -> pa.RecordBatch:
         """Its rows, under these names. A column that it lacks is blank."""
@@ -92,6 +96,7 @@ class PublicRows:
         *,
         has_groups: bool,
         order: str | None = None,
+        others: frozenset[str] = frozenset(),
     ) -> "PublicRows":
         columns, warnings = {}, list(data.warnings)
         for profile in profiles:
@@ -109,6 +114,7 @@ class PublicRows:
             units=min(len(table.held), data.units),
             has_groups=has_groups,
             warnings=tuple(warnings),
+            others=others,
         )
 
     def check_useful(self, header: Header) -> None:
@@ -121,11 +127,12 @@ class PublicRows:
 
     def tells_of(self, column: Column) -> bool:
         """Whether most of its cells have a code in the column, as that has been learnt."""
-        if column.name not in self.columns:
-            return column.name in self.others
-        attribute, own = column.attributes[0], self.columns[column.name]
-        if bool(own.column.binned) != bool(column.binned):
+        own = self.columns.get(column.name)
+        if not (
+            bool(own.column.binned) == bool(column.binned) if own else column.name in self.others
+        ):
             return False
+        attribute = column.attributes[0]
         codes = column.encode(self.table.rows[column.name])[0]
         lost = [*attribute.lost, *attribute.replaced]
         return bool(np.isin(codes, lost).mean() < _MOST_LOST)
@@ -136,6 +143,21 @@ class PublicRows:
         if weighting and not weighting.encode(self.table.rows).any():
             statistic = replace(statistic, weighting=None)  # type: ignore[call-arg]
         return self.table.results({"": statistic})[""]
+
+    def pooled(
+        self, noisy: np.ndarray, sigmas: np.ndarray, theirs: np.ndarray, stops: Iterable[int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Noisy counts and their errors, pooled with public ones that are on the same scale.
+
+        Each run, up to one of `stops`, is a table of its own. One with no public count stays.
+        """
+        values, sigmas = noisy.astype(float), np.broadcast_to(sigmas, noisy.shape).astype(float)
+        runs = [slice(*ends) for ends in itertools.pairwise([0, *stops])]
+        runs = [run for run in runs if theirs[run].any()]
+        inputs = [(values[run], sigmas[run], Expected(theirs[run], self.units)) for run in runs]
+        for run, own in zip(runs, posteriors(inputs), strict=True):
+            values[run], sigmas[run] = own.values, own.sigmas
+        return values, sigmas
 
     def weight(self, max_rows: int) -> float:
         """What one of its rows is worth, in rows that are independent. A unit's are alike."""

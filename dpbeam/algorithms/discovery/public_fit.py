@@ -16,11 +16,12 @@ from dpbeam.algorithms.discovery.size_check import NoisyRows
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
 from dpbeam.descriptors.columns.base import MAX_LISTED, Column
 from dpbeam.descriptors.profile import ColumnProfile
+from dpbeam.privacy.accountant import Grant
+from dpbeam.privacy.curator import SHAVE, Curator
+from dpbeam.privacy.ledger import AS_PUBLIC
 from dpbeam.privacy.statistics.contingency import MarginalTable
 from dpbeam.privacy.statistics.encoders import RowCodes
 from dpbeam.privacy.statistics.marginals import ExactMarginals, Marginals
-from dpbeam.privacy.accountant import Grant
-from dpbeam.privacy.curator import SHAVE, Curator
 from dpbeam.privacy.statistics.misfits import Misfits
 from dpbeam.privacy.statistics.violations import WEIGHT
 
@@ -95,7 +96,7 @@ class CheckPublicColumns(Stage):
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
         public = state[PublicRows]
         curator.warn(*public.warnings)
-        curator.report(assumed_public=(f"{public.title}, which was given as public data",))
+        curator.report(assumed_public=(public.title + AS_PUBLIC,))
         if not exact:
             return state.plus(Fits())
         rows, distances = max(state[NoisyRows], 1), {}

@@ -79,7 +79,9 @@ def _range_of(profile: ColumnProfile, column: BinnedColumn, part: int) -> Range:
     return Range(column.binnings[part].lattice, low, high)
 
 
-def _points(amounts: np.ndarray, counts: np.ndarray, within: Range) -> tuple[np.ndarray, np.ndarray]:
+def _points(
+    amounts: np.ndarray, counts: np.ndarray, within: Range
+) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values of the range that these stand for, and the rows of each."""
     (lattice, low, high), readable = within, ~np.isnan(amounts)
     ends = lattice.at_least(np.array(float(low))), lattice.at_most(np.array(float(high)))
@@ -246,5 +248,7 @@ def with_exact_binnings(
         is_coded = _may_be_code(profile, column) and singles < _CODES_SHARE * others
         is_coded = is_coded and _are_codes(values[common], counts[common], counts[~common].sum())
         lists.append(is_short or is_coded)
-        binnings.append(_exact_binning(values, counts, within, profile.spec.bins, is_list=lists[-1]))
+        binnings.append(
+            _exact_binning(values, counts, within, profile.spec.bins, is_list=lists[-1])
+        )
     return _finished(profile, column.with_binnings(binnings), is_list=lists[0])

@@ -41,8 +41,8 @@ class _Mixture:
 
     def __init__(self, noisy: np.ndarray, sigma: np.ndarray | float, prior: Expected) -> None:
         self._shape, self._mean, self._units = noisy.shape, prior.counts.ravel(), prior.units
-        total = max(float(self._mean.sum()), 1.0)
-        shares, self._gaps = self._mean / total, (noisy - prior.counts).ravel()
+        total = max(float(np.abs(self._mean).sum()), 1.0)
+        shares, self._gaps = np.abs(self._mean) / total, (noisy - prior.counts).ravel()
         self._noise = np.broadcast_to(np.square(sigma), noisy.shape).ravel()
         usual = (shares + _UNSEEN / prior.units) / prior.units
         usual = total**2 * (usual + _BIASES[:, None] * (shares + _EVEN / len(shares)))
@@ -64,9 +64,12 @@ class _Mixture:
         return Posterior(values.reshape(self._shape), sigmas.reshape(self._shape), units)
 
 
-def posteriors(counts: Sequence[tuple[np.ndarray, np.ndarray | float, Expected]]) -> list[Posterior]:
+def posteriors(
+    counts: Sequence[tuple[np.ndarray, np.ndarray | float, Expected]],
+) -> list[Posterior]:
     """Of each (noisy counts, σ, prior). A bias that many of them show is likelier in the rest."""
-    mixtures = [_Mixture(*own) for own in counts]
+    if not (mixtures := [_Mixture(*own) for own in counts]):
+        return []
     likelihoods, weights = np.array([own.likelihoods for own in mixtures]), np.ones(len(_BIASES))
     for _ in range(_ROUNDS if len(mixtures) > 1 else 1):
         chances = softmax(likelihoods + np.log(weights), axis=-1)

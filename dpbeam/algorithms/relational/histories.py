@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dpbeam.algorithms.discovery.contributions import Contributions
+from dpbeam.algorithms.discovery.public_data import PublicRows
 from dpbeam.algorithms.relational.stages import ROWS, facts_in, people_tree
 from dpbeam.algorithms.relational.tree import GroupSizes
 from dpbeam.algorithms.sequences import planning
@@ -13,11 +14,12 @@ from dpbeam.algorithms.sequences.fitting import Measured
 from dpbeam.algorithms.sequences.learning import facts_of, learn_sequence
 from dpbeam.algorithms.sequences.model import Rows
 from dpbeam.algorithms.sequences.network import Population
-from dpbeam.algorithms.sequences.trends import Trends, reading
+from dpbeam.algorithms.sequences.trends import Trends, public_steps, reading
 from dpbeam.algorithms.stage import Planning, Results, Stage, State, Statistics
 from dpbeam.algorithms.table.compression import Compression, TablePlans
 from dpbeam.algorithms.table.fitting import Reserved, TableModels
 from dpbeam.algorithms.table.merging import PRESENT_SIGMAS
+from dpbeam.algorithms.table.public_counts import known_attributes
 from dpbeam.descriptors.clipping import FULL
 from dpbeam.descriptors.header import Field
 from dpbeam.descriptors.sequences.histories import NONE, Histories
@@ -76,6 +78,18 @@ def _with_carry(states: States, trends: Trends, compression: Compression) -> Sta
             of_carried = np.where(carry.codes == NONE, NONE, states.of_codes[carry.codes])
             return replace(states, carried_from=carry.source, of_carried=of_carried)
     return states
+
+
+def _told_by(public: PublicRows, plan: _Planned, state: State) -> set[str]:
+    """The names of the steps that public rows have too."""
+    known, order = (
+        known_attributes(public, state[TablePlans][-1].encoder),
+        plan.times.timeline.column,
+    )
+    if not (public.has_groups and order in known):
+        return set()
+    sources = {name: own.states.carried_from or name for name, own in plan.attributes.items()}
+    return {order, *(name for name, source in sources.items() if {name, source} <= known)}
 
 
 @dataclass(frozen=True)
@@ -197,13 +211,24 @@ class LinkSteps(Stage):
         least = float(np.clip(people.rows / _LONG_ROWS, 1, _MOST_PRUNING)) * _SLIGHT
         part = min(curator.remaining * SHAVE / sum(plan.rhos.values()), 1) * SHAVE
 
+        public = state.get(PublicRows)
+        known = _told_by(public, plan, state) if public else set()
+
         def measured(name: str) -> Measured:
             title, scales = (
                 f"steps of {name!r}".replace("\\x1f", " "),
                 FULL * plan.steps[name].scales,
             )
             noisy = curator.gaussian(title, exact[name], part * plan.rhos[name])
-            return Measured(noisy.values / scales, noisy.sigma / scales, plan.radii[name])
+            counts, sigmas, steps = noisy.values / scales, noisy.sigma / scales, plan.steps[name]
+            if public and name in known:
+                stops = np.cumsum([term.size for term in (*steps.first, *steps.later)]).tolist()
+                theirs = public_steps(public, self.statistics(state)[name], state) / scales / ONE
+                counts, sigmas = public.pooled(
+                    counts / ONE, sigmas / ONE, theirs, [*stops, len(counts)]
+                )
+                counts, sigmas = counts * ONE, sigmas * ONE
+            return Measured(counts, sigmas, plan.radii[name])
 
         times, attributes = (plan.times, measured(trends.order)), {}
         for name, steps in plan.attributes.items():

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpbeam.algorithms.discovery.contributions import Contributions
+from dpbeam.algorithms.discovery.contributions import Contributions, units_of
 from dpbeam.algorithms.discovery.diagnostics import about
-from dpbeam.algorithms.rules.finding import Chances, chance_rows, units_of, varied_share
+from dpbeam.algorithms.rules.finding import Chances, chance_rows, varied_share
 from dpbeam.algorithms.rules.tables import MOST_CELLS, TableLearner
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
 from dpbeam.algorithms.table.compression import TablePlans
@@ -111,7 +111,8 @@ class CheckRules(Stage):
         learners, (violations, rho) = self._learners(state, _CHANCE_ROWS), self._violations(state)
         each = _within(self.whole_rho, _rho_for(_DEPENDENCY_SIGMA * units), _MOST_COUNT_SHARE)
         tables = [
-            _within(self.whole_rho, 
+            _within(
+                self.whole_rho,
                 max(_rho_for(own.wanted_sigma()), 5 * _LEAST_SHARE * self.whole_rho),
                 _MOST_TABLE_SHARE,
             )
@@ -209,7 +210,11 @@ def _exceptions(
 
 
 def _report(
-    descriptor: DatasetDescriptor, counts: dict[str, Count], public: PublicCounts, rows: int, curator: Curator
+    descriptor: DatasetDescriptor,
+    counts: dict[str, Count],
+    public: PublicCounts,
+    rows: int,
+    curator: Curator,
 ) -> None:
     facts: list[RuleFacts] = []
     figures = []

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpbeam.algorithms.discovery.contributions import Contributions
-from dpbeam.algorithms.discovery.size_check import NoisyRows
+from dpbeam.algorithms.discovery.contributions import units_of
 from dpbeam.algorithms.discovery.static_columns import StaticColumns
 from dpbeam.algorithms.rules import across, dependencies, equations, exclusions, lattices, orders
 from dpbeam.algorithms.rules.search import Search
@@ -55,12 +54,6 @@ class ChildCounts(frozenset[str]):
 
 class SearchedInPublic(frozenset[str]):
     """The columns whose rules were looked for in public data."""
-
-
-def units_of(state: State) -> int:
-    """About how many rows the rules are judged by: one of each unit."""
-    people = state.get(Contributions)
-    return max(people.people if people else state[NoisyRows], 1)
 
 
 def chance_rows(state: State, rows: int) -> Draft:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dpbeam.algorithms.discovery.contributions import Contributions
+from dpbeam.algorithms.discovery.contributions import Contributions, units_of
 from dpbeam.algorithms.discovery.public_data import PublicRows
 from dpbeam.algorithms.discovery.size_check import NoisyRows
 from dpbeam.algorithms.pgm.measurements import pooled
@@ -16,7 +16,7 @@ from dpbeam.algorithms.rules.checking import (
     violations_of,
     with_exceptions,
 )
-from dpbeam.algorithms.rules.finding import Chances, FindRules, SearchedInPublic, units_of
+from dpbeam.algorithms.rules.finding import Chances, FindRules, SearchedInPublic
 from dpbeam.algorithms.stage import Planning, Results, Stage, State, Statistics
 from dpbeam.algorithms.table.compression import CompressDomains, PlanTable, TablePlans
 from dpbeam.descriptors.dataset import DatasetDescriptor
@@ -49,7 +49,9 @@ def _of_seen(lookup: Lookup, rows: Draft) -> Lookup:
     seen = keys_of([own.cells(rows) for own in lookup.sources], lookup.sources, rows.columns)
     kept = np.isin(lookup.keys, seen) | any(own.lows != own.highs for own in lookup.sources)
     parts = ("keys", "codes", "lows", "highs")
-    entries = {n: tuple(e for e, k in zip(getattr(lookup, n), kept, strict=True) if k) for n in parts}
+    entries = {
+        n: tuple(e for e, k in zip(getattr(lookup, n), kept, strict=True) if k) for n in parts
+    }
     return replace(lookup, **entries)  # type: ignore[arg-type]
 
 
@@ -65,7 +67,11 @@ class FindPublicRules(Planning):
         if not names - {*whole.inherited}:
             return state
         inherited = tuple(name for name in whole.inherited if name in names)
-        values = {k: v for k, v in state.values.items() if k not in (PublicRows, Contributions, TablePlans)}
+        values = {
+            k: v
+            for k, v in state.values.items()
+            if k not in (PublicRows, Contributions, TablePlans)
+        }
         own = replace(whole, columns=columns, rules=(), inherited=inherited)
         inner = PlanTable().plan(State(values).plus(own, NoisyRows(len(public.table.held))))
         grant = Grant("public data", _TABLES_RHO)
@@ -116,7 +122,8 @@ class CheckPublicRules(Stage):
             counts[rule.text] = believed[rule.text] = count = Count(share, sigma)
             theirs = found.counts[rule.text]
             if share - theirs.share < _AGREEING_SIGMAS * math.hypot(sigma, theirs.sigma):
-                believed[rule.text] = Count(*map(float, pooled(count[:2], theirs[:2])))
+                both = ((np.array(each.share), each.sigma) for each in (count, theirs))
+                believed[rule.text] = Count(*map(float, pooled(*both)))
         own = with_exceptions(own, own.rules, believed, found.chances, state)
         whole = replace(
             whole,

@@ -98,7 +98,9 @@ def _shaped(table: TablePlan, whole: DatasetDescriptor, kept: set[str], chance: 
         if (found := _by_target(lookup, whole)) and found[0] in names:
             (name, places), noisy = found, counts[found[0]]
             (attribute,) = whole.by_name[name].attributes
-            merges[name] = merge_codes(attribute, places, noisy.values, noisy.sigma, table.bands, noisy.sigmas)
+            merges[name] = merge_codes(
+                attribute, places, noisy.values, noisy.sigma, table.bands, noisy.sigmas
+            )
     for target, (text, setter) in whole.setters.items():
         column, left = whole.by_name[target], whole.exceptions.get(text, 0.0)
         if isinstance(setter, FixedBy):

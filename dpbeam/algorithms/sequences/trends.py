@@ -1,15 +1,17 @@
 """The stage that finds what holds across a person's rows. Each person has one vote a question."""
 
+import functools
 import itertools
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
 from dpbeam.algorithms.discovery.contributions import Contributions
+from dpbeam.algorithms.discovery.public_data import PublicRows
 from dpbeam.algorithms.discovery.static_columns import StaticColumns
 from dpbeam.algorithms.sequences.model import Advancing
 from dpbeam.algorithms.sequences.planning import is_rich, step_of
@@ -26,6 +28,7 @@ from dpbeam.descriptors.sequences.terms import ONE
 from dpbeam.descriptors.sequences.timeline import GAPS, codes_in_order
 from dpbeam.privacy.bounding import MAX_RUN
 from dpbeam.privacy.curator import SHAVE, Curator
+from dpbeam.privacy.statistics.base import Statistic
 from dpbeam.privacy.statistics.sequences import ClippedSteps, Ordering
 
 _MOST_ROWS, _MOST_QUESTIONS, _MOST_CARRIES = 600_000, 200, 12
@@ -65,6 +68,14 @@ def reading(state: State, order: str, person: Field, columns: Collection[Column]
     """A long table's steps are counted in a sample of its people."""
     rate = min(_MOST_ROWS / max(state[Contributions].rows, 1), 1)
     return Ordering(state[DatasetDescriptor].by_name[order], list(columns), person, rate=rate)
+
+
+def public_steps(public: PublicRows, statistic: Statistic, state: State) -> np.ndarray:
+    """What public histories would give, if there were as many as the private ones that are read."""
+    assert isinstance(statistic, ClippedSteps)
+    whole = replace(statistic, ordering=replace(statistic.ordering, rate=1.0))
+    people = statistic.ordering.rate * state[Contributions].people
+    return public.table.opened(public.result(whole)) * (people / len(public.table.held))
 
 
 def has_times(column: Column) -> bool:
@@ -119,6 +130,10 @@ def _cuts(counts: np.ndarray, sigma: float, step: float) -> tuple[float, ...]:
     return tuple(float((GAPS[cell + 1] - 0.5) * step) for cell in cells)
 
 
+def _is_mostly(sigma: float, yes: float, no: float, share: float) -> bool:
+    return yes > _SURE_SIGMAS * sigma and yes > share * (yes + no - _NONE_SIGMAS * sigma / 2)
+
+
 @dataclass(frozen=True)
 class FindTrends(Stage):
     title = "Reading each person's rows in order"
@@ -170,18 +185,19 @@ class FindTrends(Stage):
         questions, order = self._questions(state), state[DatasetDescriptor].by_name[self.order]
         curator.warn(*_on_order(order))
         noisy = curator.gaussian("votes on histories", exact["votes"], self.grant.rho * SHAVE)
-        stops, sigma = np.cumsum([own.size for own in questions[:-1]]), noisy.sigma / FULL / ONE
-        ties, gaps, *answers = np.split(noisy.values / FULL / ONE, stops)
-
-        def is_mostly(yes: float, no: float, share: float) -> bool:
-            return yes > _SURE_SIGMAS * sigma and yes > share * (
-                yes + no - _NONE_SIGMAS * sigma / 2
-            )
+        stops = np.cumsum([own.size for own in questions])
+        values, errors = noisy.values / FULL / ONE, noisy.sigmas / FULL / ONE
+        if (public := state.get(PublicRows)) and public.has_groups and public.tells_of(order):
+            theirs = public_steps(public, self.statistics(state)["votes"], state)
+            values, errors = public.pooled(values, errors, theirs / FULL / ONE, stops)
+        ties, gaps, *answers = np.split(values, stops[:-1])
+        of_ties, of_gaps, *sigmas = (own.mean() for own in np.split(errors, stops[:-1]))
 
         advancing, directions, carries = {}, {}, []
         ends, spells = list[str](), list[str]()
         ruled = {rule.target for rule in state[DatasetDescriptor].rules}
-        for question, counts in zip(questions[2:], answers, strict=True):
+        for question, counts, sigma in zip(questions[2:], answers, sigmas, strict=True):
+            is_mostly = functools.partial(_is_mostly, sigma)
             match question:
                 case votes.Ends(name) if is_mostly(counts[1:].sum(), counts[0], _ENDS):
                     is_next = is_mostly(counts[2], counts[:2].sum(), _REGULAR) and name not in ruled
@@ -201,12 +217,12 @@ class FindTrends(Stage):
         for _, own in sorted(carries, key=lambda pair: -pair[0]):
             taken = {name for other in chosen for name in (other.column, other.source)}
             chosen += [own] * taken.isdisjoint([own.column, own.source])
-        is_unique = bool(ties[1] < _NONE_SIGMAS * sigma + _STRAYS / 4 * ties.sum())
+        is_unique = bool(ties[1] < _NONE_SIGMAS * of_ties + _STRAYS / 4 * ties.sum())
         trends = Trends(
             self.order,
             is_unique,
-            is_unique and is_mostly(gaps[1], ties.sum() - gaps[1], _REGULAR),
-            _cuts(gaps, sigma, step_of(order)),
+            is_unique and _is_mostly(of_gaps, gaps[1], ties.sum() - gaps[1], _REGULAR),
+            _cuts(gaps, of_gaps, step_of(order)),
             {name: own for name, own in advancing.items() if name not in spells},
             {n: own for n, own in directions.items() if n not in (*advancing, *spells)},
             tuple(ends),

@@ -14,11 +14,9 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from dpbeam.algorithms.discovery.public_data import PublicRows
-from dpbeam.algorithms.pgm.priors import pooled_gaps
-from dpbeam.algorithms.table.public_counts import known_attributes
-
 from dpbeam.algorithms.formulas import Formula
 from dpbeam.algorithms.pgm.measurements import estimate_total
+from dpbeam.algorithms.pgm.priors import pooled_gaps
 from dpbeam.algorithms.relational.tree import Node
 from dpbeam.algorithms.rules.calibration import Moved, ruled_columns, share_kept
 from dpbeam.algorithms.stage import Planning, Results, Stage, State, Statistics
@@ -28,6 +26,7 @@ from dpbeam.algorithms.table.calibration import Calibration, moments_of
 from dpbeam.algorithms.table.compression import TablePlan, TablePlans
 from dpbeam.algorithms.table.fitting import Reserved
 from dpbeam.algorithms.table.moment_fitting import calibration_for, most_needed
+from dpbeam.algorithms.table.public_counts import known_attributes
 from dpbeam.descriptors.features import Feature, FeatureMap
 from dpbeam.descriptors.weighting import STEPS
 from dpbeam.errors import UserError
@@ -96,7 +95,7 @@ def _settled(state: State, place: int) -> set[str]:
 def _are_public(state: State, table: TablePlan, features: Iterable[Feature]) -> bool:
     """Whether public rows tell of them all."""
     public, names = state.get(PublicRows), {name for own in features for name in own.columns}
-    return public is not None and names <= known_attributes(public, table.descriptor, table.encoder)
+    return public is not None and names <= known_attributes(public, table.encoder)
 
 
 def _usual(table: TablePlan, rho: float) -> tuple[list[Feature], int, float]:
@@ -264,7 +263,9 @@ class MeasureMoments(Stage):
         )
         gap, blocks = scale * measured - expected, len(state[_Blocks])
         if _are_public(state, table, space.features):
-            gap, sigma = _with_public(state[PublicRows], _statistic(table, space), gap, sigma, expected)
+            gap, sigma = _with_public(
+                state[PublicRows], _statistic(table, space), gap, sigma, expected
+            )
         most = max(_MOST_MOVED_CELLS // (max(sampler.rows, 1) * blocks), _LEAST_MOVED)
         movable = {name: movable[name] for name in most_needed(space, gap, [*movable], most)}
         every = int(np.clip(sampler.rows // _LONG_ROWS, 1, _MOST_SKIPPED))

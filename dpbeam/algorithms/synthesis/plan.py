@@ -10,6 +10,7 @@ import numpy as np
 from dpbeam.algorithms.discovery.columns import ROWS_SHARE, Discovery
 from dpbeam.algorithms.discovery.contributions import CountContributions
 from dpbeam.algorithms.discovery.identifiers import CheckIdentifiers, identifiers_share
+from dpbeam.algorithms.discovery.overlap import CheckOverlap
 from dpbeam.algorithms.discovery.public_data import PublicData, PublicRows
 from dpbeam.algorithms.discovery.public_fit import beside_public
 from dpbeam.algorithms.discovery.rare_values import FindRareValues, may_be_searched
@@ -47,7 +48,7 @@ from dpbeam.privacy.unit import PrivacyUnit
 _SEARCH, _TAILS = 0.24, 0.06
 _FINDING, _CHECKING = 0.25, 0.3
 """The most that rules take, of what is left for the model when they come."""
-_TRENDS, _PUBLIC = 0.04, 0.04
+_TRENDS, _PUBLIC, _OVERLAP = 0.04, 0.04, 0.007
 _SCHEMA_COUNTS, _SCHEMA_RULES = 0.04, 0.12
 """Where no model follows, the counts that rules are judged against, and the rules."""
 _PEOPLE, _FIRST_ROWS, _PEOPLES_VALUES, _STATIC, _CORRELATION = 0.03, 0.8, 0.15, 0.022, 0.04
@@ -177,8 +178,8 @@ class SynthesisPlan:
     def least_rows(self, terms: Terms) -> int:
         profiles = [profile for profile in self.discovery.profiles if profile.spec.type != "id"]
         stops = profiles and not self.config.force
-        if self.public_rows:
-            profiles = [own for own in profiles if own.field.name not in self.public_rows.columns]
+        if self.public:
+            profiles = [own for own in profiles if not self.public.namesake(own.field.name)]
         undeclared = sum(profile.needs_values and not profile.bounded for profile in profiles)
         return least_rows(terms, max(len(profiles), 1), undeclared) if stops else 0
 
@@ -202,8 +203,9 @@ class SynthesisPlan:
         if self.unit.person:
             links = {"trends": _TRENDS} if self.unit.order else {"correlation": _CORRELATION}
             fixed = {"people": _PEOPLE} | (links if self.models else {})
-        if self.public_rows:
+        if self.public:
             fixed["public data"] = _PUBLIC * bool(discovery.share)
+            fixed["overlap"] = _OVERLAP * (not self.public.is_drawn)
         if self.models:
             fixed["tails"] = _TAILS * bool(self._may_have_tails)
             return shares | fixed | {"compression": 1 - sum(shares.values()) - sum(fixed.values())}
@@ -237,9 +239,12 @@ class SynthesisPlan:
         unit, person = self.unit, self.unit.person_id
         learning = self._learning_people if self._learns_by_person else self._learning_rows
         *passes, last = learning(grants, terms)
-        if self.public_rows:
+        if self.public:
             grant = grants.get("public data", self._grant("public data"))
             passes[:1] = beside_public(passes[0], grant)
+        if "overlap" in grants:
+            is_counted = any(isinstance(own, CountRows | CountContributions) for own in passes[0])
+            (passes[0] if is_counted else last).append(CheckOverlap(grants["overlap"]))
         if "compression" not in grants:
             return Phases([*passes, last], [], [], [])
         compression = grants["compression"]
@@ -309,7 +314,7 @@ class SynthesisPlan:
         find = FindRules(grant, terms.rho, shares[0], self._finds_rules)
         checking: list[Stage] = [CheckRules(self._grant("rule checks"), terms.rho, shares[1])]
         checking += [ShapeModels(self.config)] * self.models
-        if self.public_rows and self._finds_rules:
+        if self.public and self._finds_rules:
             check = CheckPublicRules(self._grant("public rules"), terms.rho, _CHECKING)
             return [[*counting, FindPublicRules()], [check, find], checking]
         return [[*counting, find], checking] if is_counted else [counting, [find], checking]

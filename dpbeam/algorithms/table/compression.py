@@ -167,7 +167,9 @@ def compress(descriptor: DatasetDescriptor, counts: list[Noisy], key_tag: str) -
     bands = affordable_bands(*_rows_and_noise(counts))
     positions = (own for column in descriptor.columns for own in column.positions())
     merges = {
-        attribute.name: merge_codes(attribute, places, noisy.values, noisy.sigma, bands, noisy.sigmas)
+        attribute.name: merge_codes(
+            attribute, places, noisy.values, noisy.sigma, bands, noisy.sigmas
+        )
         for attribute, places, noisy in zip(descriptor.attributes, positions, counts, strict=True)
     }
     return Compression.of(descriptor, merges, key_tag)

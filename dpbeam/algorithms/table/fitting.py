@@ -7,16 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dpbeam.algorithms.discovery.public_data import PublicRows
 from dpbeam.algorithms.discovery.size_check import NoisyRows
 from dpbeam.algorithms.limits import MAX_MODEL_CELLS, check_at_most
 from dpbeam.algorithms.mechanisms.candidates import Candidates
+from dpbeam.algorithms.mechanisms.public import Prior, PriorState, SampleState, sampled, trusted
 from dpbeam.algorithms.mechanisms.state import MechanismState, mechanism_named
 from dpbeam.algorithms.mechanisms.workload import MarginalsLike, Workload
 from dpbeam.algorithms.pgm.estimation import ESTIMATORS
 from dpbeam.algorithms.pgm.measurements import estimate_total
+from dpbeam.algorithms.pgm.model import GraphicalModel
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
 from dpbeam.algorithms.table.compression import Compression, TablePlan, TablePlans
 from dpbeam.algorithms.table.model import TableModel
+from dpbeam.algorithms.table.public_counts import known_attributes
 from dpbeam.algorithms.table.zeros import zeros_of
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.header import Header
@@ -24,12 +28,8 @@ from dpbeam.descriptors.weighting import STEPS, Weighting
 from dpbeam.errors import UserError, check_choice
 from dpbeam.privacy.curator import SHAVE, Curator
 from dpbeam.privacy.ledger import check_one_key
-from dpbeam.privacy.statistics.marginals import ExactMarginals, Marginals
 from dpbeam.privacy.public import PublicCurator
-from dpbeam.algorithms.discovery.public_data import PublicRows
-from dpbeam.algorithms.mechanisms.public import Prior, PriorState, SampleState, sampled, trusted
-from dpbeam.algorithms.pgm.model import GraphicalModel
-from dpbeam.algorithms.table.public_counts import known_attributes
+from dpbeam.privacy.statistics.marginals import ExactMarginals, Marginals
 
 _BASE_CELLS, _CELLS_AN_ATTRIBUTE = 150_000, 2_500
 _ENOUGH_SIGMAS, _MOST_GROWTH, _MOST_WORK = 6_000, 5, 5_000_000
@@ -97,7 +97,9 @@ def _in_rows(model: TableModel, weighting: Weighting, rows: int, curator: Curato
 def _statistic(table: TablePlan, candidates: Candidates) -> Marginals:
     assert table.compression
     axes = len(candidates.sizes) if candidates.counts_bands else candidates.domain.width
-    return table.marginals(candidates, table.encoder.through(table.compression.lookups(range(axes))))
+    return table.marginals(
+        candidates, table.encoder.through(table.compression.lookups(range(axes)))
+    )
 
 
 def _choices(
@@ -148,7 +150,7 @@ class FitModels(Stage):
         """The same mechanism, on the public rows."""
         compression = table.compression
         assert compression
-        known = known_attributes(public, table.descriptor, table.encoder)
+        known = known_attributes(public, table.encoder, table.descriptor)
         axes = {axis for axis, name in enumerate(compression.domain) if name in known}
         others = {*range(compression.axes.width)} - axes
         candidates = self._candidates(compression, workload, others)
@@ -185,7 +187,10 @@ class FitModels(Stage):
         if not public:
             own = MechanismState(*facts, **options)
             return TableModel(compression, self._run(own), tuple(own.measurements)), []
-        fresh, prior = MechanismState(*facts), self._prior(table, workload, public, round(_PUBLIC_ROOM * room))
+        fresh, prior = (
+            MechanismState(*facts),
+            self._prior(table, workload, public, round(_PUBLIC_ROOM * room)),
+        )
         prior = trusted(prior, fresh)
         start = prior.raked(compression.measurements, fresh.model.total)
         own = PriorState(*facts, **options, prior=start, public=prior)
@@ -193,7 +198,9 @@ class FitModels(Stage):
         # With their errors, so that intervals and later fits allow for them.
         weight = prior.units / graph.total
         copied = [sampled(clique, graph.marginal(clique), weight) for clique in own.copied]
-        titles = [own.title(clique) + f" of {table.name}" * bool(table.name) for clique in own.copied]
+        titles = [
+            own.title(clique) + f" of {table.name}" * bool(table.name) for clique in own.copied
+        ]
         return TableModel(compression, graph, (*own.measurements, *copied)), titles
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:

@@ -1,4 +1,4 @@
-"""How many rows have a cell that does not fit, in each of some columns, at the price of one count."""
+"""How many rows have a cell that does not fit, in each of some columns, for the price of one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -48,7 +48,12 @@ class Violations(DenseStatistic):
     def _add(self, accumulator: np.ndarray, table: BoundedTable) -> None:
         rows = draft_of(self.columns, table).fixed()
         with np.errstate(all="ignore"):  # a warning would tell of a cell
-            broken = np.array([breaks(rule, rows, self.lookups.get(rule.text), as_recorded=True) for rule in self.rules])
+            broken = np.array(
+                [
+                    breaks(rule, rows, self.lookups.get(rule.text), as_recorded=True)
+                    for rule in self.rules
+                ]
+            )
         accumulator += clipped_counts(broken, self.most_rules)
 
     def _sealed(self, counts: np.ndarray) -> Exact:
