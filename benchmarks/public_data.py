@@ -27,7 +27,7 @@ _FILES = {
     "adult": "adult/adult.csv.gz",
     "coded-adult": "adult/adult_coded.csv.gz",
     "acs": "nist_acs/national2019.csv.gz",
-    "nhts": "nhts2022/persons.parquet",
+    "nhts": "nhts2022/households.csv.gz",
     "rand": "rand_hie/person_years.csv.gz",
     "oulad": "oulad/students.csv.gz",
 }
@@ -39,12 +39,7 @@ _NHTS_COLUMNS = 30
 @functools.cache
 def _read(folder: Path, name: str) -> pd.DataFrame:
     """In random order, as text."""
-    stem = Path(_FILES[name])
-    path = next((folder / stem.parent).glob(stem.name.split(".")[0] + ".*"))
-    if path.suffix == ".parquet":
-        rows = pd.read_parquet(path).astype(str).astype(object)
-    else:
-        rows = pd.read_csv(path, dtype=object, keep_default_na=False)
+    rows = pd.read_csv(folder / _FILES[name], dtype=object, keep_default_na=False)
     return rows.sample(frac=1, random_state=0)
 
 
@@ -81,7 +76,7 @@ def _by(rows: pd.DataFrame, column: str, every: int, keeps: bool = True) -> Spli
 
 
 def _nhts(folder: Path) -> pd.DataFrame:
-    rows = _read(folder, "nhts").drop_duplicates("houseid")
+    rows = _read(folder, "nhts")
     answers = [n for n in rows if 1 < rows[n].nunique() <= 100 and not n.endswith("id")]
     return rows[list(dict.fromkeys([*answers[:_NHTS_COLUMNS], "census_r"]))]
 

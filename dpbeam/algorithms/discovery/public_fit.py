@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dpbeam.algorithms.discovery.columns import FirstCounts, LearnColumns, Learnt
+from dpbeam.algorithms.discovery.contributions import units_of
 from dpbeam.algorithms.discovery.diagnostics import about
 from dpbeam.algorithms.discovery.public_columns import PublicColumn, disagreement, noun_of
 from dpbeam.algorithms.discovery.public_data import Adopted, PublicRows
 from dpbeam.algorithms.discovery.rare_values import Searched, may_be_searched, rho_to_find
-from dpbeam.algorithms.discovery.size_check import NoisyRows
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
 from dpbeam.descriptors.columns.base import MAX_LISTED, Column
 from dpbeam.descriptors.profile import ColumnProfile
@@ -28,10 +28,10 @@ from dpbeam.privacy.statistics.violations import WEIGHT
 _SURE_SIGMAS, _LIKELY_SIGMAS, _ENOUGH_SIGMAS, _FEWEST_SIGMAS = 3.5, 1.0, 4_000, 10
 _OF_A_LIST, _OF_A_RANGE, _OF_ANOTHER_LIST = 0.15, 0.02, 0.6
 """Shares of the rows that may not fit. A list that lacks fewer values is mended by the search."""
-_BINS_SHARE, _FAR_BINS = 0.35, 0.25
+_BINS_SHARE, _FAR_BINS, _FAR_SIGMAS = 0.35, 0.15, 3
 _CHANCE_DISTANCE, _PUBLIC_NOISE = 0.4, 0.2
 """Of a sample of one row: its distance from k even bins, over √k; and the error of a value."""
-_LEAST_POINTS = 0.25
+_LEAST_POINTS, _FEWER_POWER, _OF_A_MEAN_VALUE = 0.25, 0.75, 0.2
 
 
 class Fit(NamedTuple):
@@ -41,7 +41,11 @@ class Fit(NamedTuple):
     """The share of the rows that have a value or a spelling that it lacks."""
     sigma: float
     distance: float = 0.0
-    """At least this total variation distance lies between the counts in its bins."""
+    """Of the two tables' counts in its bins, in total variation."""
+    distance_sigma: float = 0.0
+
+    def least_distance(self, sigmas: float) -> float:
+        return max(self.distance - sigmas * self.distance_sigma, 0)
 
     def lacks(self, share: float) -> bool:
         return self.misfits > max(share, _SURE_SIGMAS * self.sigma)
@@ -83,15 +87,15 @@ class CheckPublicColumns(Stage):
 
     def _distances(
         self, public: PublicRows, exact: ExactMarginals, rows: int, curator: Curator, rho: float
-    ) -> dict[str, float]:
+    ) -> dict[str, tuple[float, float]]:
         statistic = _in_bins(public)
         assert statistic and isinstance(statistic.encoder, RowCodes)
         theirs = public.table.opened(public.result(statistic).together())
         errors = exact.errors(theirs * rows / len(public.table.held))
         noisy = curator.gaussian("distances from the public bins", errors, rho)
-        least = ((noisy.values - _LIKELY_SIGMAS * noisy.sigma) / (2 * rows)).clip(0)
+        distances, sigma = noisy.values / (2 * rows), noisy.sigma / (2 * rows)
         names = [column.name for column in statistic.encoder.columns for _ in column.attributes]
-        return {name: least[np.array(names) == name].max() for name in names}
+        return {name: (distances[np.array(names) == name].max(), sigma) for name in names}
 
     def learn(self, state: State, exact: Results, curator: Curator) -> State:
         public = state[PublicRows]
@@ -99,7 +103,7 @@ class CheckPublicColumns(Stage):
         curator.report(assumed_public=(public.title + AS_PUBLIC,))
         if not exact:
             return state.plus(Fits())
-        rows, distances = max(state[NoisyRows], 1), {}
+        rows, distances = units_of(state), {}
         rho = min(curator.remaining * SHAVE, (_ENOUGH_SIGMAS / rows) ** 2 / 2)
         if "bins" in exact:
             distances = self._distances(public, exact["bins"], rows, curator, _BINS_SHARE * rho)
@@ -112,7 +116,7 @@ class CheckPublicColumns(Stage):
                 "of it shows through the noise, so the output mostly follows the public data."
             )
         fits = zip(_to_learn(public), shares.tolist(), strict=True)
-        return state.plus(Fits({n: Fit(own, sigma, distances.get(n, 0)) for n, own in fits}))
+        return state.plus(Fits({n: Fit(own, sigma, *distances.get(n, ())) for n, own in fits}))
 
 
 def _as_list(profile: ColumnProfile, column: Column) -> Column:
@@ -136,15 +140,17 @@ class LearnOtherColumns(LearnColumns):
         if own.column.is_list:
             return not fit.lacks(_OF_A_LIST)
         bins = len(own.column.binnings[0])
-        error = max(state[PublicRows].units ** -0.5, fit.distance / _CHANCE_DISTANCE / bins**0.5)
+        error = fit.least_distance(_LIKELY_SIGMAS) / _CHANCE_DISTANCE / bins**0.5
+        error = max(error, state[PublicRows].units ** -0.5)
         sigma = math.sqrt(len(self.plan.profiles) / self.grant.rho)
-        is_closer = _PUBLIC_NOISE * error * state[NoisyRows] < sigma
-        return is_closer and fit.distance < _FAR_BINS and not fit.lacks(_OF_A_RANGE)
+        is_closer = _PUBLIC_NOISE * error * units_of(state) < sigma
+        is_far = fit.least_distance(_FAR_SIGMAS) > _FAR_BINS or fit.lacks(_OF_A_RANGE)
+        return is_closer and not is_far
 
     def _adopted(self, state: State) -> dict[str, Column]:
         columns, fits = state[PublicRows].columns, state[Fits].items()
         good = (name for name, fit in fits if self._is_good(columns[name], fit, state))
-        return {name: columns[name].scaled(state[NoisyRows]) for name in good}
+        return {name: columns[name].scaled(units_of(state)) for name in good}
 
     def _of_the_rest(self, state: State) -> LearnColumns | None:
         """Fewer columns get more each. Their values get what the others save, if they need it."""
@@ -155,10 +161,20 @@ class LearnOtherColumns(LearnColumns):
         part, rho = len(fields) / len(plan.header.fields), {}
         for step, own in self.rho.items():
             needed = own and min(part * rest.shares.get(step, 0) / plan.shares[step], 1)
-            rho[step] = own * math.sqrt(needed) * (step != "rows")
-        if rho["values"]:
+            rho[step] = own * needed**_FEWER_POWER * (step != "rows")
+        # What a list lacks is likely to be as many values as it has.
+        columns, fits = state[PublicRows].columns, state[Fits].items()
+        shares = [
+            fit.misfits / len({*columns[name].column.labels()})
+            for name, fit in fits
+            if columns[name].column.is_list and name not in adopted
+        ]
+        if rho["values"] and shares:
             saved = (self.grant.rho * SHAVE - sum(rho.values())) * (1 - part)
-            wanted = rho_to_find(state[NoisyRows], len(fields)) - rho["values"]
+            wanted = (
+                rho_to_find(_OF_A_MEAN_VALUE * min(shares) * units_of(state), len(fields))
+                - rho["values"]
+            )
             rho["values"] += max(min(saved, wanted), 0)
         grant = replace(self.grant, rho=sum(rho.values()))
         return LearnColumns(grant, rest, self.terms, rho, self.feeds_model)
@@ -171,6 +187,8 @@ class LearnOtherColumns(LearnColumns):
         if not (fit := state[Fits].get(column.name)):
             return column
         own = state[PublicRows].columns[column.name]
+        if not (any(column.binnings) or column.values or fit.lacks(_OF_ANOTHER_LIST)):
+            return own.scaled(units_of(state))  # nothing was found, so it is the best there is
         if noun_of(own.column) != noun_of(column) and (column.binned or column.values):
             curator.warn(disagreement(column.name, noun_of(own.column), noun_of(column)))
             return column

@@ -43,9 +43,9 @@ class _NothingToFind:
     pass
 
 
-def rho_to_find(rows: int, columns: int) -> float:
-    """About what it costs to find every value that is not rare, in so many columns."""
-    return columns * (_THRESHOLD_SIGMAS / (_NOT_RARE * max(rows, 1))) ** 2 / 2
+def rho_to_find(rows: float, columns: int) -> float:
+    """About what it costs to find every value that has so many rows, in so many columns."""
+    return columns * (_THRESHOLD_SIGMAS / max(rows, 1)) ** 2 / 2
 
 
 def may_be_searched(profile: ColumnProfile) -> bool:
@@ -106,7 +106,7 @@ class FindRareValues(Stage):
         grant = self.grant_for(len(labels) / width)
         if adopted := state.get(Adopted):  # it may take what those columns have saved
             most = self.grant_for(min((len(labels) + len(adopted)) / width, 1)).rho
-            wanted = rho_to_find(state[NoisyRows], len(labels) if self.by_person else 1)
+            wanted = rho_to_find(_NOT_RARE * state[NoisyRows], len(labels) if self.by_person else 1)
             grant = replace(grant, rho=max(grant.rho, min(wanted, most)))
         if self.by_person:
             return SetUnion(labels, grant, "values that many people use", max_rows=TELLING_ROWS)

@@ -37,7 +37,7 @@ _SHARE, _MOST_SHARE = 0.46, 0.85
 _ENOUGH_SIGMAS, _FEW = 1_500, 0.01
 _FIRSTS_ONLY, _OF_TIMES, _OF_PRODUCTS = 0.25, 6.0, 1.3
 """Weights in the budget, beside 1 for an attribute of two values."""
-_LEAST_STEPS, _BIAS_OF_CAP = 0.2, 0.2
+_LEAST_STEPS, _BIAS_OF_CAP, _PUBLIC_STEPS_A_CELL = 0.2, 0.2, 15
 _SLIGHT, _LONG_ROWS, _MOST_PRUNING = 0.025, 3_000_000, 3
 """A past takes longer to draw than all else, so a very long table keeps only the telling ones."""
 _TRIAL_ROWS, _TRIAL_CELLS, _LEAST_TRIAL_ROWS = (30_000, 150_000), 6_000_000, 5_000
@@ -134,6 +134,10 @@ class PlanSteps(Planning):
 
         line = planning.timeline_of(order, descriptor.rules, trends.is_regular, trends.cuts)
         cells = {name: planning.affordable_cells(steps, length, own) for name, own in rhos.items()}
+        if (public := state.get(PublicRows)) and public.has_groups:
+            theirs = (public.table.held.mean() - 1) * public.units / _PUBLIC_STEPS_A_CELL
+            known = known_attributes(public, table.encoder) & cells.keys()
+            cells |= {name: max(cells[name], theirs) for name in known}
         plan = _Planned(ordering, planning.time_steps(line, cells[trends.order]), {}, rhos)
         for name in moving:
             states = _with_carry(
