@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet
 
 from dpbeam import privacyhistos
@@ -75,6 +77,15 @@ sample_size: {0: 3, 5: 6}
 """,
 }
 _TEXTS["repairs.yaml"] = _TEXTS["homes.yaml"] + "    order_by: day\n"
+_TEXTS |= {
+    "earlier.yaml": """tables:
+  homes: {path: earlier_homes.csv, key: home}
+  tenants: {path: earlier_tenants.csv, key: tenant, references: [{columns: home, table: homes}]}
+""",
+    "earlier_homes.csv": "home,town\n" + "".join(f"{n},answer {n % 3}\n" for n in range(300)),
+    "earlier_tenants.csv": "tenant,home,since\n"
+    + "".join(f"{n},{n % 250},{n % 250 % 3 * 9 + n % 7}\n" for n in range(600)),
+}
 _TYPED = pa.schema(
     {
         "count": pa.int16(),
@@ -88,8 +99,19 @@ _CODED = Header.of(pa.schema({"taxi_i": pa.int64(), "trip": pa.int64()}))
 _CODES = {"columns": {"trip": {"type": "integer", "min": 100, "max": 119}}}
 
 
+def _public_table(rows: int = 900) -> pa.Table:
+    """It has a rule, and columns that go together. Some are of other types than the stand-in's."""
+    rng = np.random.default_rng(0)
+    job, age = rng.integers(6, size=rows), rng.integers(1, 100, rows)
+    answers = [f"answer {n}" for n in job]
+    columns = {"age": age + 150 * job, "job": answers, "member": job > 2, "ward": answers}
+    columns |= {"pay": rng.integers(0, 9_000 * (1 + job)) / 100, "packs": age % 9, "due": age / 4}
+    return pa.table(columns | {"payer": np.arange(rows) // 4})
+
+
 def write_inputs(folder: Path) -> None:
-    """The tables are headers alone."""
+    """The private tables are headers alone."""
+    pyarrow.csv.write_csv(_public_table(), folder / "public.csv")
     for name, text in _TEXTS.items():
         (folder / name).write_text(text)
     pyarrow.parquet.write_table(_TYPED.empty_table(), folder / "typed.parquet")
@@ -195,6 +217,15 @@ CASES = {
         "--exclude since,latitude --schema rules.yaml",
         quick=False,
     ),
+    "synthesize: public data": Case(
+        f"synthesize {_FEW},pay --epsilon 8 --public-data public.csv",
+        leaks=("noise from the key of public rows",),
+    ),
+    "synthesize: public histories": Case(
+        "synthesize stays.csv --epsilon 16 --mechanism mst --schema stays.yaml --person-id payer "
+        "--order-by due --no-find-rules --public-data public.csv",
+        quick=False,
+    ),
     "synthesize: a column of ids": Case(
         "synthesize records.csv --epsilon 8 --mechanism independent --exclude patient_id"
     ),
@@ -205,6 +236,11 @@ CASES = {
     ),
     "synthesize-tables: a history": Case(
         "synthesize-tables repairs.yaml --epsilon 16 --no-find-rules --header-rows 1", quick=False
+    ),
+    "synthesize-tables: public data": Case(
+        "synthesize-tables homes.yaml --epsilon 16 --mechanism mst --header-rows 1 "
+        "--public-data earlier.yaml",
+        quick=False,
     ),
     "schema": Case(f"schema {_FEW} --epsilon 8"),
     "schema: people": Case("schema visits.csv --epsilon 8 --person-id patient", quick=False),

@@ -6,7 +6,7 @@ keys and with parents that have no child.
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +22,9 @@ from dpbeam.descriptors.relational.context import qualified
 from dpbeam.descriptors.relational.declarations import Reference, Relations
 from dpbeam.descriptors.relational.schema import RelationalSchema, Table
 from dpbeam.descriptors.schema import Schema
+from dpbeam.formats.source import Source
 from dpbeam.local import frames
+from dpbeam.local.public_data import PublicInput, Rows
 from dpbeam.pipelines.databases import Database
 from dpbeam.privacy.hashing import hash_texts, scramble
 from dpbeam.privacy.keys import Keys
@@ -89,6 +91,7 @@ def _synthesize(
     database: RelationalSchema,
     public: Mapping[str, pa.Table],
     relations: Relations,
+    public_data: PublicInput | None,
     epsilon: float,
     delta: float,
     mechanism: str,
@@ -102,20 +105,30 @@ def _synthesize(
     if frames.is_frame(table):
         tables = {name: own.to_pandas().astype(object) for name, own in tables.items()}
     settings: dict[str, Any] = {"mechanism": mechanism, "find_rules": find_rules, "force": force}
+    settings["public_data"] = public_data
     return dpbeam.synthesize_tables(
         tables, relations=relations, epsilon=epsilon, delta=delta, seed=seed, **settings
     )
 
 
-def job_of_database(database: Database, settings: Mapping[str, Any]) -> Job:
-    """It reads the public tables, and the headers of the others."""
+def _whole(source: Source, fields: Sequence[Field]) -> pa.Table:
+    empty = pa.schema({own.name: own.stored or pa.string() for own in fields}).empty_table()
+    batches = [*source.batches(empty.column_names)]
+    return pa.Table.from_batches(batches) if batches else empty
+
+
+def job_of_database(
+    database: Database, settings: Mapping[str, Any], public_data: PublicInput | None
+) -> Job:
+    """It reads the public tables and the public data, and the headers of the others."""
+    if public_data and isinstance(public_data.content, Mapping):
+        tables = public_data.content.items()
+        read = {n: Rows(own.header, _whole(own.content, own.header.fields)) for n, own in tables}
+        public_data = public_data._replace(content=read)
     schema, public = database.schema, {}
     with database.read(own.name for own in schema.public) as sources:
         for name, source in sources.items():
-            fields = schema.tables[name].header.fields
-            empty = pa.schema({own.name: own.stored or pa.string() for own in fields}).empty_table()
-            batches = [*source.batches(empty.column_names)]
-            public[name] = pa.Table.from_batches(batches) if batches else empty
+            public[name] = _whole(source, schema.tables[name].header.fields)
     flat, specs, declared = [Field(_UNIT)], {}, {}
     for table in schema.tables.values():
         spec = database.relations.tables[table.name]
@@ -131,7 +144,9 @@ def job_of_database(database: Database, settings: Mapping[str, Any]) -> Job:
         flat += map(Field, choices)
         specs |= {n: ColumnSpec(type="integer", min=1, max=most) for n, most in choices.items()}
     relations = Relations(declared, schema.unit)
-    known = functools.partial(_synthesize, database=schema, public=public, relations=relations)
+    known = functools.partial(
+        _synthesize, database=schema, public=public, relations=relations, public_data=public_data
+    )
     levels = 1 + max(len([*schema.ancestors(table)]) for table in schema.private)
     settings = {**settings, "levels": levels}
     return Job.of_call(

@@ -26,6 +26,7 @@ from dpbeam.privacy.curator import Curator, Noisy
 from dpbeam.privacy.exact import Exact
 from dpbeam.privacy.hashing import hash_texts, scramble
 from dpbeam.privacy.ledger import Step
+from dpbeam.privacy.public import PUBLIC_SECRET
 from dpbeam.privacy.randomizers import Channel, Response, RowStreams
 from dpbeam.privacy.randomness import Key, Lanes
 from dpbeam.privacy.sparse_counts import NoisyCells
@@ -225,13 +226,15 @@ class _Hooks:
 
     def new_key(self, original: Original, key: Key, secret: bytes) -> None:
         original(key, secret)
-        self._tape.keys.add(secret)
+        if secret != PUBLIC_SECRET:
+            self._tape.keys.add(secret)
 
     def derive(self, original: Original, key: Key, *label: str | int) -> bytes:
         if self._where.now == _IN_JOB and label[0] not in _HARMLESS_USES:
             text = f"the key gave noise for {label[1:3]} outside every mechanism that is known"
             self._tape.findings.append(Finding(Fault.UNKNOWN, text))
-        if key._secret not in self._tape.keys:
+        is_public_work = key._secret == PUBLIC_SECRET and self._where.now == _IN_JOB
+        if key._secret not in self._tape.keys and not is_public_work:
             self._tape.findings.append(
                 Finding(Fault.STREAMS, "a key was used that was never drawn")
             )

@@ -34,6 +34,7 @@ from dpbeam.privacy.bounding import BoundedTable
 from dpbeam.privacy.crowds import Crowds
 from dpbeam.privacy.curator import Curator
 from dpbeam.privacy.exact import Exact
+from dpbeam.privacy.public import public_key
 from dpbeam.privacy.randomizers import Channel, Response, RowStreams
 from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.statistics.marginals import ExactMarginals
@@ -365,6 +366,17 @@ def _one_draw(site: Site, streams: RowStreams, *purpose: str) -> np.ndarray:
 )
 def _fixed_key(site: Site, seed: int | None = None) -> Key:
     return site.original(seed or 0)
+
+
+@_leak(
+    "noise from the key of public rows",
+    (Curator, "__init__"),
+    shows_as=Fault.STREAMS,
+    applies=lambda ground: ground.job.settings.get("public_data"),
+    in_core=True,
+)
+def _public_noise(site: Site, own: Curator, grant: Any, key: Key, *more: Any, **named: Any) -> None:
+    site.original(own, grant, public_key(), *more, **named)
 
 
 # A ledger that says less than was spent

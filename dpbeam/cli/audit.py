@@ -64,11 +64,13 @@ def _stand_in(
 
 def _of_database(context: Any) -> "Job":
     from dpbeam.audit.databases import job_of_database
+    from dpbeam.pipelines.databases import public_database
 
     given = context.params
     database = o.database_of(context, given["tables"])
     names = ("epsilon", "delta", "mechanism", "find_rules", "force")
-    return job_of_database(database, {name: given[name] for name in names})
+    with public_database(given["public_data"], database, o.reading_of(context)) as public:
+        return job_of_database(database, {name: given[name] for name in names}, public)
 
 
 def parse(root: Any, words: Sequence[str], folder: Path) -> "Job":

@@ -239,6 +239,8 @@ def show_totals(totals: "Totals | None", quiet: bool) -> None:
     if cap:
         cohort = totals.releases[-1].cohort if totals.releases else None
         whom = f" of cohort {cohort!r}" if cohort else ""
-        say(f"  Left: one more synthesis{whom} may have ε = {rounded_down(totals.left(cohort))}.")
+        left, rest = totals.left(cohort), (totals.max_epsilon or 0) - totals.total(cohort).epsilon
+        why = ", by composition in zCDP" * (left > rest and not math.isclose(left, rest))
+        say(f"  Left: one more synthesis{whom} may have ε = {rounded_down(left)}{why}.")
     if any(entry.seeded for entry in totals.releases):
         say("  Some used a seed, so this total is void for anyone who can guess it.")

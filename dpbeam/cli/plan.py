@@ -65,7 +65,8 @@ def _show_columns(forecast: "Forecast", things: str = "rows") -> None:
 
 def _show(forecast: "Forecast", remedies: "list[Remedy]") -> None:
     _show_columns(forecast)
-    display.say("What would help most:")
+    if remedies:
+        display.say("What would help most:")
     for action, names, changed in remedies:
         shown = ", ".join(map(repr, names[:_NAMES_SHOWN]))
         more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)

@@ -16,10 +16,12 @@ from dpbeam.privacy.ledger import Step
 from dpbeam.privacy.randomness import Key
 from dpbeam.privacy.statistics.base import Statistic
 
+PUBLIC_SECRET = bytes(32)
+
 
 def public_key() -> Key:
     """Work on public rows needs no secret, and so comes out the same in every run."""
-    return Key(bytes(32))
+    return Key(PUBLIC_SECRET)
 
 
 class PublicCurator(Curator):

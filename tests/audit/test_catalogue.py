@@ -59,6 +59,12 @@ def test_the_cases_for_clipped_people_reach_each_kind_of_step(name, kinds, audit
     assert [kind for kind in kinds if kind not in steps] == []
 
 
+def test_the_case_for_public_data_reaches_each_kind_of_step(audit_of):
+    steps = " | ".join(step.name for step in audit_of("synthesize: public data").first.claim.steps)
+    kinds = "data lacks", "public bins", "data has too", "each public rule", "public marginals"
+    assert [kind for kind in kinds if kind not in steps] == []
+
+
 def test_the_case_for_a_database_reaches_each_kind_of_step(audit_of):
     steps = " | ".join(step.name for step in audit_of("synthesize-tables").first.claim.steps)
     kinds = "faulty keys", "several units", "parents of", "references to", "that repeat", "tie: "

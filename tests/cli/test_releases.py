@@ -1,6 +1,7 @@
 """Saved models, and a budget across runs."""
 
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -61,10 +62,12 @@ def test_runs_add_up_and_the_cap_refuses_the_one_that_would_pass_it(dpbeam_comma
     learn = ["schema", "in.csv", "-o", "s.yaml", "--epsilon", 1, "--seed", 1]
     assert dpbeam_command(*learn, "--budget-file", "b.json", "--max-epsilon", 3).code == 0
     ended = dpbeam_command(*JOB, "-o", "a.csv", "--epsilon", 1.5, "--schema", "s.yaml")
-    assert "over 2 releases: ε = 2.5 of 3, δ = 2e-09" in ended.out
+    total = float(re.search(r"over 2 releases: ε = ([\d.]+) of 3, δ = 2.\de-09", ended.out)[1])
+    left = re.search(r"may have ε = ([\d.]+), by composition in zCDP", ended.out)[1]
+    assert 1.8 < total < 2.1 and 2 < float(left) < 2.5
     before = Path("b.json").read_text()
-    ended = dpbeam_command(*JOB, "-o", "c.csv", "--epsilon", 1)
-    assert (ended.code, "0.5 is left" in ended.err) == (2, True)
+    ended = dpbeam_command(*JOB, "-o", "c.csv", "--epsilon", 2.5)
+    assert (ended.code, f"{left} is left" in ended.err) == (2, True)
     with open("in.csv", "a") as table:
         table.write("a ragged row\n")
     assert "this row has 1 cell" in dpbeam_command(*JOB, "-o", "c.csv", "--epsilon", 0.5).err
@@ -73,7 +76,7 @@ def test_runs_add_up_and_the_cap_refuses_the_one_that_would_pass_it(dpbeam_comma
 
 
 def test_runs_at_once_cannot_pass_the_cap_together(tmp_path):
-    path, terms = str(tmp_path / "b.json"), Accountant(0.1).terms
+    path, terms = str(tmp_path / "b.json"), Accountant(0.1, pure_share=1).terms
 
     def booked(_):
         try:
@@ -95,7 +98,7 @@ def test_a_stored_history_keeps_its_cap_its_unit_and_its_total(tmp_path):
     history = History(path=path, schema=("digest", Origin(epsilon=0.25, delta=0)))
     for total in (1.35, 1.45):
         totals = history.settle(history.book(Accountant(0.1).terms, "x"), released=True)
-        assert totals.epsilon == pytest.approx(total)
+        assert totals.total().epsilon == pytest.approx(total)
     Path(path).write_text(Path(path).read_text().replace('"epsilon": 1.0', '"epsilon": -1'))
     with pytest.raises(UserError, match="damaged"):
         history.book(Accountant(0.1).terms, "x")

@@ -26,7 +26,7 @@ from dpbeam.descriptors.derivations import Gap
 from dpbeam.descriptors.expressions import parse
 from dpbeam.descriptors.features import Feature, FeatureMap
 from dpbeam.descriptors.header import Field
-from dpbeam.descriptors.lookups import Partition
+from dpbeam.descriptors.lookups import Lookup, Partition
 from dpbeam.descriptors.parsing.numbers import NumberSpelling
 from dpbeam.descriptors.profile import ColumnProfile
 from dpbeam.descriptors.rules import Test as Condition
@@ -48,6 +48,7 @@ from dpbeam.privacy.statistics.contingency import MarginalTable
 from dpbeam.privacy.statistics.label_counts import LabelCounts
 from dpbeam.privacy.statistics.magnitudes import ExactMagnitudes, Magnitudes, Quantity
 from dpbeam.privacy.statistics.marginals import Changes, ExactMarginals, Marginals, RowCount
+from dpbeam.privacy.statistics.misfits import Misfits
 from dpbeam.privacy.statistics.moments import SecondMoments
 from dpbeam.privacy.statistics.row_sample import ExactSample, RowSample
 from dpbeam.privacy.statistics.sequences import ClippedSteps, Ordering
@@ -84,6 +85,8 @@ SPACE = Space(RANGES, (CategoryAxis(WORD, declared=True),), ("x", "y", "word"))
 CENTRES = SPACE.confine(np.random.default_rng(0).uniform(-1, 1, (2, SPACE.width)))
 RULES = read_rules(["x <= y", "x = y + 1", "y % 2 = 1", {"never": {"word": "b"}}])
 OF_WORD, OF_X, OF_Y = Partition("word"), *(Partition(n, (0, 2, 5), (1, 4, 9)) for n in "xy")
+FIXED = read_rules([{"column": name, "fixed_by": "word"} for name in "xy"])
+LOOKUPS = {own.text: Lookup((OF_WORD,), (0, 1), (0, 2), (0, 5), (1, 9)) for own in FIXED}
 CELLS = encoders.PartitionCells([WORD, X, Y], [OF_WORD, OF_X], OF_Y)
 DIFFERENCE = parse("x - y"), ("x", "y")
 PREDICATES = [
@@ -136,6 +139,8 @@ def statistics(cap):
         "sizes": marginals([9], encoders.UnitSizes(9)),
         "violations": Violations([WORD, X, Y], RULES, 1, max_rows=cap),
         "violations in full": Violations([WORD, X, Y], RULES, 3, max_rows=cap),
+        "violations of a table": Violations([WORD, X, Y], FIXED, 1, LOOKUPS, max_rows=cap),
+        "misfits": Misfits([(own, lambda cells: ~cells.blank) for own in FIELDS]),
         "moments": SecondMoments(WHITENED, [WORD, X, Y], GAPS, max_rows=cap),
         "weighted moments": SecondMoments(
             WHITENED, [WORD, X, Y], GAPS, Weighting(Field("x"), 5.0, ".")

@@ -10,6 +10,7 @@ from tests.shops import shop, write_files
 
 _SYNTHESIZE = ["synthesize", "-o", "out.csv", "--rows", 250_000, "--max-model-cells", 10_000]
 _SETTINGS = Path(__file__).with_name("settings")
+_STORED_MODEL = fetch.CHECKOUT / "tests" / "stored" / "model_v1.json"
 JOBS = {
     "aim": [*_SYNTHESIZE, "--mechanism", "aim"],
     "people": [
@@ -22,6 +23,7 @@ JOBS = {
         _SETTINGS / "rules.yaml",
     ],
     "histories": [*_SYNTHESIZE, "--mechanism", "mst", "--person-id", "pay", "--order-by", "since"],
+    "public data": [*_SYNTHESIZE, "--mechanism", "mst", "--public-data", _STORED_MODEL],
     "schema": ["schema", "-o", "out.yaml"],
     "histograms": ["histograms", "-o", "out.csv", "--config", _SETTINGS / "histograms.yaml"],
     "cluster": ["cluster", "-o", "out.csv", "--k", 4],
@@ -42,7 +44,7 @@ def release(installed_command, table, tmp_path):
         command, *settings = JOBS.get(job, _MST)
         source = [table, "--epsilon", 1]
         if command == "sample":
-            source = [fetch.CHECKOUT / "tests" / "stored" / "model_v1.json"]
+            source = [_STORED_MODEL]
         installed_command(command, *source, *settings, "--seed", 5, *engine, **options)
         files = {path.name: path.read_bytes() for path in tmp_path.glob("out*")}
         assert len(files) == 2
