@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow.csv
 import pytest
 
-from tests.made_up import panel, visits, write_people
+from tests.made_up import panel, people, visits, write_people
 from tests.shops import shop, write_files
 
 ROOT = Path(__file__).parents[1]
@@ -22,6 +22,7 @@ def text(page):
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(text(p))], ids=lambda p: p.name)
 def test_snippets(page, dpbeam_command):
     write_people("people.csv")
+    pyarrow.csv.write_csv(people(2_000, seed=1), "census.csv")
     pyarrow.csv.write_csv(visits(1_500), "visits.csv")
     panel(2_000).to_csv("panel.csv", index=False)
     write_files("shop", shop())

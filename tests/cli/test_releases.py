@@ -115,3 +115,10 @@ def test_a_newer_budget_file_or_another_document_is_refused_by_name_and_left_alo
         with pytest.raises(UserError, match=message):
             History(path=str(path)).book(Accountant(0.1).terms, "x")
         assert path.read_text() == content
+
+
+def test_a_stored_series_keeps_its_filter_and_its_cohorts(tmp_path):
+    history = History(path=str(shutil.copy(STORED / "history_v2.json", tmp_path)), cohort="2027")
+    totals = history.settle(history.book(Accountant(1).terms, "x"), released=True)
+    assert (totals.filter.order, totals.cohorts) == (13.699967075800448, ["2026", "2027"])
+    assert (totals.total("2026").epsilon, totals.total().epsilon) == pytest.approx((0.6, 1.5), 0.01)

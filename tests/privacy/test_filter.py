@@ -42,7 +42,8 @@ def test_what_is_left_passes_and_a_little_more_does_not(tmp_path):
     history = History(path=str(tmp_path / "b.json"), max_epsilon=3)
     for _ in range(4):
         totals = released(history, 1)
-    assert 2 < (left := totals.left()) < 2.3
+    left = totals.left()
+    assert 2 < left < 2.3
     with pytest.raises(UserError, match=f"{rounded_down(left)} is left"):
         released(history, left * 1.03)
     assert released(history, left * 0.9999).total().epsilon == pytest.approx(3, abs=0.05)
