@@ -16,7 +16,7 @@ from dpbeam.descriptors.columns.category import place_in
 from dpbeam.descriptors.header import Field, assumed_mark
 from dpbeam.descriptors.hierarchy import Hierarchy
 from dpbeam.descriptors.parsing.cells import Cells, Shape
-from dpbeam.descriptors.parsing.dates import FIRST_DAY, LAST_DAY, order_of, spell_datetimes
+from dpbeam.descriptors.parsing.dates import FIRST_DAY, LAST_DAY, order_of
 from dpbeam.descriptors.parsing.numbers import MAX_DECIMALS, NumberSpelling, spell_numbers
 from dpbeam.errors import UserError
 
@@ -122,7 +122,7 @@ class Quantity:
     def _read_texts(self, cells: Cells) -> np.ndarray:
         if self.kind in NUMBERS:
             return numbers_of(cells, self.spelling.decimal_mark)
-        own = self.format if storage.is_text(self.stored) else None
+        own = self.format if storage.has_format(self.stored) else None
         datetimes = cells.datetimes(order_of(own or ""), own)
         if self.kind == "time":
             return datetimes.micros / 1e6
@@ -179,10 +179,7 @@ class Quantity:
         else:
             seconds = values * SECONDS_A_DAY if self.kind == "date" else values
             days, micros = np.divmod(np.rint(seconds * 1e6).astype(np.int64), storage.MICROS_A_DAY)
-            if as_text:
-                cells = spell_datetimes(days, micros, self.format or _FORMATS[self.kind])
-            else:
-                cells = storage.from_datetimes(days, micros, type)
+            cells = storage.from_datetimes(days, micros, type, self.format or _FORMATS[self.kind])
         return (pc.if_else(blank, None, cells) if blank.any() else cells).cast(type)
 
 
@@ -286,4 +283,7 @@ def instants_of(column: pa.Array, format: str | None = None) -> np.ndarray:
     datetimes = cells.datetimes(order_of(format or ""), format)
     offsets = np.array([*map(_offset, datetimes.formats), 0])[datetimes.format_of]
     seconds = datetimes.days * SECONDS_A_DAY + np.nan_to_num(datetimes.micros) / 1e6 - offsets
-    return np.where(np.isnan(seconds), cells.quantity("."), seconds)[places]
+    is_day = pc.equal(pc.binary_length(texts), 8).fill_null(False).to_numpy(zero_copy_only=False)
+    numbers = cells.quantity(".")
+    is_count = np.isnan(seconds) | (~np.isnan(numbers) & ~is_day & (format is None))
+    return np.where(is_count, numbers, seconds)[places]

@@ -8,13 +8,21 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from dpbeam.descriptors.columns import classes_by_type
 from dpbeam.descriptors.columns.number import NumberColumn
 from dpbeam.descriptors.columns.temporal import EPOCH, RESOLUTIONS, DatetimeColumn
+from dpbeam.descriptors.id_forms import alphabets_of
+from dpbeam.descriptors.parsing.cells import Cells
 from dpbeam.descriptors.parsing.dates import format_pattern
+from dpbeam.descriptors.parsing.durations import duration_pattern
+from dpbeam.descriptors.parsing.numbers import NEGATIVES, Unit
 from dpbeam.errors import UserError, did_you_mean
 
 NUMBERS, DATETIMES = tuple(NumberColumn.types), tuple(DatetimeColumn.types)
+QUANTITIES = (*NUMBERS, *DATETIMES, "duration")
 _MAX_BINS = 1_000
 _NUMBER = r"-?[0-9]{1,15}(\.[0-9]{1,12})?"
 
@@ -41,7 +49,8 @@ class ColumnSpec:
     hhmm: bool = False
     """A time written as an integer. `min`, `max` and `step` then count minutes."""
     min: float | None = None
-    """A number; days since 1970 for a date or datetime; hours since midnight for a time."""
+    """A number; days since 1970 for a date or datetime; hours since midnight for a time; seconds
+    for a duration."""
     max: float | None = None
     bins: int | None = None
     decimals: int | None = None
@@ -51,6 +60,14 @@ class ColumnSpec:
     prefix: str | None = None
     suffix: str | None = None
     width: int | None = None
+    negative: str | None = None
+    plus_sign: bool | None = None
+    bare_point: bool | None = None
+    bare_whole: bool | None = None
+    units: tuple[Unit, ...] | None = None
+    literals: tuple[str, ...] | None = None
+    pattern: str | None = None
+    start: int | None = None
     format: str | None = None
     resolution: int | None = None
     """In microseconds."""
@@ -86,7 +103,33 @@ def _whole(low: int, high: int) -> Callable[[Any], int]:
     return read
 
 
+def _seconds(value: Any) -> float:
+    cells = Cells(pa.array([read_text(value)]))
+    (seconds,) = np.fmin(cells.quantity("duration"), cells.quantity("."))
+    if np.isnan(seconds):
+        raise ValueError("a duration, such as 90 days or 1:30:00, or a number of seconds")
+    return float(seconds)
+
+
+def _units(value: Any) -> tuple[Unit, ...]:
+    try:
+        own = [Unit(**entry) for entry in value]
+        units = [Unit(str(u.prefix), str(u.suffix), int(u.digits), float(u.share)) for u in own]
+    except (TypeError, ValueError):
+        units = []
+    if not units or not all(0 < unit.share < math.inf for unit in units):
+        raise ValueError("a list, such as [{suffix: ' kg', share: 3}, {suffix: ' lb', share: 1}]")
+    return tuple(units)
+
+
+def _pattern(value: Any) -> str:
+    alphabets_of(text := read_text(value))
+    return text
+
+
 def _bound(value: Any, type: str) -> float:
+    if type == "duration":
+        return _seconds(value)
     text = read_text(value)
     try:
         if type == "time":
@@ -129,7 +172,12 @@ read_flag = _choice({"true": True, "false": False, "yes": True, "no": False})
 _READERS: dict[str, Callable[[Any], Any]] = {
     "nullable": read_flag,
     "constant": read_flag,
-    "ordered": read_flag,
+    **dict.fromkeys(("ordered", "plus_sign", "bare_point", "bare_whole"), read_flag),
+    "negative": _choice({name: name for name in NEGATIVES}),
+    "units": _units,
+    "literals": _texts,
+    "pattern": _pattern,
+    "start": _whole(0, 10**18),
     "parents": _parents,
     "special": _numbers,
     "step": _step,
@@ -172,6 +220,8 @@ def read_spec(name: str, entry: Any) -> ColumnSpec:
             hint = did_you_mean(str(key), allowed) or f" It takes {', '.join(sorted(allowed))}."
             raise refuse(f"has the key {key!r}, which does not apply to it.{hint}")
     readers |= dict.fromkeys(("min", "max"), lambda value: _bound(value, type or ""))
+    if type == "duration":
+        readers["step"] = lambda value: _step(f"{_seconds(value):.9f}")
     spec = ColumnSpec(**{key: read(key, readers.get(key, read_text)) for key in entry})
 
     if hhmm:
@@ -198,7 +248,9 @@ def read_spec(name: str, entry: Any) -> ColumnSpec:
             raise refuse("has no whole number between min and max. Widen them.")
     if spec.values == ():
         raise refuse("has an empty list of values. List them, or remove the key to learn them.")
-    if spec.format is not None:
+    if spec.format is not None and type == "duration":
+        duration_pattern(spec.format)
+    elif spec.format is not None:
         format_pattern(spec.format)
         if "%" not in spec.format:
             raise refuse(f"has format: {spec.format!r}. Give one such as '%d/%m/%Y'.")

@@ -16,6 +16,7 @@ from dpbeam.descriptors.columns import CLASSES
 from dpbeam.descriptors.columns.base import AsText, Attribute, Column
 from dpbeam.descriptors.derivations import Derivation, Gap
 from dpbeam.descriptors.documents import normalized, read_document
+from dpbeam.descriptors.id_forms import IdForm
 from dpbeam.descriptors.lookups import Lookup
 from dpbeam.descriptors.rules import Derived, FixedBy, Rule, in_working_order, rule_from
 from dpbeam.descriptors.schema import Origin
@@ -25,6 +26,9 @@ _FORMAT, _VERSION = "dpbeam.descriptor", 2
 
 
 def _read_column(fields: dict[str, Any]) -> Column:
+    if width := fields.get("unknown_digits"):  # of version 1
+        stored = fields.get("stored") and storage.type_from_name(fields["stored"])
+        fields = fields | {"ids": IdForm.of_digits(width, stored)}
     return from_fields({own.kind: own for own in CLASSES}[fields["kind"]], fields)
 
 

@@ -1,5 +1,6 @@
 """The public facts about a table: its columns' names and stored types."""
 
+import dataclasses
 import fnmatch
 import re
 from collections import Counter
@@ -12,7 +13,7 @@ from dpbeam.descriptors import storage
 from dpbeam.descriptors.unicode import nfc
 from dpbeam.errors import UserError, did_you_mean
 
-MAX_COLUMNS = 1_000
+MAX_COLUMNS, MAX_LEVELS = 1_000, 10_000
 
 
 def assumed_mark(separator: str | None) -> str:
@@ -28,6 +29,11 @@ class Field:
     required: bool = False
     label: str | None = None
     """The header's own text, if that was blank or repeated and `name` stands in for it."""
+    is_object: bool = dataclasses.field(default=False, compare=False)
+    """Whether its cells were Python objects, each of which is read with its type."""
+    levels: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
+    """An ordered dictionary's values, from low to high. They are private: only the order of those
+    that a job has released may come out."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,24 @@ class Header:
     @property
     def names(self) -> list[str]:
         return [field.name for field in self.fields]
+
+    def with_levels(self, table: pa.Table) -> "Header":
+        """With those of this table's ordered columns."""
+
+        def levels(name: str) -> tuple[str, ...]:
+            chunks = (storage.distinct_cells(own, trim=False)[0] for own in table[name].chunks)
+            longest = max(chunks, key=len, default=pa.nulls(0)).drop_null()
+            return tuple(longest[:MAX_LEVELS].to_pylist())
+
+        fields = (
+            replace(own, levels=levels(own.name)) if storage.is_ordered(own.stored) else own
+            for own in self.fields
+        )
+        return replace(self, fields=tuple(fields))
+
+    def published(self) -> "Header":
+        """Without the levels."""
+        return replace(self, fields=tuple(replace(own, levels=()) for own in self.fields))
 
     def check_names(self, names: Sequence[str], where: str) -> None:
         known = self.names
@@ -114,6 +138,8 @@ class Header:
         facts = ["column names"]
         if any(field.stored is not None for field in self.fields):
             facts.append("stored column types")
+        if any(storage.is_ordered(own.stored) for own in self.fields):
+            facts.append("which of two values comes first in an ordered category")
         if self.separator is not None:
             facts.append(f"the separator ({self.separator!r}) and the line that holds the header")
         if self.encoding is not None:

@@ -128,6 +128,13 @@ def may_identify(name: str) -> bool:
     )
 
 
+def is_named_as_key(name: str) -> bool:
+    """Whether its unique numbers would be ids, of people or of anything else."""
+    words = _words(name)
+    is_key = re.search(rf"(?:^| )(?:{_NUMBER}|{_ID})$|^{_ID} |^(?:row|idx|index)$", words)
+    return bool(is_key or may_identify(name) or _A_PERSON.search(words))
+
+
 def _have_form(cells: Cells) -> np.ndarray:
     masked = cells._masked
     return np.isin(masked.mask_of, [place for place, _ in masked.matching(_FORMS)])

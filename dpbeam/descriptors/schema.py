@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.column_spec import (
+    DATETIMES,
     NUMBERS,
     ColumnSpec,
     read_flag,
@@ -20,6 +21,8 @@ from dpbeam.descriptors.column_spec import (
 from dpbeam.descriptors.consistency import contradiction
 from dpbeam.descriptors.documents import check_version, normalized
 from dpbeam.descriptors.header import Field, Header
+from dpbeam.descriptors.id_forms import IdForm
+from dpbeam.descriptors.parsing.dates import is_in_digits
 from dpbeam.descriptors.rules import BlankWhen, Derived, Rule, read_rules
 from dpbeam.errors import RulesNotKept, UserError, did_you_mean
 
@@ -225,8 +228,19 @@ def _check_fit(column: Field, spec: ColumnSpec) -> None:
         fitting.add("id")
     if kind == "integer":
         fitting.remove("float")
+    if kind in NUMBERS:
+        is_duration = pa.types.is_duration(storage.value_type(column.stored))
+        fitting |= {"duration"} if is_duration else {*DATETIMES} if spec.format else set()
+        is_spelt = spec.format and not is_duration and not is_in_digits(spec.format)
+        if is_spelt or (spec.pattern and not IdForm(spec.pattern).is_number):
+            raise UserError(
+                f"The schema gives {column.name!r} the form {spec.format or spec.pattern!r}, but "
+                f"the table stores it as {column.stored}. Give a form that is digits alone."
+            )
     if kind is not None and spec.type not in fitting:
         raise UserError(
             f"The schema makes {column.name!r} a {spec.type}, but the table stores it as "
             f"{column.stored}. Declare it as {kind} or category, or drop it."
+            + " If its digits are dates, give their format, such as '%Y%m%d'."
+            * (kind in NUMBERS and spec.type in DATETIMES)
         )

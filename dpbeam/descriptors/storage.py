@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dpbeam.descriptors.parsing.dates import spell_datetimes
+from dpbeam.descriptors.parsing.numbers import texts_of_floats
 from dpbeam.descriptors.unicode import nfc_texts
 from dpbeam.errors import UserError
 
@@ -28,6 +30,10 @@ def is_text(stored: pa.DataType | None) -> bool:
     if stored is None:
         return True
     return value_type(stored) in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_ordered(stored: pa.DataType | None) -> bool:
+    return stored is not None and _types.is_dictionary(stored) and stored.ordered
 
 
 def _is_bytes(stored: pa.DataType) -> bool:
@@ -108,13 +114,16 @@ def distinct_cells(column: pa.Array, *, trim: bool) -> tuple[pa.Array, np.ndarra
             column = column.cast(pa.float32())
         column = column.dictionary_encode()
     texts, places = nfc_texts(_as_text(column.dictionary)), column.indices
-    if trim:
-        texts = pc.utf8_trim_whitespace(texts)
-        texts = pc.if_else(pc.equal(texts, ""), None, texts)
+    texts = trimmed(texts) if trim else texts
     if places.null_count:
         places = places.cast(pa.int32()).fill_null(len(texts))
         texts = pa.concat_arrays([texts, pa.nulls(1, pa.string())])
     return texts, places.to_numpy()
+
+
+def trimmed(texts: pa.Array) -> pa.Array:
+    texts = pc.utf8_trim_whitespace(texts)
+    return pc.if_else(pc.equal(texts, ""), None, texts)
 
 
 def _as_text(values: pa.Array) -> pa.Array:
@@ -122,6 +131,8 @@ def _as_text(values: pa.Array) -> pa.Array:
     if _is_bytes(stored):
         cells = values.to_pylist()
         return pa.array([c if c is None else c.decode("latin-1") for c in cells], pa.string())
+    if _types.is_float64(stored):
+        return texts_of_floats(values)
     if _types.is_timestamp(stored) and stored.tz:
         values = pc.local_timestamp(values)
     elif _types.is_duration(stored):
@@ -187,9 +198,19 @@ def from_numbers(values: np.ndarray, stored: pa.DataType) -> pa.Array:
     return pa.array(np.rint(values).clip(float(limits.min), top).astype(dtype)).cast(stored)
 
 
-def from_datetimes(days: np.ndarray, micros: np.ndarray, stored: pa.DataType) -> pa.Array:
-    """Days since 1970 and microseconds since midnight, as a date, time or timestamp type."""
+def has_format(stored: pa.DataType | None) -> bool:
+    """Whether dates are spelled in it: as text, or as the digits of a number."""
+    return stored is None or not _types.is_temporal(value_type(stored))
+
+
+def from_datetimes(
+    days: np.ndarray, micros: np.ndarray, stored: pa.DataType, format: str
+) -> pa.Array:
+    """Days since 1970 and microseconds since midnight, as a column."""
     stored = value_type(stored)
+    if has_format(stored):
+        texts = spell_datetimes(days, micros, format)
+        return texts if is_text(stored) else from_numbers(texts.cast("f8").to_numpy(), stored)
     if _types.is_date(stored):
         return pa.array(days.astype(np.int32)).cast(pa.date32()).cast(stored)
     if _types.is_time(stored):

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dpbeam.algorithms.discovery.public_columns import shapes_of
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.columns.base import MISSING_MARKERS
 from dpbeam.descriptors.columns.category import place_in
@@ -75,7 +74,7 @@ class ColumnBins:
         With `quantiles`, no quantity has more bins than that.
         """
         self.name, cells = profile.field.name, Cells(texts)
-        seen = shapes_of(cells, counts, profile.spec.format)
+        seen = profile.count_shapes(cells, counts)
 
         def commonest(among: np.ndarray) -> dict[str, int]:
             rows = np.flatnonzero(among & ~cells.blank & (counts > 0))

@@ -103,7 +103,9 @@ def _values_among(texts: set[str]) -> set[str]:
     shapes, places = Cells(pa.array(listed, pa.string())).shapes()
     kinds = (shapes[place].kind for place in places)
     return {
-        t for t, kind in zip(listed, kinds, strict=True) if kind != "text" or _CONTACT.fullmatch(t)
+        t
+        for t, kind in zip(listed, kinds, strict=True)
+        if kind in ("number", "code", "moment") or _CONTACT.fullmatch(t)
     }
 
 

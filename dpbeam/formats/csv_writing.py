@@ -10,13 +10,17 @@ import pyarrow.csv
 
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.parsing.masks import string_buffers
+from dpbeam.descriptors.parsing.numbers import texts_of_floats
+from dpbeam.descriptors.parsing.units import PREFIX, UNIT
 from dpbeam.errors import UserError
 from dpbeam.formats.base import StreamWriter
 
 _FORMULA = r"[\t\r]|[\s\p{Z}]*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]"
 _UNIT = r"(\p{Zs}?((R|US)?\p{Sc}|EUR|USD|GBP|CHF|kr|zł|Kč|%)\p{Zs}?)?"
 _DIGITS = r"[.,]?[0-9][0-9.,'\x{2019}\p{Zs}]*([eE][+-]?[0-9]+)?"
-_HARMLESS = rf"^ *(-|[+-]({_UNIT}{_DIGITS}{_UNIT}|inf|Infinity)) *$"
+_MEASURE = rf"{_DIGITS}\p{{Zs}}?{UNIT}|({PREFIX}){_DIGITS}"
+_DURATION = r"([0-9]+ days?,? \+?)?[0-9]+(:[0-9]{2}){1,2}(\.[0-9]+)?"
+_HARMLESS = rf"^ *(-|[+-]({_UNIT}{_DIGITS}{_UNIT}|{_MEASURE}|{_DURATION}|inf|Infinity)) *$"
 _SAFE_STARTS = bytes(set(range(256)) - set(b"=+-@ \t\n\f\r\xc2\xe1\xe2\xe3\xef"))
 
 
@@ -49,7 +53,8 @@ def cell_texts(column: pa.Array) -> pa.Array:
     if storage.kind_of(column.type) == "category":
         texts, places = storage.distinct_cells(column, trim=False)
         return texts.take(places)
-    texts = column.cast(storage.value_type(column.type)).cast(pa.string())
+    column = column.cast(storage.value_type(column.type))
+    texts = texts_of_floats(column) if column.type == pa.float64() else column.cast(pa.string())
     if storage.kind_of(column.type) in ("datetime", "time"):
         return pc.replace_substring_regex(texts, r"\.0+(Z|[+-][0-9]+)?$", r"\1")
     return texts

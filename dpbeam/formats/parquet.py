@@ -1,11 +1,13 @@
 """Reads Parquet by row group, and writes it. No metadata of an input ever reaches an output."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dpbeam.descriptors import storage
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.unicode import nfc
 from dpbeam.formats import limits
@@ -45,6 +47,20 @@ class ParquetReader(Reader):
             limits.check_expansion(file.path, file.info.size, size)
             self._stored_names = {nfc(name): name for name in schema.names}
             self.header = Header.of(pa.schema(f.with_name(nfc(f.name)) for f in schema))
+            if ordered := [own.name for own in schema if storage.is_ordered(own.type)]:
+                self.header = self.header.with_levels(self._first_rows(parquet, ordered))
+
+    def _first_rows(self, parquet: pq.ParquetFile, names: list[str]) -> pa.Table:
+        """A row group's dictionary has the levels, in order."""
+        try:
+            batches = itertools.islice(parquet.iter_batches(1, columns=names), 1)
+            table = pa.Table.from_batches(
+                batches, pa.schema(map(parquet.schema_arrow.field, names))
+            )
+            return table.rename_columns([*map(nfc, names)])
+        except _FAILURES:
+            pass
+        raise self.file.broken("its first row group cannot be read")
 
     def _open(self, stream: BinaryIO, **options: Any) -> pq.ParquetFile:
         try:

@@ -68,7 +68,7 @@ def synthesize_tables(
     check_rows(rows, MAX_ROWS_IN_MEMORY)
     if not isinstance(tables, Mapping):
         raise UserError("Pass the tables as a dict from each one's name to its rows.")
-    converted = {name: frames.to_arrow(own) for name, own in tables.items()}
+    converted = {name: frames.to_arrow(own, python_types=True) for name, own in tables.items()}
     plan = DatabasePlan(config, {name: header for name, (_, header) in converted.items()})
     cells = {name: own for name, (own, _) in converted.items()}
     plan = with_public_tables(plan, open_public_tables(public_data), cells)
@@ -88,8 +88,11 @@ def synthesize_tables(
     state = run_passes(job.passes, buckets, State().plus(database), key)
     ledger = close_ledger(job.accountant.terms, state.receipts)
     model = model_of(state, ledger)
-    drawn = model._sampler.whole(rows, key)
-    data = {name: frames.like(drawn[name], own) for name, own in tables.items()}
+    drawn, samplers = model._sampler.whole(rows, key, "if objects"), model._sampler.tables.items()
+    learnt = {name: own.sampler.descriptor.columns for name, own in samplers if own.sampler}
+    data = {
+        name: frames.like(drawn[name], own, learnt.get(name, ())) for name, own in tables.items()
+    }
     for name in (name for name in public if frames.is_frame(tables[name])):
         data[name] = tables[name][data[name].columns].reset_index(drop=True).copy()
     return TablesSynthesis(data, ledger, model)

@@ -75,10 +75,11 @@ def synthesize(
     """
     config, key = from_arguments(SynthesisConfig, locals()), Key.draw(seed)
     check_rows(rows, MAX_ROWS_IN_MEMORY)
-    cells, header = frames.to_arrow(table)
+    cells, header = frames.to_arrow(table, python_types=True)
     plan = with_public_data(SynthesisPlan(config, header), open_public(public_data), cells)
     job = plan.job()
     state = run_job(job, cells, key)
     ledger = close_ledger(job.accountant.terms, state.receipts)
     model = model_of(state, ledger, job.header)
-    return Synthesis(frames.like(model._sampler.table(rows, key), table), ledger, model)
+    drawn = model._sampler.table(rows, key, "if objects")
+    return Synthesis(frames.like(drawn, table, model.descriptor.columns), ledger, model)

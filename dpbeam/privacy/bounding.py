@@ -92,8 +92,9 @@ class BoundedTable:
     def distinct(self, field: Field) -> DistinctCells:
         def read() -> DistinctCells:
             column = storage.column_of(self.rows, field.name)
-            texts, places = storage.distinct_cells(column, trim=field.stored is None)
-            return DistinctCells(Cells(texts), places)
+            texts, places = storage.distinct_cells(column, trim=False)
+            own = storage.trimmed(texts) if field.stored is None else texts
+            return DistinctCells(Cells(own, texts), places)
 
         return self.once(field, read)
 

@@ -13,7 +13,7 @@ from dpbeam.algorithms.discovery.contributions import CountContributions, cap_of
 from dpbeam.algorithms.discovery.identifiers import CheckIdentifiers, identifiers_share
 from dpbeam.algorithms.stage import Job, State
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.column_spec import DATETIMES, NUMBERS, ColumnSpec
+from dpbeam.descriptors.column_spec import QUANTITIES, ColumnSpec
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.identifiers import suspects
@@ -205,7 +205,7 @@ class ComputeQuantiles(LearnDescriptor):
     def _declarations(self, facts: TableFacts) -> Schema:
         specs = {name: self._schema.spec(name) for name in facts.header.select(self._columns).names}
         for name, spec in specs.items():
-            if spec.type not in (None, *NUMBERS, *DATETIMES):
+            if spec.type not in (None, *QUANTITIES):
                 raise UserError(
                     f"Column {name!r} is a {spec.type}, which has no quantiles. Leave it out."
                 )

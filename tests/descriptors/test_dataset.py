@@ -56,14 +56,33 @@ def test_a_damaged_or_newer_file(descriptor, change, message):
         DatasetDescriptor.from_json(json.dumps(document))
 
 
+def has_all_of(now, stored):
+    """A later version may add fields. `unknown_digits` has a test of its own."""
+    if isinstance(stored, dict):
+        names = stored.keys() - {"version", "unknown_digits"}
+        return all(name in now and has_all_of(now[name], stored[name]) for name in names)
+    if isinstance(stored, list):
+        return len(now) == len(stored) and all(map(has_all_of, now, stored))
+    return now == stored
+
+
+def test_long_codes_of_version_1_keep_their_width():
+    document = json.loads((STORED / "descriptor_v1.json").read_text(encoding="utf-8"))
+    own = next(own for own in document["columns"] if own["kind"] == "category")
+    own |= {"stored": None, "unknown": None, "unknown_digits": 17}
+    column = DatasetDescriptor.from_json(json.dumps(document)).by_name[own["name"]]
+    cells = column.decode([np.full(9, column.other)], range(9), np.random.default_rng(0), True)
+    assert {(len(text), text.isdigit()) for text in cells.to_pylist()} == {(17, True)}
+
+
 def test_stored_files_still_open_whole():
     for name, kind in (("descriptor", DatasetDescriptor), ("ledger", Ledger)):
         text = (STORED / f"{name}_v1.json").read_text(encoding="utf-8")
         stored, now = json.loads(text), json.loads(kind.from_json(text).to_json())
-        assert {name: now[name] for name in stored} == stored | {"version": now["version"]}
+        assert has_all_of(now, stored)
         assert not any(now[name] for name in now.keys() - stored.keys())
     text = (STORED / "descriptor_v2.json").read_text(encoding="utf-8")
     now = json.loads(DatasetDescriptor.from_json(text).to_json())
-    assert now == json.loads(text) | {"inherited": []}
+    assert has_all_of(now, json.loads(text))
     schema = dpbeam.load_schema(STORED / "schema_v1.yaml")
     assert (schema.origin.epsilon, schema.spec("pay").decimals) == (10, 2)

@@ -136,7 +136,7 @@ def test_ambiguous_spellings_are_kept_with_a_warning_that_names_the_remedy(rng):
 
 def test_an_ambiguous_date_follows_the_tables_other_dates():
     _, result = synthesize_text({"sure": ["03/25/2024"] * ROWS, "unsure": ["03/01/2024"] * ROWS})
-    assert set(result.data.unsure) == {datetime.date(2024, 3, 1)}
+    assert set(result.model.sample()["unsure"].to_pylist()) == {datetime.date(2024, 3, 1)}
 
 
 def office_hours(rng):
@@ -223,7 +223,10 @@ def test_booleans_in_any_case_are_one_pair(rng):
             )
         }
     )
-    assert (set(out["x"]), set(result.data.x)) == ({"TRUE", "FALSE"}, {True, False})
+    assert (set(out["x"]), set(result.model.sample()["x"].to_pylist())) == (
+        {"TRUE", "FALSE"},
+        {True, False},
+    )
     assert share(out["x"], "TRUE") == pytest.approx(0.5, abs=0.03)
 
 

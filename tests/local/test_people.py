@@ -32,7 +32,7 @@ def agreement(frame, column):
 
 def test_people_have_fresh_ids_and_as_many_rows_as_real_ones(real, result):
     ids = result.data["patient"]
-    assert set(ids) == {str(number) for number in range(1, ids.nunique() + 1)}
+    assert set(ids) == {f"p{9_999 - number}" for number in range(ids.nunique())}
     assert ids.nunique() == pytest.approx(6_000, rel=0.03)
     shares = [t["patient"].value_counts().value_counts(normalize=True) for t in (real, result.data)]
     assert shares[0].sub(shares[1], fill_value=0).abs().sum() / 2 < 0.08

@@ -233,6 +233,6 @@ def test_adult_at_a_small_budget_beats_its_public_tenth(public_data):
     rows = pd.read_csv(public_data("adult/adult.csv.gz"), dtype=object, keep_default_na=False)
     rows = rows.sample(frac=1, random_state=0)
     real, public = rows[:32_384], rows[32_384:35_622]
-    table, words = made(real, 0.1, public_data=public).data, rows.columns[rows.nunique() < 20]
-    assert two_way(real, table.astype(str), [*words]) < two_way(real, public, [*words])
+    table, words = made(real, 0.1, public_data=public).data, rows.columns[rows.nunique() <= 100]
+    assert two_way(real, table, [*words]) < two_way(real, public, [*words])
     assert ((table.relationship == "Husband") & (table.sex == "Female")).mean() < 0.001

@@ -122,6 +122,7 @@ def test_special_values_steps_and_hhmm():
     }
     for table in (frame, frame.astype(str).astype(object)):
         data, _, model = synthesize(table, columns)
+        data = data.astype(float)
         assert (data["gas"] == -200).mean() == pytest.approx(0.2, abs=0.03)
         assert data["gas"][data["gas"] != -200].between(0, 10).all()
         assert (data["hours"] % 5 == 0).all()

@@ -125,11 +125,13 @@ def test_identifiers_are_named_and_never_copied():
         "pay": [str(n % 900) for n in rows],
     }
     out, result = synthesize_text(columns, epsilon=3)
-    assert set(out["email"]) == {"Unknown (rare)"}
+    assert not {*out["email"], *out["key"]} & {*columns["email"], *columns["key"]}
     named = [
         name
         for name in columns
-        if any(f"{name!r} looks like an id" in w for w in result.ledger.warnings)
+        if any(
+            f"{name!r} is unique, so it was taken for an id" in w for w in result.ledger.warnings
+        )
     ]
     assert named == ["email", "key"]
 
@@ -174,7 +176,7 @@ def test_a_frame_keeps_its_dtypes_and_labels_but_not_its_categories_or_index():
     assert isinstance(data.index, pd.RangeIndex)
     assert set(data.f.dropna()) == set(frame.f.dropna())
     assert set(data.wait) == set(frame.wait)
-    assert set(data.mixed) == {"1", "2", "N"}
+    assert set(data.mixed) == {1, 2, "N"}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """A public table, and its columns as other tables' models read them. Nothing here is noised."""
 
 import functools
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -50,17 +49,13 @@ def _column(own: Field, cells: pa.Array, spec: ColumnSpec, separator: str | None
     texts, places = storage.distinct_cells(cells, trim=own.stored is None)
     counts, profile = np.bincount(places, minlength=len(texts)), ColumnProfile.about(own, spec)
     distinct = Cells(texts)
-    names, shape_of = profile.shapes(distinct)
-    shapes: Counter[str] = Counter()
-    for shape, count in zip(names.to_pylist(), np.bincount(shape_of, counts), strict=False):
-        shapes[shape] += int(count)
     common = np.argsort(-counts, kind="stable")[:MAX_VALUES]
     values = {
         text: count
         for text, count in zip(texts.take(common).to_pylist(), counts[common].tolist(), strict=True)
         if text and count and len(text) <= MAX_VALUE_BYTES
     }
-    column = Evidence(profile, separator, +shapes, values).column()
+    column = Evidence(profile, separator, profile.count_shapes(distinct, counts), values).column()
     if column.binned:
         return _with_binning(column.binned, distinct, counts)
     is_telling = 1 < len(column.values or ()) <= max(len(cells) / 2, _MOST_UNIQUE)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -40,7 +40,10 @@ class DatabaseSampler:
         tables = {name: RelatedTable.of(state) for name, state in database.states.items()}
         root = tables[database.schema.unit].sampler
         units = root.rows if root else database.states[database.schema.unit][NoisyRows]
-        return cls(database.schema, database.public, tables, int(units))
+        own = {
+            n: replace(t, header=t.header.published()) for n, t in database.schema.tables.items()
+        }
+        return cls(replace(database.schema, tables=own), database.public, tables, int(units))
 
     @property
     def mean_rows(self) -> dict[str, float]:

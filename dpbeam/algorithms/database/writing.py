@@ -11,6 +11,7 @@ from dpbeam.descriptors import storage
 from dpbeam.descriptors.columns.base import AsText, Column
 from dpbeam.descriptors.columns.identifier import IdColumn
 from dpbeam.descriptors.header import Field
+from dpbeam.descriptors.id_forms import IdForm
 from dpbeam.descriptors.relational.context import NONE, public_sources
 from dpbeam.descriptors.relational.schema import Table
 from dpbeam.privacy.hashing import firsts, ranks_in_runs
@@ -30,7 +31,8 @@ def _as_field(cells: pa.Array, field: Field, as_text: AsText) -> pa.Array:
 
 
 def _ids(table: Table, name: str, numbers: np.ndarray, as_text: AsText) -> pa.Array:
-    return IdColumn(name=name, stored=table.field(name).stored).numbered(numbers, as_text)
+    output = IdColumn(name=name, stored=table.field(name).stored).output_field(as_text).type
+    return storage.as_stored(IdForm().cells(numbers - 1, name, storage.value_type(output)), output)
 
 
 def _in_turn(rows: int, shard: Shard) -> np.ndarray:
@@ -50,12 +52,13 @@ def _numbers(drawing: Drawing, table: Table, shard: Shard) -> np.ndarray:
 def _drawn(
     drawing: Drawing, table: Table, column: Column, shard: Shard, as_text: AsText
 ) -> pa.Array:
-    if column.kind == IdColumn.kind:
-        return _ids(table, column.name, _in_turn(drawing.rows[table.name], shard), as_text)
+    in_turn = range(shard.number, shard.of * drawing.rows[table.name], shard.of)
+    if not column.attributes:
+        return column.decode([], in_turn, drawing.rng, as_text)
     if not (draft := drawing.drafts[table.name]).rows:
         return pa.array([], column.output_field(as_text).type)
     draft.columns = {**draft.columns, column.name: column}
-    return draft.cells(column.name, range(draft.rows), drawing.rng, as_text)
+    return draft.cells(column.name, in_turn, drawing.rng, as_text)
 
 
 def batch_of(

@@ -13,6 +13,7 @@ from dpbeam.algorithms.discovery.public_partitions import TEXTS, PublicPartition
 from dpbeam.algorithms.discovery.quantities import Planner, with_binnings
 from dpbeam.algorithms.discovery.rare_values import NEGLIGIBLE_SHARE, Searched, worth_searching
 from dpbeam.algorithms.discovery.size_check import CountRows, NoisyRows
+from dpbeam.algorithms.discovery.unique_values import Distinct, are_unique, on_unique, with_new_ids
 from dpbeam.algorithms.stage import Results, Stage, State, Statistics
 from dpbeam.descriptors.columns.base import Column
 from dpbeam.descriptors.dataset import DatasetDescriptor
@@ -65,10 +66,21 @@ class Discovery:
     """Whether to count doubtful values again, and keep a reserve for a small table's quantiles."""
     order: str | None = None
     """The column that orders each person's rows."""
+    may_be_ids: frozenset[str] = frozenset()
+    """The columns that get new ids, if nearly all their values turn out to be unique."""
 
     @functools.cached_property
     def profiles(self) -> tuple[ColumnProfile, ...]:
         return profiles_of(self.header, self.schema)
+
+    def counts_shapes(self, profile: ColumnProfile) -> bool:
+        return profile.needs_shapes or (profile.wants_shapes and self._discovers)
+
+    @functools.cached_property
+    def _discovers(self) -> bool:
+        """Whether the job has a threshold anyway, and forms that no earlier job has checked."""
+        has_threshold = any(own.needs_shapes or own.needs_values for own in self.profiles)
+        return has_threshold and not self.schema.origin
 
     @functools.cached_property
     def shares(self) -> dict[str, float]:
@@ -77,7 +89,7 @@ class Discovery:
 
         values = part(profile.needs_values for profile in self.profiles)
         needed = {
-            "shapes": part(profile.needs_shapes for profile in self.profiles),
+            "shapes": part(map(self.counts_shapes, self.profiles)),
             "values": values,
             "distinct": values,
             "quantiles": part(profile.readings for profile in self.profiles),
@@ -144,7 +156,9 @@ class LearnColumns(Stage):
 
     def value_counts(self) -> dict[str, ValueCounts]:
         profiles = dict(enumerate(self.plan.profiles))
-        shapes = {i: Labels(p.field, p.shapes) for i, p in profiles.items() if p.needs_shapes}
+        shapes = {
+            i: Labels(p.field, p.shapes) for i, p in profiles.items() if self.plan.counts_shapes(p)
+        }
         values = {
             i: Labels.where(p.field, p.may_be_values) for i, p in profiles.items() if p.needs_values
         }
@@ -194,7 +208,7 @@ class LearnColumns(Stage):
         rows: int,
         curator: Curator,
     ) -> Searched:
-        """Warn of ids and of lost values, and name the columns that are worth a second search."""
+        """Give unique values new ids, warn of lost ones, and name the columns to search again."""
         asking = [i for i, profile in enumerate(self.plan.profiles) if profile.needs_values]
         distinct = Exact.concatenate([exact.distinct(index) for index in asking])
         noisy = curator.gaussian("distinct values", distinct, self.rho["distinct"])
@@ -203,16 +217,19 @@ class LearnColumns(Stage):
         for index, count in zip(asking, noisy.values.tolist(), strict=True):
             column = columns[index]
             profile = self.plan.profiles[index]
-            least = count - 2 * noisy.sigma
+            least, distinct_values = count - 2 * noisy.sigma, Distinct(count, noisy.sigma, rows)
+            if are_unique(column, evidence[index], distinct_values):
+                if column.name in self.plan.may_be_ids:
+                    columns[index] = with_new_ids(column, evidence[index], distinct_values)
+                curator.warn(*on_unique(columns[index], profile))
+                continue
             if self.terms.person_id:
                 is_searched = column.values is not None
             else:
                 is_searched = may_search and worth_searching(profile, column, least, rows)
             searched |= {column.name} if is_searched else set()
-            figures = count, noisy.sigma, rows, threshold
-            curator.warn(
-                *diagnostics.on_values(column, evidence[index], *figures, is_last=not is_searched)
-            )
+            if not is_searched:
+                curator.warn(*diagnostics.on_values(column, evidence[index], rows, threshold))
         return Searched(searched)
 
     def _planner(self, rows: int, values: ExactValues | None, curator: Curator) -> Planner:

@@ -19,28 +19,10 @@ def about(number: float) -> str:
     return f"{int(float(f'{max(number, 0):.2g}')):,}"
 
 
-def on_values(
-    column: Column,
-    evidence: Evidence,
-    distinct: int,
-    sigma: float,
-    rows: int,
-    threshold: int,
-    *,
-    is_last: bool,
-) -> Iterator[str]:
-    """`is_last` says that no later stage will look for more values."""
-    filled = evidence.rows("text", "code", "number", "moment") or rows - evidence.rows("blank")
-    is_category = column.values is not None
-    could_be_id = is_category or (column.is_integer and not evidence.orders_rows)
-    if could_be_id and distinct > max(4 * sigma, 0.9 * filled - 3 * sigma, 0.6 * filled):
-        yield (
-            f"Column {column.name!r} looks like an identifier: nearly every value is unique, so "
-            "none of them was kept. Leave it out with --exclude, or declare it as type: id."
-        )
-    elif not is_last:
-        return
-    elif is_category and evidence.values and filled > 0:
+def on_values(column: Column, evidence: Evidence, rows: int, threshold: int) -> Iterator[str]:
+    """If no later stage will look for more."""
+    filled, is_category = rows - evidence.rows("blank"), column.values is not None
+    if is_category and evidence.values and filled > 0:
         lost = filled - sum(evidence.values.values())
         if lost > max(0.1 * filled, 3 * threshold):
             yield (
@@ -58,7 +40,7 @@ def on_values(
 def on_lost(columns: Iterable[Column], counts: Mapping[str, np.ndarray]) -> Iterator[str]:
     """After a second search, from each attribute's noisy counts of rows."""
     for column in columns:
-        if column.values is not None:
+        if column.values is not None and not column.makes_ids:
             lost = counts[column.name][-1] / max(counts[column.name].sum(), 1)
             if lost > 0.1:
                 yield (

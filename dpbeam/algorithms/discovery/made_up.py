@@ -20,7 +20,12 @@ from dpbeam.descriptors.schema import Schema
 
 _VALUES, _BINS, _KINDS_OF_PEOPLE, _BATCH_ROWS = 10, 16, 6, 100_000
 _A_DAY = (datetime.date(2020, 1, 1) - EPOCH).days
-_RANGES = {"date": (_A_DAY, 365), "datetime": (_A_DAY, 365), "time": (0, 23)}
+_RANGES = {
+    "date": (_A_DAY, 365),
+    "datetime": (_A_DAY, 365),
+    "time": (0, 23),
+    "duration": (0, 10**6),
+}
 
 
 def _column(profile: ColumnProfile, separator: str | None) -> Column:

@@ -50,8 +50,8 @@ class PublicColumn:
         pieces = np.searchsorted(lows[1:], points, side="right")
         misfits |= (points < lows[pieces]) | (points > highs[pieces])
         if self.shapes is not None:
-            shapes, places = self.profile.shapes(cells)
-            is_new = place_in(shapes, sorted(self.shapes)) < 0
+            shapes, places = self.profile.shapes_in(cells)
+            is_new = np.array([own.to_text() not in self.shapes for own in shapes])
             misfits |= is_new[places] & np.isfinite(points)
         return misfits
 
@@ -66,15 +66,6 @@ class PublicColumn:
                 for own in binned.binnings
             ]
         )
-
-
-def shapes_of(cells: Cells, counts: np.ndarray, format: str | None = None) -> Counter[str]:
-    """The rows that have each shape."""
-    shapes, places = cells.shapes(format)
-    found: Counter[str] = Counter()
-    for shape, count in zip(shapes, np.bincount(places, counts, len(shapes)), strict=True):
-        found[shape.to_text()] += int(count)
-    return +found
 
 
 def identifies(field: Field, texts: list[str]) -> bool:
@@ -108,7 +99,7 @@ def public_column(
     values = _commonest(cells, counts, profile.may_be_values(cells) & (counts > 0))
     if not filled or (not profile.typed_by_user and identifies(profile.field, list(values))):
         return None
-    shapes, least = shapes_of(cells, counts, profile.spec.format), _RARE_SHARE * filled
+    shapes, least = profile.count_shapes(cells, counts), _RARE_SHARE * filled
     common = [{text: n for text, n in own.items() if n >= least} for own in (shapes, values)]
 
     def typed(profile: ColumnProfile, found: dict[str, int] = common[1]) -> Column:

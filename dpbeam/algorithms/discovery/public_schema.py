@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dpbeam.algorithms.discovery.public_columns import identifies, shapes_of
+from dpbeam.algorithms.discovery.public_columns import identifies
 from dpbeam.descriptors import storage
 from dpbeam.descriptors.column_spec import ColumnSpec
 from dpbeam.descriptors.columns.binned import BinnedColumn
@@ -34,7 +34,7 @@ class _Summary:
         texts, places = storage.distinct_cells(column, trim=self._profile.field.stored is None)
         counts = np.bincount(places, minlength=len(texts))
         cells, counts = Cells(texts.filter(counts > 0)), counts[counts > 0]
-        self._shapes += shapes_of(cells, counts)
+        self._shapes += self._profile.count_shapes(cells, counts)
         self._blank += int(counts[cells.blank].sum())
         if len(self._values) <= _MOST_COUNTED:
             for text, count in zip(cells.texts.to_pylist(), counts.tolist(), strict=True):
@@ -42,7 +42,9 @@ class _Summary:
                     self._values[text] += count
                     self._counted += count
         for reading in self._profile.readings:
-            if len(values := (values := cells.quantity(reading))[np.isfinite(values)]):
+            if len(
+                values := (values := self._profile.quantity(cells, reading))[np.isfinite(values)]
+            ):
                 self._ends.setdefault(reading, []).extend([values.min(), values.max()])
 
     def _with_range(self, column: BinnedColumn) -> BinnedColumn:
@@ -54,9 +56,10 @@ class _Summary:
 
     def entry(self, separator: str | None) -> dict[str, Any]:
         values, field = dict(self._values.most_common(_MOST_COUNTED)), self._profile.field
+        evidence = Evidence(self._profile, separator, self._shapes, values)
         if identifies(field, list(values)):
             return {"type": "id"}
-        column = Evidence(self._profile, separator, self._shapes, values).column()
+        column = evidence.column()
         column = dataclasses.replace(column, nullable=bool(self._blank) or None)
         distinct, enough = len(self._values), self._counted >= _FEW_ROWS
         whole = column.is_integer

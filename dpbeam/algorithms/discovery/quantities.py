@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +16,7 @@ from dpbeam.algorithms.stage import Results
 from dpbeam.descriptors.columns.base import MAX_LISTED, Column
 from dpbeam.descriptors.columns.binned import BinnedColumn
 from dpbeam.descriptors.columns.binning import Binning
+from dpbeam.descriptors.columns.number_spellings import MEASURES
 from dpbeam.descriptors.parsing.cells import Cells
 from dpbeam.descriptors.profile import DEFAULT_BINS, ColumnProfile
 from dpbeam.privacy.curator import Curator
@@ -31,12 +31,6 @@ _NEARLY_ALL = 0.9
 _COMMON_SHARE, _SPIKE_ROWS, _MOST_SPIKES, _FEW_SINGLES = 0.012, 3, 256, 0.01
 """Of exact counts."""
 _CODE_SPACING, _CODES_SHARE = 20, 0.1
-_MEASURES = re.compile(
-    "amount|balance|cost|distance|duration|fare|fee|gain|height|income|length|loss|mile|minute|pay"
-    "|price|rent|salary|second|size|time|total|wage|weight",
-    re.IGNORECASE,
-)
-"""The distances of a few routes look just like codes. Only the name tells them apart."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +84,7 @@ def _points(
 
 
 def _may_be_code(profile: ColumnProfile, column: BinnedColumn) -> bool:
-    return column.is_integer and not (profile.typed_by_user or _MEASURES.search(column.name))
+    return column.is_integer and not (profile.typed_by_user or MEASURES.search(column.name))
 
 
 def _quantity(
@@ -102,6 +96,7 @@ def _quantity(
 ) -> _Quantity:
     reading, within = column.extents[part].reading, _range_of(profile, column, part)
     listed = profile.quantity(Cells(pa.array(list(found), pa.string())), reading)
+    listed = np.where([text in column.markers for text in found], np.nan, listed)
     unlisted = rest(reading, list(found))
     values, counts = _points(listed, np.array([*found.values()]), within)
     label = repr(column.name) + " (time of day)" * part

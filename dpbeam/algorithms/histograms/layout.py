@@ -83,7 +83,7 @@ def _number_column(
     field: Field, spec: ColumnSpec, edges: Sequence[Fraction], separator: str | None
 ) -> NumberColumn:
     """A column of num_dict. Bins are closed on the right, and the first is its upper end alone."""
-    profile = ColumnProfile.about(field, spec)
+    profile = ColumnProfile.about(field, spec, is_number=True)
     if profile.spec.type not in (None, *NUMBERS):
         raise UserError(
             f"Column {field.name!r} is in num_dict, but its type is {profile.spec.type}. Take it "

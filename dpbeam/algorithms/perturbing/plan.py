@@ -8,7 +8,7 @@ from dpbeam.algorithms.discovery.columns import Discovery
 from dpbeam.algorithms.discovery.identifiers import CheckIdentifiers, identifiers_share
 from dpbeam.algorithms.perturbing.settings import PerturbationConfig
 from dpbeam.algorithms.stage import Job, Planning, Results, Stage, State
-from dpbeam.descriptors.column_spec import DATETIMES, NUMBERS
+from dpbeam.descriptors.column_spec import QUANTITIES
 from dpbeam.descriptors.columns.base import Column
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.evidence import Evidence
@@ -54,7 +54,7 @@ def select_columns(config: PerturbationConfig, table: Header) -> tuple[Header, s
 
 def _declared_column(profile: ColumnProfile, separator: str | None) -> Column:
     spec = profile.spec
-    if spec.type in (*NUMBERS, *DATETIMES):
+    if spec.type in QUANTITIES:
         lacking = "" if profile.bounded else "min and max"
     elif spec.type is None:
         lacking = "type, and its range or values"

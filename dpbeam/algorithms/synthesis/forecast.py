@@ -16,7 +16,7 @@ from dpbeam.algorithms.synthesis.plan import SynthesisPlan
 from dpbeam.algorithms.table.compression import CompressDomains
 from dpbeam.algorithms.table.merging import RARE_SIGMAS
 from dpbeam.algorithms.table.public_counts import RARE_ROWS
-from dpbeam.descriptors.column_spec import DATETIMES, NUMBERS, ColumnSpec
+from dpbeam.descriptors.column_spec import QUANTITIES, ColumnSpec
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.profile import ColumnProfile
 from dpbeam.privacy.statistics.value_counts import WEIGHT
@@ -65,7 +65,7 @@ class Forecast:
 def _known(profile: ColumnProfile) -> str:
     if profile.spec.type in ("id", "text"):
         return "replaced"
-    if profile.spec.type in (*NUMBERS, *DATETIMES) and profile.bounded and not profile.listable:
+    if profile.spec.type in QUANTITIES and profile.bounded and not profile.listable:
         return "range"
     return "unknown" if profile.needs_values or profile.readings else "declared"
 

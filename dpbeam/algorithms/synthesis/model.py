@@ -72,8 +72,8 @@ class Model:
         if not where:
             return self
         sampler = self._sampler
-        named = ((self._column(name, "--where").name, wanted) for name, wanted in where.items())
-        conditions = {name: texts_of(name, wanted) for name, wanted in named}
+        named = ((self._column(name, "--where"), wanted) for name, wanted in where.items())
+        conditions = {column.name: texts_of(column, wanted) for column, wanted in named}
         check_possible(sampler.descriptor, conditions)
         tests = []
         for name, texts in conditions.items():
@@ -153,7 +153,7 @@ class Model:
 
 def model_of(state: State, ledger: Ledger | None = None, header: Header | None = None) -> Model:
     """From the state after the last stage."""
-    return Model(Sampler.of(state), ledger, header)
+    return Model(Sampler.of(state), ledger, header and header.published())
 
 
 def to_json(model: Model, ledger: Ledger | None = None) -> str:

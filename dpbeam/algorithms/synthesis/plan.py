@@ -10,6 +10,7 @@ import numpy as np
 from dpbeam.algorithms.discovery.columns import ROWS_SHARE, Discovery
 from dpbeam.algorithms.discovery.contributions import CountContributions
 from dpbeam.algorithms.discovery.identifiers import CheckIdentifiers, identifiers_share
+from dpbeam.algorithms.discovery.levels import OrderLevels
 from dpbeam.algorithms.discovery.overlap import CheckOverlap
 from dpbeam.algorithms.discovery.public_data import PublicData, PublicRows
 from dpbeam.algorithms.discovery.public_fit import beside_public
@@ -146,7 +147,10 @@ class SynthesisPlan:
     @functools.cached_property
     def discovery(self) -> Discovery:
         order = self.unit.order.name if self.unit.order else None
-        return Discovery(self.header, self.schema, thorough=not self._learns_by_person, order=order)
+        ruled = {name for rule in self.schema.rules for name in rule.columns}
+        spared = {order, *ruled, *(name for own in self.formulas for name in own.columns)}
+        ids = frozenset(self.header.names) - spared
+        return Discovery(self.header, self.schema, not self._learns_by_person, order, ids)
 
     @functools.cached_property
     def public_rows(self) -> PublicRows | None:
@@ -166,7 +170,9 @@ class SynthesisPlan:
     @property
     def _may_have_tails(self) -> tuple[ColumnProfile, ...]:
         profiles = (p for p in self.discovery.profiles if p.field != self.unit.order)
-        return tuple(p for p in profiles if p.readings and p.spec.type in (None, *NUMBERS))
+        return tuple(
+            p for p in profiles if p.readings and p.spec.type in (None, *NUMBERS, "duration")
+        )
 
     def _tails(self, grants: dict[str, Grant]) -> list[Stage]:
         return [FindTails(grants["tails"], self._may_have_tails)] if "tails" in grants else []
@@ -245,10 +251,13 @@ class SynthesisPlan:
         if "overlap" in grants:
             is_counted = any(isinstance(own, CountRows | CountContributions) for own in passes[0])
             (passes[0] if is_counted else last).append(CheckOverlap(grants["overlap"]))
+        planning: list[Stage] = [OrderLevels(self.header)] * any(
+            f.levels for f in self.header.fields
+        )
         if "compression" not in grants:
-            return Phases([*passes, last], [], [], [])
+            return Phases([*passes, last], planning, [], [])
         compression = grants["compression"]
-        planning: list[Stage] = [SetMissingCodesApart(self.schema)] * self._finds_rules
+        planning += [SetMissingCodesApart(self.schema)] * self._finds_rules
         if person and self.models:
             planning.append(PlanPeople(person, compression.rho))
         else:

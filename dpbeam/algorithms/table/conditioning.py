@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from dpbeam.algorithms.pgm.model import IMPOSSIBLE, GraphicalModel
 from dpbeam.algorithms.table.model import TableModel
-from dpbeam.descriptors.columns.base import Column
+from dpbeam.descriptors import storage
+from dpbeam.descriptors.columns.base import MISSING_MARKERS, Column
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.draft import Draft
 from dpbeam.descriptors.rule_checking import breaks
@@ -19,17 +20,43 @@ from dpbeam.descriptors.rules import Test
 from dpbeam.errors import UserError
 
 Where: TypeAlias = Mapping[str, Any]
-"""A value for each of some columns, or a list of values of which any will do. None is a blank."""
+"""A value for each of some columns, or a list of values of which any will do. None is missing."""
 Texts: TypeAlias = list[str | None]
 _LEAST_CHANCE, _MOST_ROWS = 1e-12, 100_000
 
 
-def texts_of(name: str, wanted: Any) -> Texts:
-    items = wanted if isinstance(wanted, list | tuple | set | range) else [wanted]
+def _text_of(value: Any, column: Column) -> str | None:
+    """As a cell of the column would be read. None for any kind of missing value."""
+    value = value.as_py() if isinstance(value, pa.Scalar) else value
+    try:
+        cells = pa.array([value], from_pandas=True)
+    except (pa.ArrowException, OverflowError, ValueError):
+        return None if str(value) == "NaT" else str(value)
+    if cells.null_count or column.stored is None or isinstance(value, str):
+        return (
+            None
+            if cells.null_count
+            else str(value).lower()
+            if isinstance(value, bool)
+            else str(value)
+        )
+    if pa.types.is_duration(cells.type) and pa.types.is_duration(column.stored):
+        cells = cells.cast(column.stored, safe=False)
+    texts, places = storage.distinct_cells(cells, trim=False)
+    return texts[places[0]].as_py()
+
+
+def texts_of(column: Column, wanted: Any) -> Texts:
+    """Any spelling of a missing value stands for them all, unless the column has that very text."""
+    is_one = isinstance(wanted, str | bytes) or getattr(wanted, "ndim", 1) == 0
+    items = list(wanted) if isinstance(wanted, Iterable) and not is_one else [wanted]
     if not items:
-        raise UserError(f"No value is given for {name!r}. Give at least one.")
-    texts = (str(item).lower() if isinstance(item, bool) else item for item in items)
-    return list(dict.fromkeys(None if text in (None, "") else str(text) for text in texts))
+        raise UserError(f"No value is given for {column.name!r}. Give at least one.")
+    own, texts = {*column.labels()}, Texts()
+    for text in (_text_of(item, column) for item in items):
+        is_missing = not text or (text.lower() in MISSING_MARKERS and text not in own)
+        texts += (column.missing_texts or [text or None]) if is_missing else [text]
+    return list(dict.fromkeys(texts))
 
 
 def check_possible(descriptor: DatasetDescriptor, where: Mapping[str, Texts]) -> None:

@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     from dpbeam.descriptors.columns.binned import BinnedColumn
     from dpbeam.descriptors.columns.binning import Binning
     from dpbeam.descriptors.evidence import Evidence
+    from dpbeam.descriptors.parsing.cells import Shape
     from dpbeam.descriptors.profile import ColumnProfile
 
 T = TypeVar("T")
-AsText = bool | Literal["unless plain"]
-"""Whether untyped columns come out as they were spelled. JSON keeps all but its plain values so."""
+AsText = bool | Literal["unless plain", "if objects"]
+"""Whether untyped columns come out as they were spelled. JSON keeps all but its plain values so,
+and pandas those whose cells are to be made into Python objects again."""
 
 MAX_VALUE_BYTES = 1_024
 """A longer text is never a category."""
@@ -105,10 +107,17 @@ class Column(abc.ABC):
     """None if nobody knows yet whether cells are blank."""
     missing: tuple[str, ...] = ()
     """Texts that the schema declares to mean a missing value."""
+    python_type: str | None = None
+    """The commonest one, if its cells were Python objects."""
 
     @classmethod
     def needs_shapes(cls, profile: "ColumnProfile") -> bool:
         """Whether its spelling is still to be learnt."""
+        return False
+
+    @classmethod
+    def wants_shapes(cls, profile: "ColumnProfile") -> bool:
+        """Whether they are worth counting too, in a job that has anything else to discover."""
         return False
 
     @classmethod
@@ -122,9 +131,9 @@ class Column(abc.ABC):
         return ()
 
     @classmethod
-    def rows_like(cls, evidence: "Evidence") -> int:
-        """About how many cells of an undeclared column are quantities of this type."""
-        return 0
+    def shapes_like(cls, evidence: "Evidence") -> set["Shape"]:
+        """Those of a column's cells that are quantities of this type."""
+        return set()
 
     @classmethod
     def infer(cls, evidence: "Evidence", **common: Any) -> "Column":
@@ -171,6 +180,20 @@ class Column(abc.ABC):
     def with_values(self, found: Mapping[str, float]) -> "Column":
         """With more values, given with their noisy counts, the commonest first."""
         return self
+
+    def in_order(self, levels: Sequence[str]) -> "Column":
+        """With its values in the order that they have among these."""
+        return self
+
+    @property
+    def makes_ids(self) -> bool:
+        """Whether the cells that are not among its values come out as new ids."""
+        return False
+
+    @property
+    def missing_texts(self) -> list[str | None]:
+        """All that stands for a missing value in it."""
+        return [*[None] * self._can_be_null, *self.missing]
 
     def positions(self) -> list[np.ndarray]:
         """For each attribute, where each code lies on a line, or NaN."""
@@ -276,7 +299,8 @@ class Column(abc.ABC):
             return pa.field(
                 self.name, storage.with_room(self.stored, self._most_values), self._can_be_null
             )
-        typed = not as_text or (as_text == "unless plain" and self._is_plain)
+        kept = {"unless plain": self._is_plain, "if objects": not self.python_type}
+        typed = kept[as_text] if isinstance(as_text, str) else not as_text
         return pa.field(self.name, self._natural_type if typed else pa.string())
 
     def decode(

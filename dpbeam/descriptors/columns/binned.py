@@ -97,6 +97,11 @@ class BinnedColumn(Column):
         `guessed` says that the column's spelling was neither declared nor learnt.
         """
 
+    @property
+    def missing_texts(self) -> list[str | None]:
+        usual = [text for text in self.markers if text.lower() in MISSING_MARKERS]
+        return [*[None] * (self.nullable is not False), *self.missing, *usual]
+
     def _markers_entry(self) -> dict[str, Any]:
         markers = [marker for marker in self.markers if marker not in self.missing + self.special]
         return {"markers": markers} if markers else {}

@@ -18,9 +18,9 @@ from dpbeam.descriptors.columns.base import (
     AsText,
     Attribute,
     Column,
-    vote,
 )
-from dpbeam.descriptors.parsing.cells import Cells
+from dpbeam.descriptors.id_forms import IdForm
+from dpbeam.descriptors.parsing.cells import NUMERALS, Cells
 from dpbeam.descriptors.parsing.numbers import EXACT_DIGITS
 from dpbeam.errors import did_you_mean
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from dpbeam.descriptors.profile import ColumnProfile
 
 UNKNOWN, PLACEHOLDER = "Unknown (rare)", "[text]"
-_CODE_LENGTH = 1
+_CODE_LENGTH, _NEARLY_ALL = 1, 0.95
 _BOOLEANS = ({"true", "false"}, {"yes", "no"}, {"y", "n"}, {"t", "f"})
 _NUMERAL = re.compile(r"-?[0-9]{1,15}(\.[0-9]{1,15})?")
 
@@ -59,7 +59,7 @@ class CategoryColumn(Column):
     kind = "category"
     types = MappingProxyType(
         {
-            "category": frozenset({"values", "ordered", "parents"}),
+            "category": frozenset({"values", "ordered", "parents", "pattern", "start"}),
             "boolean": frozenset({"values"}),
             "text": frozenset[str](),
         }
@@ -71,8 +71,8 @@ class CategoryColumn(Column):
     ignore_case: bool = False
     unknown: str | None = None
     """What other cells come out as. None spreads their rows over `values`; "" is a blank."""
-    unknown_digits: int = 0
-    """If set, other cells come out as random codes of this many digits."""
+    ids: IdForm | None = None
+    """If set, other cells come out as new ids of this form."""
     ordered: int = 0
     """So many of `values`, from the first, are in order."""
     parents: tuple[tuple[str, str], ...] = ()
@@ -104,22 +104,25 @@ class CategoryColumn(Column):
             ordered=len(spec.values or ()) if spec.ordered else 0,
             parents=spec.parents,
         )
+        if ids := evidence.declared_id_form():
+            return replace(column, ids=ids)
         if spec.unknown is not None:
             return replace(column, unknown=evidence.profile.unknown_label)
-        if evidence.rows("code") > evidence.rows("text", "number", "moment"):
-            width = vote(((shape.width, n) for shape, n in evidence.of_kind("code")), 0)
-            return replace(column, unknown_digits=width)
+        if 2 * evidence.rows("code") > evidence.filled:
+            return replace(column, ids=evidence.id_form())
         # Among codes, or yes and no, a label would pass for a new answer and spoil the type.
         is_coded = listed and (boolean or all(len(value) <= _CODE_LENGTH for value in listed))
-        if spec.values or not storage.is_text(column.stored) or is_coded:
+        is_coded = is_coded or (listed and evidence.rows(*NUMERALS) > _NEARLY_ALL * evidence.filled)
+        if spec.values or not evidence.is_spelt or is_coded or storage.is_ordered(column.stored):
             return column
         return replace(column, unknown=_label_beside(values))
 
     def _entry(self) -> dict[str, Any]:
+        ids = (self.ids.entry() or {"start": 1}) if self.ids else {}
         if not self.values:
-            return {"type": "text" if self.is_free_text else "category"}
-        entry: dict[str, Any] = {"type": "boolean" if self.ignore_case else "category"}
-        entry["values"] = list(self.values)
+            return {"type": "text" if self.is_free_text else "category", **ids}
+        entry: dict[str, Any] = {"type": "boolean" if self.ignore_case and not ids else "category"}
+        entry |= {"values": list(self.values), **ids}
         if self.unknown is not None:
             entry["unknown"] = self.unknown or "blank"
         if self.ordered:
@@ -139,6 +142,17 @@ class CategoryColumn(Column):
         values = (*self.values, *sorted(texts[: MAX_VALUES - len(self.values)]))
         unknown = _label_beside(values) if self.unknown == UNKNOWN else self.unknown
         return replace(self, values=values, unknown=unknown)
+
+    def in_order(self, levels: Sequence[str]) -> "CategoryColumn":
+        if self.declared:
+            return self
+        ranks = {text: rank for rank, text in enumerate(levels)}
+        values = tuple(sorted(self.values, key=lambda text: ranks.get(text, len(ranks))))
+        return replace(self, values=values, ordered=len(values))
+
+    @property
+    def makes_ids(self) -> bool:
+        return self.ids is not None
 
     def positions(self) -> list[np.ndarray]:
         """Numerals lie by their value. That order may mean nothing: it only suggests which codes
@@ -196,22 +210,22 @@ class CategoryColumn(Column):
 
     @property
     def _can_be_null(self) -> bool:
-        return super()._can_be_null or self.unknown == "" or not self.values
+        return super()._can_be_null or self.unknown == "" or not (self.values or self.ids)
 
     @property
     def _most_values(self) -> float:
-        return super()._most_values if self.unknown_digits else len(self.values) + 1
+        return super()._most_values if self.ids else len(self.values) + 1
 
     @cached_apart
     def attributes(self) -> list[Attribute]:
         other = self.other
         missing = {i for i, value in enumerate(self.values) if value in self.missing}
-        doubtful = {other} | missing
+        doubtful = missing | (set() if self.ids and not self.values else {other})
         if self.nullable is None:
             doubtful.add(len(self.values))
         parents = {self.values.index(a): self.values.index(b) for a, b in self.parents}
         doubtful |= set(parents.values())
-        spread = self.unknown is None and not self.unknown_digits
+        spread = self.unknown is None and not self.ids
         note = "are not among its values, and were spread over them"
         return [
             Attribute(
@@ -232,7 +246,7 @@ class CategoryColumn(Column):
         self, codes: list[np.ndarray], rows: range, rng: np.random.Generator, as_text: AsText
     ) -> pa.Array:
         cells = super().decode(codes, rows, rng, as_text)
-        if not (self.ordered and pa.types.is_dictionary(cells.type)) or self.unknown_digits:
+        if not (self.ordered and pa.types.is_dictionary(cells.type)) or self.ids:
             return cells
         order = storage.from_text(pa.array(self.labels(), pa.string()), cells.type.value_type)
         order = order.drop_null().unique().cast(cells.type.value_type)
@@ -245,7 +259,8 @@ class CategoryColumn(Column):
         if self.ignore_case:
             loose = place_in(pc.utf8_lower(texts), [value.lower() for value in self.values])
             codes = np.where(codes < 0, loose, codes)
-        if self.declared and (unmatched := np.flatnonzero(codes < 0)).size:
+        is_number = self.declared or storage.kind_of(self.stored) == "float"
+        if is_number and (unmatched := np.flatnonzero(codes < 0)).size:
             codes[unmatched] = self._match_as_numbers(texts.take(unmatched))
         codes[codes < 0] = self.other
         codes[texts.is_null().to_numpy(zero_copy_only=False)] = len(self.values)
@@ -262,27 +277,19 @@ class CategoryColumn(Column):
     @property
     def _natural_type(self) -> pa.DataType:
         values = {value.lower() for value in self.values if value not in self.missing}
-        if values and values <= {"true", "false"}:
+        if values and not self.ids and values <= {"true", "false"}:
             return pa.bool_()
         whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value) for value in values)
-        plain = not (self.unknown or self.unknown_digits)
-        return pa.int64() if values and whole and plain else pa.string()
+        if self.ids:
+            return self.ids.natural_type if whole else pa.string()
+        return pa.int64() if values and whole and not self.unknown else pa.string()
 
     def _decode(
         self, codes: list[np.ndarray], rows: range, rng: np.random.Generator, type: pa.DataType
     ) -> pa.Array:
         cells = storage.from_text(pa.array(self.labels(), pa.string()), type).take(codes[0])
-        if not self.unknown_digits:
+        if not self.ids:
             return cells
         other = codes[0] == self.other
-        return pc.replace_with_mask(cells, other, self._random_codes(other.sum(), rng, cells.type))
-
-    def _random_codes(self, count: int, rng: np.random.Generator, type: pa.DataType) -> pa.Array:
-        width = self.unknown_digits
-        if pa.types.is_integer(type):
-            top = min(10**width - 1, int(np.iinfo(type.to_pandas_dtype()).max))
-            bottom = min(10 ** (width - 1), top // 2)
-            return pa.array(rng.integers(bottom, top, count, np.uint64)).cast(type)
-        digits = rng.integers(ord("0"), ord("9") + 1, (count, width), np.uint8)
-        digits[:, 0] = rng.integers(ord("1"), ord("9") + 1, count)
-        return pa.array(digits.view(f"S{width}").ravel(), pa.binary()).cast(pa.string()).cast(type)
+        ids = self.ids.cells(rows.start + rows.step * np.flatnonzero(other), self.name, cells.type)
+        return pc.replace_with_mask(cells, other, ids.cast(cells.type))

@@ -1,32 +1,40 @@
 """A column of identifiers, which are replaced."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.columns.base import AsText, Attribute, Column
-from dpbeam.errors import UserError
+from dpbeam.descriptors.columns.base import Attribute, Column
+from dpbeam.descriptors.id_forms import IdForm
 
-
-def _holds(type: pa.DataType, number: int) -> bool:
-    """Whether it and the number before it are both exact in `type`."""
-    both = np.array([number - 1, number], float)
-    return bool((storage.from_numbers(both, type).to_numpy().astype(float) == both).all())
+if TYPE_CHECKING:
+    from dpbeam.descriptors.evidence import Evidence
+    from dpbeam.descriptors.profile import ColumnProfile
 
 
 @dataclass(frozen=True, kw_only=True)
 class IdColumn(Column):
-    """An identifier. It is not modelled: synthetic rows are numbered from 1."""
+    """An identifier. It is not modelled: each synthetic row gets a new one, by its number."""
 
     kind = "id"
-    types = MappingProxyType({"id": frozenset[str]()})
+    types = MappingProxyType({"id": frozenset({"pattern", "start"})})
+
+    form: IdForm = field(default_factory=IdForm)
+
+    @classmethod
+    def wants_shapes(cls, profile: "ColumnProfile") -> bool:
+        return storage.is_text(profile.field.stored) and profile.spec.start is None
+
+    @classmethod
+    def infer(cls, evidence: "Evidence", **common: Any) -> Column:
+        return cls(**common, form=evidence.declared_id_form() or evidence.id_form() or IdForm())
 
     def _entry(self) -> dict[str, Any]:
-        return {"type": "id"}
+        return {"type": "id", **self.form.entry()}
 
     @property
     def attributes(self) -> list[Attribute]:
@@ -34,7 +42,7 @@ class IdColumn(Column):
 
     @property
     def _natural_type(self) -> pa.DataType:
-        return pa.int64()
+        return self.form.natural_type
 
     def encode(self, cells: pa.Array) -> list[np.ndarray]:
         return []
@@ -42,24 +50,4 @@ class IdColumn(Column):
     def _decode(
         self, codes: list[np.ndarray], rows: range, rng: np.random.Generator, type: pa.DataType
     ) -> pa.Array:
-        return self._spelled(np.arange(rows.start + 1, rows.stop + 1), type)
-
-    def numbered(self, numbers: np.ndarray, as_text: AsText) -> pa.Array:
-        """The ids with these numbers."""
-        output = self.output_field(as_text).type
-        return storage.as_stored(self._spelled(numbers, storage.value_type(output)), output)
-
-    def _spelled(self, numbers: np.ndarray, type: pa.DataType) -> pa.Array:
-        if pa.types.is_fixed_size_binary(type):
-            digits = numbers.astype(">u8").view(np.uint8).reshape(-1, 8)[:, -type.byte_width :]
-            padded = np.pad(digits, ((0, 0), (type.byte_width - digits.shape[1], 0)))
-            return pa.Array.from_buffers(type, len(numbers), [None, pa.py_buffer(padded.tobytes())])
-        if storage.kind_of(type) in (None, "category"):
-            return pa.array(numbers).cast(pa.string())
-        if not pa.types.is_decimal(type) and len(numbers) and not _holds(type, numbers.max()):
-            raise UserError(
-                f"Ids of type {type} cannot number so many rows in {self.name!r}. "
-                "Ask for fewer with "
-                "--rows, or leave the column out."
-            )
-        return storage.from_numbers(numbers.astype(float), type)
+        return self.form.cells(np.arange(rows.start, rows.stop, rows.step), self.name, type)

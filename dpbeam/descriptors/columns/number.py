@@ -9,49 +9,33 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.columns.base import MAX_LISTED, Column, vote
+from dpbeam.descriptors.caching import cached_apart
+from dpbeam.descriptors.columns.base import MAX_LISTED, Column
 from dpbeam.descriptors.columns.binned import INFINITIES, RANGE_KEYS, BinnedColumn, Extent
 from dpbeam.descriptors.columns.binning import Binning
 from dpbeam.descriptors.columns.category import CategoryColumn
-from dpbeam.descriptors.header import assumed_mark
-from dpbeam.descriptors.parsing.cells import Cells
+from dpbeam.descriptors.columns.number_spellings import fits, has_measures, spelling_of, why_codes
+from dpbeam.descriptors.parsing.cells import NUMERALS, Cells, Shape
 from dpbeam.descriptors.parsing.dates import hhmm_of, minutes_of
-from dpbeam.descriptors.parsing.numbers import FREE, NumberSpelling, spell_numbers
+from dpbeam.descriptors.parsing.numbers import NumberSpelling, spell_numbers
 
 if TYPE_CHECKING:
     from dpbeam.descriptors.evidence import Evidence
     from dpbeam.descriptors.profile import ColumnProfile
 
-_KEYS = RANGE_KEYS | {"decimal_mark", "thousands_mark", "prefix", "suffix", "special", "step"}
-
-
-def _decimal_mark(evidence: "Evidence") -> str:
-    shapes = evidence.of_kind("number")
-    point = sum(count for shape, count in shapes if shape.point)
-    comma = sum(count for shape, count in shapes if shape.comma)
-    if point != comma:
-        return "." if point > comma else ","
-    mark = assumed_mark(evidence.separator)
-    both = [s.point if mark == "." else s.comma for s, _ in shapes if s.point != s.comma]
-    if grouped := next(
-        (marks.thousands_mark for marks in both if marks and marks.thousands_mark), ""
-    ):
-        evidence.warn(
-            f"Column {evidence.profile.field.name!r} has numbers like 1{grouped}234, which were "
-            f"read as thousands. If they are decimals, declare decimal_mark: '{grouped}'."
-        )
-    return mark
+_KEYS = RANGE_KEYS | {"special", "step"} | {own.name for own in fields(NumberSpelling)}
+_OF_FRACTIONS = frozenset({"decimals", "min_decimals", "bare_point", "bare_whole"})
+_FEW_WIDER = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
 class NumberColumn(BinnedColumn):
     kind = noun = "number"
     is_number = True
-    types = MappingProxyType(
-        {"integer": _KEYS | {"width"}, "float": _KEYS | {"decimals", "min_decimals"}}
-    )
+    types = MappingProxyType({"integer": _KEYS - _OF_FRACTIONS, "float": _KEYS})
 
     spelling: NumberSpelling
     hhmm: bool = False
@@ -62,48 +46,43 @@ class NumberColumn(BinnedColumn):
         spec, stored = profile.spec, profile.field.stored
         is_wide = not storage.is_text(stored) and storage.value_type(stored).bit_width > 32
         may_be_code = spec.type == "integer" and not profile.bounded and is_wide
-        return spec.decimals is None or spec.decimal_mark is None or may_be_code
+        is_spelt = spec.decimals is not None and spec.decimal_mark is not None
+        return not is_spelt or may_be_code or profile.may_be_date
+
+    @classmethod
+    def wants_shapes(cls, profile: "ColumnProfile") -> bool:
+        return any(profile.units) and storage.is_text(profile.field.stored)
 
     @classmethod
     def possible_readings(cls, profile: "ColumnProfile") -> tuple[str, ...]:
         return (profile.spec.decimal_mark,) if profile.spec.decimal_mark else (".", ",")
 
     @classmethod
-    def rows_like(cls, evidence: "Evidence") -> int:
-        return evidence.rows("number") + evidence.numbers_like_dates
+    def shapes_like(cls, evidence: "Evidence") -> set[Shape]:
+        """A few numbers with a unit, among many without, are words such as `10+`."""
+        if evidence.digits_are_dates and not evidence.profile.typed_by_user:
+            return set()
+        kinds = NUMERALS if has_measures(evidence) else ("number",)
+        return {shape for shape, _ in evidence.of_kind(*kinds)} | evidence.in_digits
 
     @classmethod
     def infer(cls, evidence: "Evidence", **common: Any) -> Column:
         spec, coded = evidence.spec, evidence.rows("code") > evidence.rows("number")
         if spec.type == "integer" and coded and not evidence.profile.bounded:
             return CategoryColumn.infer(evidence, **common)
-        mark = spec.decimal_mark or _decimal_mark(evidence)
-        shapes = [
-            (s, s.point if mark == "." else s.comma, n) for s, n in evidence.of_kind("number")
-        ]
-        marks = [(marks, count) for _, marks, count in shapes if marks]
-        needed = max((m.decimals_needed for m, _ in marks), default=0 if evidence.shapes else FREE)
-        width = vote(((s.width, n) for s, _, n in shapes if s.width), 0)
-        learnt = NumberSpelling(
-            decimals=None if needed == FREE else needed,
-            min_decimals=min(
-                (min(m.decimals_written, FREE - 1) for m, _ in marks), default=spec.decimals or 0
-            ),
-            decimal_mark=mark,
-            thousands_mark=vote(((m.thousands_mark, n) for m, n in marks if m.thousands_mark), ""),
-            prefix=vote(((s.prefix, n) for s, _, n in shapes), ""),
-            suffix=vote(((s.suffix, n) for s, _, n in shapes), ""),
-            width=width,
-        )
-        names = (field.name for field in fields(learnt))
-        declared = {name: getattr(spec, name) for name in names if getattr(spec, name) is not None}
-        if spec.type == "integer":
-            declared["min_decimals"] = 0
-        spelling = replace(learnt, **declared)
+        spelling = spelling_of(evidence)
+        if not spec.type and evidence.is_spelt and (why := why_codes(evidence, spelling)):
+            evidence.warn(
+                f"The numbers in {common['name']!r} were kept as codes, since {why}. If they are "
+                "quantities, declare type: float."
+            )
+            return CategoryColumn.infer(evidence, **common)
+        if spec.prefix or spec.suffix or spec.units:
+            evidence.check_form(lambda shape: fits(shape, spelling))
         step = None if spelling.decimals is None else Fraction(1, 10**spelling.decimals)
         return cls(
             **common,
-            markers=evidence.markers,
+            markers=evidence.markers(cls),
             spelling=spelling,
             binning=Binning(step=spec.step or step),
             special=spec.special,
@@ -129,9 +108,14 @@ class NumberColumn(BinnedColumn):
             }
             rest = {k: v for k, v in entry.items() if k not in ("min", "max")}
             return rest | times | {"type": "time", "format": "hhmm", "width": self.spelling.width}
-        unused = ("decimals", "min_decimals") if whole else ("width",)
-        spelling = {k: v for k, v in asdict(self.spelling).items() if k not in unused}
-        told = {k: v for k, v in spelling.items() if v or (v == 0 and "decimals" in k)}
+        spelling = asdict(self.spelling) | {"literals": list(self.spelling.literals)}
+        spelling["units"] = [own._asdict() for own in self.spelling.units]
+        told = {
+            key: own
+            for key, own in spelling.items()
+            if (own and (key, own) != ("negative", "minus")) or (own == 0 and "decimals" in key)
+            if not (whole and key in _OF_FRACTIONS)
+        }
         return entry | {"type": "integer" if whole else "float"} | told
 
     @property
@@ -169,15 +153,38 @@ class NumberColumn(BinnedColumn):
 
     @property
     def extents(self) -> tuple[Extent, ...]:
-        high = 10.0**self.spelling.width - 1 if self.spelling.width else np.inf
-        return (Extent(self.spelling.decimal_mark, high=high),)
+        is_fixed = self.binning and self.binning.maximum <= self._widest
+        return (Extent(self.spelling.decimal_mark, high=self._widest if is_fixed else np.inf),)
+
+    @property
+    def _widest(self) -> float:
+        """The largest number that fits its width."""
+        return 10.0**self.spelling.width - (self.step or 1) if self.spelling.width else np.inf
+
+    def with_binnings(self, binnings: Sequence[Binning]) -> BinnedColumn:
+        """Padded numbers stay within their width, unless many real ones are wider."""
+        (binning,), widest = binnings, self._widest
+        lows, _, weights = np.array(binning.pieces).reshape(-1, 3).T
+        if binning.maximum > widest and weights[lows > widest].sum() < _FEW_WIDER * weights.sum():
+            *pieces, (low, high, weight) = (binning := binning.only(lows <= widest)).pieces
+            last = (low, min(high, widest), weight)
+            binning = replace(binning, pieces=(*pieces, last), maximum=last[1])
+        return replace(self, binning=binning)
 
     @property
     def rival_readings(self) -> tuple[str, ...]:
         return self.spelling.decimal_mark, ".,".replace(self.spelling.decimal_mark, "")
 
     def read_whole(self, cells: Cells, typed: bool) -> np.ndarray:
-        return cells.quantity("." if typed else self.spelling.decimal_mark)
+        return self.read(cells, "." if typed else self.spelling.decimal_mark)
+
+    def read(self, cells: Cells, reading: str) -> np.ndarray:
+        own = self.spelling
+        return (
+            cells.measures(reading, (own.prefix, own.suffix))
+            if own.has_words
+            else cells.quantity(reading)
+        )
 
     def spell(self, value: float, attribute: int = 0) -> str:
         return f"{value + 0.0:.15g}"
@@ -195,17 +202,17 @@ class NumberColumn(BinnedColumn):
 
     @property
     def _natural_type(self) -> pa.DataType:
-        if self._has_words or self.spelling.width:
+        if self._has_words or self.spelling.width or self.spelling.has_words:
             return pa.string()
-        fits = max(-self.binning.minimum, self.binning.maximum) < 2.0**63
+        is_short = max(-self.binning.minimum, self.binning.maximum) < 2.0**63
         finite = not INFINITIES & {marker.lower() for marker in self.markers}
-        return pa.int64() if self.is_integer and fits and finite else pa.float64()
+        return pa.int64() if self.is_integer and is_short and finite else pa.float64()
 
     @property
     def _is_plain(self) -> bool:
         spelling = self.spelling
-        dressed = spelling.prefix or spelling.suffix or spelling.thousands_mark
-        return spelling.decimal_mark == "." and not dressed
+        dressed = spelling.prefix or spelling.suffix or spelling.units or spelling.thousands_mark
+        return spelling.decimal_mark == "." and spelling.negative == "minus" and not dressed
 
     def native(self, value: float) -> float:
         if self.hhmm:
@@ -213,7 +220,7 @@ class NumberColumn(BinnedColumn):
         return int(value) if self.is_integer and abs(value) < 2.0**63 else value
 
     def _read(self, cells: Cells) -> np.ndarray:
-        values = cells.quantity(self.spelling.decimal_mark)
+        values = super()._read(cells)
         return minutes_of(values) if self.hhmm else values
 
     def _marker_of(self, cells: Cells) -> np.ndarray:
@@ -234,6 +241,14 @@ class NumberColumn(BinnedColumn):
 
     def _write(self, parts: list[np.ndarray], type: pa.DataType) -> pa.Array:
         values = hhmm_of(parts[0]) if self.hhmm else parts[0]
-        if storage.is_text(type):
-            return spell_numbers(values, self.spelling)
-        return storage.from_numbers(values, type)
+        if not storage.is_text(type):
+            return storage.from_numbers(values, type)
+        texts, literals = spell_numbers(values, self.spelling), self.spelling.literals
+        for text, amount in zip(literals, self._literal_amounts, strict=True):
+            texts = pc.if_else(values == amount, text, texts)
+        return texts
+
+    @cached_apart
+    def _literal_amounts(self) -> np.ndarray:
+        cells = Cells(pa.array(self.spelling.literals, pa.string()))
+        return cells.measures(self.spelling.decimal_mark)

@@ -18,8 +18,8 @@ from dpbeam.descriptors.caching import cached_apart
 from dpbeam.descriptors.columns.base import Attribute, Column
 from dpbeam.descriptors.columns.binned import RANGE_KEYS, BinnedColumn, CheckedBinning, Extent
 from dpbeam.descriptors.columns.binning import Binning
-from dpbeam.descriptors.parsing.cells import MICROS_AN_HOUR, Cells
-from dpbeam.descriptors.parsing.dates import FIRST_DAY, LAST_DAY, order_of, spell_datetimes
+from dpbeam.descriptors.parsing.cells import MICROS_AN_HOUR, Cells, Shape
+from dpbeam.descriptors.parsing.dates import FIRST_DAY, LAST_DAY, order_of
 from dpbeam.errors import UserError
 
 if TYPE_CHECKING:
@@ -45,16 +45,31 @@ def _padded(format: str) -> str:
     return format.replace("%-", "%")
 
 
+def _fits(shape: Shape, format: str) -> bool:
+    """Padding, a zone's offset and the length of a name or a fraction do not count."""
+
+    def outline(own: str | None) -> str:
+        return re.sub(r"(?<=%)[-^1-9]|\.0$|[0-9]", "", own or "").lower()
+
+    return outline(format) in map(outline, (shape.dmy, shape.mdy))
+
+
+def _is_in_numbers(profile: "ColumnProfile") -> bool:
+    return storage.has_format(stored := profile.field.stored) and not storage.is_text(stored)
+
+
 def _format(evidence: "Evidence") -> str:
     orders = ("mdy", "dmy") if evidence.month_first else ("dmy", "mdy")
     ballots = [
         (format, count)
         for shape, count in evidence.of_kind("moment")
+        if shape not in evidence.in_digits or evidence.digits_are_dates or evidence.spec.type
         for format in dict.fromkeys(getattr(shape, order) for order in orders)
         if format
     ]
     if not ballots:
-        return _ISO.get(evidence.spec.type or "", _ISO["date"])
+        usual = _ISO.get(evidence.spec.type or "", _ISO["date"])
+        return re.sub("[-: ]", "", usual) if _is_in_numbers(evidence.profile) else usual
     totals: Counter[str] = Counter()
     for format, count in ballots:
         totals[_padded(format)] += count
@@ -93,14 +108,18 @@ class DatetimeColumn(BinnedColumn):
 
     @classmethod
     def needs_shapes(cls, profile: "ColumnProfile") -> bool:
-        spec, typed = profile.spec, not storage.is_text(profile.field.stored)
+        spec, typed = profile.spec, not storage.has_format(profile.field.stored)
         return not (typed or spec.format) or (spec.type != "date" and not spec.resolution)
+
+    @classmethod
+    def wants_shapes(cls, profile: "ColumnProfile") -> bool:
+        return bool(profile.spec.format)
 
     @classmethod
     def needs_values(cls, profile: "ColumnProfile") -> bool:
         if profile.spec.type == "date":
             return super().needs_values(profile)
-        return storage.is_text(profile.field.stored)
+        return storage.has_format(profile.field.stored)
 
     @classmethod
     def possible_readings(cls, profile: "ColumnProfile") -> tuple[str, ...]:
@@ -109,13 +128,16 @@ class DatetimeColumn(BinnedColumn):
         return {"date": days, "time": ("clock",)}.get(spec.type or "", (*days, "clock"))
 
     @classmethod
-    def rows_like(cls, evidence: "Evidence") -> int:
-        return evidence.rows("moment") - evidence.numbers_like_dates
+    def shapes_like(cls, evidence: "Evidence") -> set[Shape]:
+        shapes = {shape for shape, _ in evidence.of_kind("moment")}
+        return shapes if evidence.digits_are_dates else shapes - evidence.in_digits
 
     @classmethod
     def infer(cls, evidence: "Evidence", **common: Any) -> Column:
         spec = evidence.spec
         format = spec.format or _format(evidence)
+        if spec.format:
+            evidence.check_form(lambda shape: _fits(shape, format))
         has_clock = bool(re.search("%-?[HI]", format))
         type = spec.type if spec.type in cls.types else None
         type = type or (
@@ -126,7 +148,7 @@ class DatetimeColumn(BinnedColumn):
         clock = Binning(step=Fraction(step, MICROS_AN_HOUR))
         return cls(
             **common,
-            markers=evidence.markers,
+            markers=evidence.markers(cls),
             format=format,
             declared_format=spec.format,
             has_date=type != "time",
@@ -139,7 +161,7 @@ class DatetimeColumn(BinnedColumn):
         entry = {"type": "date" if clock is None else "datetime" if self.has_date else "time"}
         ends = {"min": self.binning.minimum, "max": self.binning.maximum} if self.binning else {}
         entry |= {key: str(self.native(end)) for key, end in ends.items()} | self._markers_entry()
-        if storage.is_text(self.stored):
+        if storage.has_format(self.stored):
             entry["format"] = self.format
         if clock is not None and clock.step:
             names = {micros: name for name, micros in RESOLUTIONS.items()}
@@ -196,11 +218,9 @@ class DatetimeColumn(BinnedColumn):
             days.clip(FIRST_DAY, LAST_DAY).astype(np.int64),
             seconds * (MICROS_AN_HOUR // 3_600),
         )
-        if as_text and storage.is_text(self.stored):
-            return spell_datetimes(*moments, self.format)
-        return storage.from_datetimes(
-            *moments, kind if storage.is_text(self.stored) else self.stored
-        )
+        kind = pa.string() if as_text else kind
+        kind = kind if storage.is_text(self.stored) else self.stored
+        return storage.from_datetimes(*moments, kind, self.format)
 
     def given(self, texts: Sequence[str | None]) -> tuple[np.ndarray, Column]:
         for text, amount in zip(
@@ -299,6 +319,4 @@ class DatetimeColumn(BinnedColumn):
         days, hours = self._days_and_hours(parts)
         days = days.clip(FIRST_DAY, LAST_DAY)
         moments = days.astype(np.int64), np.rint(hours * MICROS_AN_HOUR).astype(np.int64)
-        if storage.is_text(type):
-            return spell_datetimes(*moments, self.format)
-        return storage.from_datetimes(*moments, type)
+        return storage.from_datetimes(*moments, type, self.format)

@@ -8,11 +8,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dpbeam.descriptors.parsing.masks import Masked
+from dpbeam.descriptors.parsing.masks import Masked, bytewise
 from dpbeam.errors import UserError
 
 FIRST_DAY, LAST_DAY = -719_162, 2_932_896  # the years 1 and 9999, in days since 1970
-_COMPACT_YEARS = (1400, 2199)  # eight digits outside these are a number, not a date
+_IN_DIGITS = {
+    6: {"%Y%m": (1900, 2099)},
+    7: {"{}%Y": (1900, 2099)},
+    8: {"%Y%m%d": (1400, 2199), "{}%Y": (1900, 2099)},
+    10: {"%Y%m%d%H": (1900, 2099)},
+    12: {"%Y%m%d%H%M": (1900, 2099)},
+    14: {"%Y%m%d%H%M%S": (1900, 2099)},
+}
+"""The dates that so many digits may be, with the years outside which they are just a number. No
+cell fits two, as no month is 19 or 20. `{}` is the day and the month, in either order."""
+_ALL_YEARS = (1, 9999)
 _CENTURY_PIVOT = 69  # as strptime: 69 is 1969, and 68 is 2068
 _MONTHS = "January February March April May June July August September October November December"
 _WEEKDAYS = "Thursday Friday Saturday Sunday Monday Tuesday Wednesday"  # from 1970-01-01
@@ -53,17 +63,12 @@ _EITHER_ORDER = (
     f"{_WEEKDAY}{_MONTH_NAME}\\.?[-/ ](?P<d>00?),?[-/ ]{_YEAR}",
     f"(?P<Y>0000)[-/ ]{_MONTH_NAME}[-/ ](?P<d>00?)",
     f"{_MONTH_NAME}[- ](?P<Y>0000)",
-    "(?P<Y>0000)(?P<m>00)(?P<d>00)",
+    "(?P<Y>0000)(?P<m>00)(?P<d>00)(?=[T :,])",
 )
 _LIKELY = (
-    r"^(0{8}(T0{6}Z?)?|0{1,4}[-/.:]0[0/.:,+ TZA-Zapm-]*"
+    r"^(0{6,14}(\.0)?|0{8}T0{6}Z?|0{1,4}[-/.:]0[0/.:,+ TZA-Zapm-]*"
     r"|(?i:.*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/., ]*0[ -~]*))$"
 )
-
-
-def _bytewise(text: str) -> str:
-    """One character a byte, since digits are cut out by byte position."""
-    return text.encode().decode("latin-1")
 
 
 @functools.cache
@@ -84,7 +89,7 @@ def format_pattern(format: str) -> re.Pattern[str]:
     """What the masks of a format's texts look like. Refuses a format that cannot be written."""
     pattern = ""
     for literal, token in zip(_TOKEN.split(format), [*_TOKEN.findall(format), ""], strict=True):
-        pattern += re.escape(_bytewise(re.sub(r"[0-9]", "0", literal)))
+        pattern += re.escape(bytewise(re.sub(r"[0-9]", "0", literal)))
         if token and token[-1] not in _FIELD_PATTERNS:
             known = " ".join(f"%{letter}" for letter in _FIELD_PATTERNS)
             raise UserError(
@@ -115,11 +120,40 @@ class _Layout(NamedTuple):
     month: int
     afternoon: bool | None
     format: str
+    years: tuple[int, int] = _ALL_YEARS
+
+
+def is_in_digits(format: str) -> bool:
+    """Whether its cells are numbers too. One that was stored as a float may end in `.0`."""
+    return bool(re.fullmatch(r"(%-?[YymdHMS])+(\.0)?", format))
+
+
+def _in_digits(mask: str, format: str, years: tuple[int, int]) -> _Layout | None:
+    """The fields are counted from the right, since a number has no zeros in front."""
+    letters, stop, fields = re.findall("[A-Za-z]", format), len(mask.partition(".")[0]), {}
+    for letter in reversed(letters):
+        start = stop - (4 if letter == "Y" else 2)
+        fields[letter], stop = (max(start, 0), max(stop, 0)), start
+    if stop > 0:
+        return None
+    spelled = "%" + "-" * (stop < 0) + "%".join(letters) + ".0" * ("." in mask)
+    zero = {"zero": (len(mask) - 1, len(mask))} if "." in mask else {}
+    return _Layout(fields | zero, 1, None, spelled, years)
 
 
 @functools.lru_cache(maxsize=4096)
+def _layouts(mask: str, order: str, format: str | None) -> list[_Layout]:
+    if not (digits := re.fullmatch(r"(0+)(\.0)?", mask)):
+        return [own] if (own := _read_mask(mask, order, format)) else []
+    if format and is_in_digits(format) and (own := _in_digits(mask, format, _ALL_YEARS)):
+        return [own]
+    usual = _IN_DIGITS.get(len(digits[1]), {}).items()
+    found = (_in_digits(mask, own.format(f"%{order[0]}%{order[1]}"), years) for own, years in usual)
+    return [*filter(None, [_read_mask(mask, order, format) if format else None, *found])]
+
+
 def _read_mask(mask: str, order: str, format: str | None) -> _Layout | None:
-    mask = _bytewise(mask)
+    mask = bytewise(mask)
     patterns = ([format_pattern(format)] if format else []) + list(_usual_patterns(order))
     found = next(filter(None, (pattern.fullmatch(mask) for pattern in patterns)), None)
     if not found:
@@ -150,16 +184,16 @@ class Datetimes:
         self.formats: list[str] = []
         self.format_of = np.full(len(masked), -1)
         likely = masked.matching(_LIKELY if format is None else "0")
-        read = [(index, mask, _read_mask(mask, order, format)) for index, mask in likely]
-        layouts = [(index, mask, layout) for index, mask, layout in read if layout]
+        layouts = [(index, own) for index, mask in likely for own in _layouts(mask, order, format)]
         rows_by_mask = masked.rows_by_mask() if layouts else []
-        for index, mask, layout in layouts:
-            years = _COMPACT_YEARS if mask == "0" * 8 and format is None else (1, 9999)
-            self._read(masked, rows_by_mask[index], layout, years)
+        for index, layout in layouts:
+            rows, (first, last) = rows_by_mask[index], layout.years
+            if layout.years != _ALL_YEARS:  # few numbers pass, so the rest is quick
+                years = masked.digits(rows, *layout.fields["Y"])
+                rows = rows[(years >= first) & (years <= last)]
+            self._read(masked, rows, layout)
 
-    def _read(
-        self, masked: Masked, rows: np.ndarray, layout: _Layout, years: tuple[int, int]
-    ) -> None:
+    def _read(self, masked: Masked, rows: np.ndarray, layout: _Layout) -> None:
         def field(name: str, default: int = 0) -> np.ndarray:
             if name not in layout.fields:
                 return np.full(len(rows), default)
@@ -171,7 +205,7 @@ class Datetimes:
         months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
         start, end = ((months + k).astype("datetime64[D]").astype(np.int64) for k in (0, 1))
         valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - start)
-        valid &= (year >= years[0]) & (year <= years[1])
+        valid &= (year > 0) & (field("zero") == 0)
 
         hour, minute, second = field("H"), field("M"), field("S")
         valid &= (hour < (24 if layout.afternoon is None else 13)) & (minute < 60) & (second < 60)

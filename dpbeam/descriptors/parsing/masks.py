@@ -26,6 +26,11 @@ def string_buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return (offsets - offsets[0] if offsets[0] else offsets), data
 
 
+def bytewise(text: str) -> str:
+    """One character a byte, since digits are cut out by byte position."""
+    return text.encode().decode("latin-1")
+
+
 def _matching(masks: pa.Array, pattern: str) -> list[tuple[int, str]]:
     short = pc.less_equal(pc.binary_length(masks), _LONGEST)
     fits = pc.indices_nonzero(pc.and_(short, pc.match_substring_regex(masks, pattern)))

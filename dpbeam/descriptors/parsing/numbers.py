@@ -2,8 +2,8 @@
 
 import functools
 import re
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,27 @@ _SHAPE = re.compile(
 _PREFILTER = r"^[^0]{0,6}0[^a-df-zA-DF-Z/:]*[^0]{0,4}$"
 
 
+NEGATIVES = {
+    "minus": ("-", "", "", ""),
+    "true_minus": ("\u2212", "", "", ""),
+    "after_prefix": ("", "-", "", ""),
+    "trailing": ("", "", "-", ""),
+    "parentheses": ("(", "", "", ")"),
+}
+"""What a negative number has before its prefix, around its digits, and after its suffix."""
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+class Unit(NamedTuple):
+    """One of several that a column's numbers have."""
+
+    prefix: str = ""
+    suffix: str = ""
+    digits: int = 0
+    """Before the decimal mark of those that have it, or 0 for any."""
+    share: float = 1.0
+
+
 @dataclass(frozen=True, kw_only=True)
 class NumberSpelling:
     """How a column writes its numbers."""
@@ -40,7 +61,22 @@ class NumberSpelling:
     prefix: str = ""
     suffix: str = ""
     width: int = 0
-    """Whole numbers are padded with zeros to this many digits."""
+    """The whole part is padded with zeros to this many digits."""
+    negative: Literal["minus", "true_minus", "after_prefix", "trailing", "parentheses"] = "minus"
+    plus_sign: bool = False
+    bare_point: bool = False
+    """Whether a half is `.5`."""
+    bare_whole: bool = False
+    """Whether a whole number has no decimals, whatever `min_decimals` says."""
+    units: tuple[Unit, ...] = ()
+    """These take the place of `prefix` and `suffix`."""
+    literals: tuple[str, ...] = ()
+    """Numbers that are spelled just so."""
+
+    @functools.cached_property
+    def has_words(self) -> bool:
+        """Whether a number alone would not tell what a cell means."""
+        return bool(self.units) or not _read_mask(f"{self.prefix}0{self.suffix}")
 
 
 class _Reading(NamedTuple):
@@ -59,6 +95,8 @@ class NumberMask(NamedTuple):
     negative: bool
     exponent: bool
     plain: bool
+    styles: tuple[str, ...]
+    """What is unusual in it, in the words of a NumberSpelling."""
 
 
 def _read_body(body: str, mark: str) -> _Reading | None:
@@ -77,6 +115,14 @@ def _read_mask(mask: str) -> NumberMask | None:
     point, comma = _read_body(found["body"], "."), _read_body(found["body"], ",")
     if not (point or comma):
         return None
+    styles = {
+        "parentheses": found["open"],
+        "after_prefix": found["late"],
+        "trailing": found["after"],
+        "true_minus": found["sign"] == "\u2212",
+        "plus_sign": found["sign"] == "+",
+        "bare_point": found["body"][0] in ".,",
+    }
     return NumberMask(
         point,
         comma,
@@ -87,6 +133,7 @@ def _read_mask(mask: str) -> NumberMask | None:
         ),
         exponent=bool(found["exponent"]),
         plain=bool(re.fullmatch(r"-?0*\.?0*([eE][-+]?0+)?", mask)),
+        styles=tuple(name for name, is_so in styles.items() if is_so),
     )
 
 
@@ -175,11 +222,28 @@ def _spell_fixed(sizes: np.ndarray, decimals: int, spelling: NumberSpelling) -> 
         return texts
     tails = pc.ascii_lpad(pa.array(fractions.astype(np.int64)).cast(pa.string()), decimals, "0")
     tails = pc.ascii_rpad(pc.ascii_rtrim(tails, "0"), spelling.min_decimals, "0")
+    if spelling.bare_whole:
+        tails = pc.if_else(fractions == 0, "", tails)
     return pc.ascii_rtrim(_join(texts, spelling.decimal_mark, tails), spelling.decimal_mark)
 
 
+def texts_of_floats(floats: pa.Array) -> pa.Array:
+    """Each at its shortest, but with no exponent if it is long and fits 64 bits, as a code does."""
+    texts, sizes = floats.cast(pa.string()), pc.abs(floats)
+    if not pc.any(
+        is_long := pc.and_(pc.greater_equal(sizes, 1e10), pc.less(sizes, 2.0**63))
+    ).as_py():
+        return texts
+    long, is_long = floats.filter(is_long), is_long.fill_null(False)
+    own = long.cast(pa.int64(), safe=False).cast(pa.string())
+    if (has_fraction := pc.not_equal(pc.floor(long), long)).true_count:
+        fractions = [repr(number) for number in long.filter(has_fraction).to_pylist()]
+        own = pc.replace_with_mask(own, has_fraction, pa.array(fractions))
+    return pc.replace_with_mask(texts, is_long, own)
+
+
 def _spell_shortest(sizes: np.ndarray, spelling: NumberSpelling) -> pa.Array:
-    texts = pa.array(sizes).cast(pa.string())
+    texts = texts_of_floats(pa.array(sizes))
     if spelling.min_decimals:
         texts = pc.if_else(pc.ascii_is_decimal(texts), _join(texts, ".0"), texts)
     return pc.replace_substring(texts, ".", spelling.decimal_mark)
@@ -196,11 +260,37 @@ def _spell_each(values: np.ndarray, spelling: NumberSpelling) -> pa.Array:
         texts = _spell_fixed(np.where(huge, 0, sizes), spelling.decimals, spelling)
         if huge.any():
             texts = pc.if_else(huge, _spell_shortest(sizes, spelling), texts)
-    return _join(pc.if_else(values < 0, "-", ""), spelling.prefix, texts, spelling.suffix)
+    if spelling.bare_point:
+        texts = pc.replace_substring_regex(texts, "^0([.,])", r"\1")
+    first, *signs = (
+        own and pc.if_else(values < 0, own, "") for own in NEGATIVES[spelling.negative]
+    )
+    first = pc.if_else(values > 0, "+", first) if spelling.plus_sign else first
+    return _join(first, spelling.prefix, signs[0], texts, signs[1], spelling.suffix, signs[2])
+
+
+def _spell_in_units(values: np.ndarray, spelling: NumberSpelling) -> pa.Array:
+    """Each gets a unit that is usual for its size. They take turns, as rows are in no order."""
+    _, _, lengths, shares = map(np.array, zip(*spelling.units, strict=True))
+    digits = np.floor(np.log10(np.abs(values).clip(1))).astype(int) + 1
+    turns, chosen = np.arange(len(values)) * _GOLDEN_RATIO % 1, np.zeros(len(values), int)
+    for own in np.unique(digits):
+        gaps = np.where(lengths > 0, np.abs(lengths - own), np.inf)
+        is_nearest = (gaps == gaps.min()) & (lengths > 0)
+        sized = shares[lengths > 0].sum() * shares / (shares[is_nearest].sum() or 1)
+        bounds = np.cumsum(np.where(lengths > 0, sized * is_nearest, shares))
+        chosen[digits == own] = np.searchsorted(bounds, turns[digits == own] * bounds[-1], "right")
+    parts = [
+        spell_numbers(values[chosen == n], replace(spelling, prefix=u[0], suffix=u[1], units=()))
+        for n, u in enumerate(spelling.units)
+    ]
+    return pa.concat_arrays(parts).take(np.argsort(np.argsort(chosen, kind="stable")))
 
 
 def spell_numbers(values: np.ndarray, spelling: NumberSpelling) -> pa.Array:
-    """Finite values as text."""
+    """Finite values as text. It knows nothing of the `literals`."""
+    if spelling.units:
+        return _spell_in_units(values, spelling)
     if spelling.decimals is None:
         return _spell_each(values, spelling)
     if spelling.decimals == 0 and len(values):
