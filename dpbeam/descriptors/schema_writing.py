@@ -26,7 +26,7 @@ _TEMPLATE_NOTES = """\
 #   day:   {type: date, format: "%d/%m/%Y", min: 2020-01-01, max: 2024-12-31}
 #   notes: {type: drop}
 #
-# The other types are boolean, datetime, time, id and text. For a survey:
+# The other types are boolean, datetime, time, duration, id and text. For a survey:
 #
 #   q1:    {values: agree, ordered: true}     # with, at the top:  lists: {agree: [1, 2, 3, 4, 5]}
 #   hours: {type: integer, min: 0, max: 80, step: 5, special: [-9, 99]}
