@@ -11,7 +11,7 @@ install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[analyze,aws,demo,dev,study]'
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[analyze,aws,delta,demo,dev,postgres,study]'
 	touch $@
 
 demo: install

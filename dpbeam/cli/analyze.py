@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from dpbeam.cli import display
+from dpbeam.cli import display, results
 from dpbeam.cli import options as o
 from dpbeam.errors import NeverMeasured
 
@@ -16,7 +16,6 @@ def analyze(
     model: o.ModelFile,
     formula: Annotated[str, o.argument("FORMULA", 'A regression, such as "y ~ a + b".')],
     family: Annotated[str, o.choice("gaussian, binomial or poisson.")] = "gaussian",
-    as_json: o.Json = False,
 ) -> None:
     """Fit a regression from a saved model, with intervals that include the privacy noise.
 
@@ -32,10 +31,10 @@ def analyze(
     for warning in told or ():
         if warning.category is NeverMeasured:
             display.warn(str(warning.message))
-    if as_json:
+    if context.params["as_json"]:
         coefficients = json.loads(found.to_json(orient="index", double_precision=15))
         result = {"formula": formula, "family": family, "coefficients": coefficients}
-        print(json.dumps(result | found.attrs, indent=2))
+        results.record(**result, **found.attrs)
         return
     display.say(found.to_string(float_format="{:.4g}".format, na_rep="n/a"))
     display.say("Low and high are a 95% interval, for sampling and the privacy noise together.")

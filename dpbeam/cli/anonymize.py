@@ -15,11 +15,16 @@ import typer
 
 from dpbeam.cli import display as terminal
 from dpbeam.cli import options as o
+from dpbeam.cli import results
+from dpbeam.cli.databases import release
 from dpbeam.errors import UserError
+from dpbeam.formats.sql import is_url
 
 if TYPE_CHECKING:
     from dpbeam.algorithms.anonymizing.measures import Measures
+    from dpbeam.formats.options import WriteOptions
     from dpbeam.pipelines.anonymize.job import Job, Outcome
+    from dpbeam.privacy.ledger import Ledger
 
 _CLASSIC, _SAFE, _LIVE = "Classic mode", "Safe mode", "Live streams"
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -105,12 +110,15 @@ def _report(job: "Job", outcome: "Outcome", quiet: bool, told: Container[str]) -
         terminal.summarize(ledger, job.output, quiet=True)
         for line in () if quiet else terminal.explain(ledger):
             terminal.say(line)
+    results.record(measures=measures and vars(measures))
     if measures and not quiet:
         _say_measures(measures)
     terminal.show_totals(outcome.totals, quiet)
 
 
-@o.taking(o.READING, o.on_bad_row("skip"), o.WRITING, o.HISTORY)
+@o.taking(
+    o.READING, o.on_bad_row("skip"), o.WRITING, o.HISTORY, o.SQL_INPUT, o.SQL_OUTPUT, o.RETRIES
+)
 def anonymize(
     context: typer.Context,
     input: Annotated[
@@ -222,13 +230,17 @@ def anonymize(
     from dpbeam.evaluation import castle_picture
     from dpbeam.pipelines.anonymize.graph import anonymize_on_beam
     from dpbeam.pipelines.anonymize.in_process import anonymize_here
-    from dpbeam.pipelines.anonymize.job import Job, start_of_this_window
+    from dpbeam.pipelines.anonymize.job import Job, Outcome, start_of_this_window
     from dpbeam.pipelines.inputs import read_file, read_schema
 
-    budget = o.engine_of(context).history
+    budget = (engine := o.engine_of(context)).history
     if budget and mode == "classic":
         raise UserError("Classic mode has no ε to add to a budget file. Use --mode safe.")
     live = watch or input == "-"
+    if context.params["as_json"] and output in (None, "-"):
+        raise UserError("--json needs standard output for its result. Name a file with -o.")
+    if live and is_url(output or ""):
+        raise UserError("A stream has no end, so it cannot be one transaction. Write a folder.")
     if output is None and input != "-":
         raise UserError("Name the output with -o: a file, a folder, or - for standard output.")
     if live and window and max_windows and not (start or time_column):
@@ -245,7 +257,7 @@ def anonymize(
         "start": start,
         "shards": 1 if shards is None else shards,
     }
-    others = schema, context.params["budget_file"], context.params["proto_descriptors"]
+    others = schema, context.params["budget_file"], *engine.other_inputs
     job = Job(
         **vars(config_from(context.params | parsed)),
         input=input,
@@ -277,14 +289,25 @@ def anonymize(
     stop, silent = _Stop(), contextlib.nullcontext(terminal.no_progress)
     # Clustering makes many small objects, and each full collection would walk all of Beam's too.
     gc.freeze()
+    outcome = Outcome(None)
+
+    def run(path: str, writing: "WriteOptions") -> "Ledger | None":
+        nonlocal outcome
+        own = replace(job, input=o.input_of(context), output=path, writing=writing)
+        if own.runs_on_beam:
+            outcome = anonymize_on_beam(own, engine)
+        else:
+            outcome = anonymize_here(
+                own, history=budget, progress=progress, warn=warn, stopping=stop
+            )
+        return outcome.ledger
+
     try:
         with silent if live or job.output == "-" else terminal.progress_display(quiet) as progress:
-            if job.runs_on_beam:
-                outcome = anonymize_on_beam(job, o.engine_of(context, progress))
-            else:
-                outcome = anonymize_here(
-                    job, history=budget, progress=progress, warn=warn, stopping=stop
-                )
+            engine = o.engine_of(context, progress)
+            context.params["output"] = job.output
+            written, name = release(context, engine, run)
+            job, outcome = replace(job, output=name), outcome._replace(ledger=written)
     except BrokenPipeError:
         # The reader has had enough, as `head` does. Python would complain again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

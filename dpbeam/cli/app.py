@@ -1,15 +1,17 @@
 """The `dpbeam` command, and how it ends."""
 
 import atexit
+import functools
 import gc
+import inspect
 import logging
 import os
 import signal
 import sys
 import threading
 import traceback
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 import typer
 
@@ -26,13 +28,16 @@ from dpbeam.cli import (
     perturb,
     plan,
     report,
+    results,
     sample,
     schema,
     study,
     synthesize,
     synthesize_tables,
 )
-from dpbeam.cli.options import WITH_BEAM_OPTIONS, option
+from dpbeam.cli.job_files import BEAM_OPTIONS, read_job, use_job
+from dpbeam.cli.options import RUNNING_PANEL, WITH_BEAM_OPTIONS, Json, option, taking
+from dpbeam.cli.retries import run_once
 from dpbeam.cli.tuning import tune_process
 from dpbeam.errors import JobFailed, UserError
 from dpbeam.formats.sql import without_passwords
@@ -63,8 +68,38 @@ _COMMANDS = (
     audit.audit,
     demo.demo,
 )
+_JOB_HELP = "A YAML file with this command's options. The command line wins."
+_JOB = Annotated[
+    str | None, option("FILE", _JOB_HELP, RUNNING_PANEL, "--job", callback=use_job, is_eager=True)
+]
+
+
+def _for_schedulers(command: Callable[..., None]) -> Callable[..., None]:
+    """With --job and --json, and safe to retry if it takes --run-id."""
+    own = inspect.signature(command).parameters
+    name = "job_file" if "job" in own else "job"  # the audit's JOB is the command that it checks
+
+    @functools.wraps(command)
+    def run(context: typer.Context, **given: Any) -> None:
+        context.args[:0] = context.meta.pop(BEAM_OPTIONS, [])
+        work = functools.partial(command, context=context, **given)
+        with results.gathered(str(context.info_name), as_json=context.params["as_json"]):
+            run_once(context, work) if "run_id" in own else work()
+
+    return taking({name: (_JOB, None), "as_json": (Json, False)})(run)
+
+
 for _command in _COMMANDS:
-    app.command(context_settings=WITH_BEAM_OPTIONS)(_command)
+    app.command(context_settings=WITH_BEAM_OPTIONS)(_for_schedulers(_command))
+
+
+def _with_command(arguments: list[str]) -> list[str]:
+    """`dpbeam --job FILE` runs the command that the file names."""
+    if len(arguments) < 2 or arguments[0] != "--job":
+        return arguments
+    if not isinstance(command := read_job(arguments[1]).get("command"), str):
+        raise UserError(f"{arguments[1]} names no command. Add one, as in `command: synthesize`.")
+    return [command, *arguments]
 
 
 def _show_version(asked: bool) -> None:
@@ -86,7 +121,8 @@ def _root(
 def run(arguments: Sequence[str]) -> int:
     """The exit code: 0, 2 for a mistake of the user's, 130 if interrupted, 1 for anything else."""
     try:
-        app(list(arguments), prog_name="dpbeam")
+        with results.from_the_start(arguments):
+            app(_with_command(list(arguments)), prog_name="dpbeam")
     except SystemExit as end:
         if end.code == 130:
             display.tell("Interrupted.")

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dpbeam.cli import display
+from dpbeam.cli import display, results
 from dpbeam.cli import options as o
 from dpbeam.errors import UserError, did_you_mean
+from dpbeam.formats.sql import is_url
 
 if TYPE_CHECKING:
     from dpbeam.audit.findings import Result
@@ -33,6 +34,10 @@ _PLAIN: dict[str, Any] = dict.fromkeys(o.WRITING) | {
     "output": "table.parquet",
     "escape_formulas": False,
 }
+
+
+_OF_PLACES = ("table", "query", "output_table", "table_version", "partition_by", "job", "run_id")
+"""Options that say where a job's rows are, and play no part in its guarantee."""
 
 
 def _spelled(value: Any, like: Any) -> Any:
@@ -77,8 +82,6 @@ def parse(root: Any, words: Sequence[str], folder: Path) -> "Job":
     """By the command's own parser. `root` is the context of `dpbeam` itself."""
     from dpbeam.audit.catalogue import STAND_IN
     from dpbeam.audit.jobs import COMMANDS, Command, Job
-    from dpbeam.formats.source import Source
-    from dpbeam.transforms.filesystems import locate
 
     name, *arguments = words
     if name not in COMMANDS:
@@ -100,7 +103,11 @@ def parse(root: Any, words: Sequence[str], folder: Path) -> "Job":
         return _of_database(context)
     if given["input"] == "-":
         raise UserError("The audit reads no stream. Name a file that holds the stream's header.")
-    header = Source.open(*locate(given["input"]), o.reading_of(context)).header
+    header = o.inputs_of(context, rows=False).open()[1].header
+    context.close()
+    if is_url(given["input"]):  # the made-up rows are in files
+        given |= {"input": "table.parquet"}
+    given |= dict.fromkeys(given.keys() & _OF_PLACES) | {"as_json": False}
     context.args = []  # only the local runner keeps the job in this process, where it is watched
 
     def run(input: str, outputs: str, **changes: Any) -> str:
@@ -117,10 +124,10 @@ def parse(root: Any, words: Sequence[str], folder: Path) -> "Job":
     return Job.of_command(Command(name, header, run), folder)
 
 
-def _show(results: "Iterable[Result]", quiet: bool) -> int:
+def _show(checked: "Iterable[Result]", quiet: bool) -> int:
     """Prints each result as it comes, and counts the findings."""
     count = 0
-    for title, summary, findings in results:
+    for title, summary, findings in checked:
         count += len(findings)
         if quiet and not findings:
             continue
@@ -179,6 +186,7 @@ def audit(
                 if case.quick or not quick:
                     display.say(name)
                     count += _show(catalogue.audit_case(case, parsed, folder, effort, seed), quiet)
+    results.record(findings=count)
     if count:
         display.say(f"{count:,} finding{'s' * (count != 1)}. Do not rely on this guarantee.")
         raise typer.Exit(1)

@@ -6,11 +6,12 @@ import typer
 
 from dpbeam.cli import display
 from dpbeam.cli import options as o
+from dpbeam.cli.databases import release
 
 _KCCM, _ALSO = "DP-KCCM", "Also write"
 
 
-@o.taking(o.READING, o.WRITING, o.HISTORY)
+@o.taking(o.READING, o.WRITING, o.HISTORY, o.SQL_INPUT, o.SQL_OUTPUT, o.RETRIES)
 def cluster(
     context: typer.Context,
     input: o.Input,
@@ -53,11 +54,17 @@ def cluster(
 
     count: Any = int(k) if k.removeprefix("-").isdecimal() else k.lower()
     picture = None if elbow_plot is None else Picture(elbow_plot, elbow_painter(elbow_plot))
-    extras, writing = Extras(elbow=elbow, elbow_plot=picture, labels=labels), o.writing_of(context)
+    extras = Extras(elbow=elbow, elbow_plot=picture, labels=labels)
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
         config = o.config_of(context, ClusterConfig, k=count)
-        ledger = cluster_files(o.inputs_of(context), output, engine, config, extras, writing)
+        ledger, output = release(
+            context,
+            engine,
+            lambda path, writing: cluster_files(
+                o.inputs_of(context), path, engine, config, extras, writing
+            ),
+        )
     display.summarize(ledger, output, quiet)
     if ledger and not quiet:
         if count == "auto":

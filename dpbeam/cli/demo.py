@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from dpbeam.cli import display
+from dpbeam.cli import display, results
 from dpbeam.cli import options as o
 from dpbeam.cli.evaluate import compare, show_scores
 from dpbeam.cli.report import write_release_report
@@ -87,6 +87,7 @@ def demo(
         scores = compare(o.engine_of(context, progress), asked, evaluation)
     if not quiet:
         show_scores(scores)
+        results.record(release=release, evaluation=evaluation)
         display.say("\nOpen the reports in a browser:")
         display.say(f"  {Path(release).resolve().as_uri()}")
         display.say(f"    what was promised and measured; {'not ' if risk else ''}safe to publish")

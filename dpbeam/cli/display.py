@@ -1,6 +1,7 @@
 """What the terminal shows. Names and paths are printed as plain text, never as markup."""
 
 import contextlib
+import json
 import math
 import os
 import sys
@@ -11,6 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TextIO
 
+from dpbeam.cli import results
 from dpbeam.errors import RulesNotKept
 from dpbeam.reports import words
 
@@ -36,6 +38,7 @@ def tell(text: str) -> None:
 
 
 def warn(text: str) -> None:
+    results.record_warning(text)
     tell(f"Warning: {text}")
 
 
@@ -178,8 +181,10 @@ def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:
     from dpbeam.formats.sql import LEDGER_TABLE, is_url
 
     if ledger is None:
+        results.record(status="staged")
         tell("The job was staged, and not run.")
         return
+    results.record(output=output, ledger=json.loads(ledger.to_json()))
     for warning in words.folded(ledger.warnings):
         warn(warning)
     if quiet:
@@ -218,9 +223,17 @@ def summarize(ledger: "Ledger | None", output: str, quiet: bool) -> None:
 
 
 def show_totals(totals: "Totals | None", quiet: bool) -> None:
-    if totals is None or quiet:
+    if totals is None:
         return
     from dpbeam.pipelines.history import rounded_down
+
+    last = totals.releases[-1].cohort if totals.releases else None
+    left = None if totals.max_epsilon is None else float(rounded_down(totals.left(last)))
+    results.record(
+        budget={**totals.total()._asdict(), "releases": len(totals.releases), "left": left}
+    )
+    if quiet:
+        return
 
     cap = "" if totals.max_epsilon is None else f" of {totals.max_epsilon:g}"
     count, total = len(totals.releases), totals.total()

@@ -1,6 +1,5 @@
 """`dpbeam evaluate`."""
 
-import json
 import textwrap
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dpbeam.cli import display
+from dpbeam.cli import display, results
 from dpbeam.cli import options as o
 from dpbeam.errors import UserError, check_choice
+from dpbeam.formats.sql import is_url
 from dpbeam.reports.database_scores import KEY, database_tables, sampling_note
 from dpbeam.reports.figures import Figures, side_by_side
 from dpbeam.reports.histories import history_tables, scope
@@ -25,6 +25,9 @@ _NIST_PARTS = {
     "pickup_dropoff": "pickup and dropoff",
     "conjunction": "higher-order conjunction",
 }
+
+
+_SYNTHETIC_TABLE = {"output_table": o.SQL_OUTPUT["output_table"]}
 
 
 def _show_nist(scores: dict[str, Any]) -> None:
@@ -206,7 +209,7 @@ def _database_scores(context: typer.Context, real: str, synthetic: str) -> dict[
     return scores
 
 
-@o.taking(o.READING)
+@o.taking(o.READING, o.SQL_INPUT, _SYNTHETIC_TABLE)
 def evaluate(
     context: typer.Context,
     real: Annotated[str, o.argument("REAL", "The real table, TABLES.yaml or database's URL.")],
@@ -245,7 +248,6 @@ def evaluate(
     unit: o.Unit = None,
     public_table: o.PublicTables = None,
     metric: Annotated[str, o.choice("tvd, nist-sprint2 or nist-sprint3.")] = "tvd",
-    as_json: o.Json = False,
     workers: o.Workers = None,
     quiet: o.Quiet = False,
 ) -> None:
@@ -257,7 +259,17 @@ def evaluate(
     """
     from dpbeam.pipelines.databases import is_database
 
-    show = show_scores
+    show, given = show_scores, context.params
+    if (
+        given["table"]
+        or given["query"]
+        or given["output_table"]
+        or (is_url(synthetic) and not is_database(real))
+    ):
+        o.engine_of(context)
+        real = given["real"] = o.path_of(context, real, given["table"], given["query"])
+        name = given["output_table"] or given["table"]
+        synthetic = given["synthetic"] = o.path_of(context, synthetic, name, None)
     if is_database(real):
         scores, show = _database_scores(context, real, synthetic), _show_database
     elif unit or public_table or is_database(synthetic):
@@ -275,8 +287,8 @@ def evaluate(
             scores = compare(engine, config, output, schema)
     else:
         scores = _nist_scores(context, metric, real, synthetic)
-    if as_json:
-        print(json.dumps(scores, indent=2))
+    if given["as_json"]:
+        results.record(**scores)
     elif not (quiet and output):
         show(scores)
     if output and not quiet:

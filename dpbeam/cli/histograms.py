@@ -6,9 +6,10 @@ import typer
 
 from dpbeam.cli import display
 from dpbeam.cli import options as o
+from dpbeam.cli.databases import release
 
 
-@o.taking(o.READING, o.WRITING, o.HISTORY)
+@o.taking(o.READING, o.WRITING, o.HISTORY, o.SQL_INPUT, o.SQL_OUTPUT, o.RETRIES)
 def histograms(
     context: typer.Context,
     input: o.Input,
@@ -38,13 +39,17 @@ def histograms(
     from dpbeam.pipelines.histograms import histograms_of_files
     from dpbeam.pipelines.inputs import read_file
 
-    epsilons, writing = o.epsilons_in("--epsilon", ",".join(epsilon)), o.writing_of(context)
+    epsilons = o.epsilons_in("--epsilon", ",".join(epsilon))
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
         parsed = parse_config(read_file(config), config)
         settings = o.config_of(context, HistogramsConfig, config=parsed, epsilon=epsilons)
-        ledger = histograms_of_files(
-            o.inputs_of(context), output, engine, settings, config, writing
+        ledger, output = release(
+            context,
+            engine,
+            lambda path, writing: histograms_of_files(
+                o.inputs_of(context), path, engine, settings, config, writing
+            ),
         )
     display.summarize(ledger, output, quiet)
     display.show_totals(engine.totals, quiet)

@@ -11,6 +11,7 @@ import typer
 from dpbeam.algorithms import mechanisms
 from dpbeam.cli.display import no_progress
 from dpbeam.errors import UserError, did_you_mean
+from dpbeam.formats.sql import is_url
 
 if TYPE_CHECKING:
     from dpbeam.formats.options import ReadOptions, WriteOptions
@@ -55,10 +56,15 @@ READING_PANEL, WRITING_PANEL, RUNNING_PANEL = "Reading", "Writing", "Running"
 _ACROSS = "A budget across runs"
 
 Input = Annotated[
-    str, argument("INPUT", "A file, a folder or a quoted glob; local, s3:// or gs://.")
+    str,
+    argument(
+        "INPUT", "A file, folder or quoted glob (local, s3:// or gs://), or a database's URL."
+    ),
 ]
 ModelFile = Annotated[str, argument("MODEL", "A file from --save-model.")]
-Output = Annotated[str, output("OUTPUT", "A file, or a folder of shards if it ends in /.")]
+Output = Annotated[
+    str, output("OUTPUT", "A file, a folder of shards if it ends in /, or a database's URL.")
+]
 Epsilon = Annotated[float, option("E", "The privacy budget ε. Smaller is more private.")]
 Delta = Annotated[float, option("D", "The δ of (ε, δ). Keep it well under 1/rows.")]
 SchemaFile = Annotated[
@@ -77,7 +83,7 @@ FindRules = Annotated[
 Force = Annotated[
     bool, flag("--force", "Go on even if a noisy count shows the table is too small.")
 ]
-Json = Annotated[bool, flag("--json", "Print the results as JSON.")]
+Json = Annotated[bool, flag("--json", "Print the result as one JSON object.")]
 PersonId = Annotated[
     str | None,
     option("COL", "Rows with one value here are one person. Default: each row is a person."),
@@ -146,6 +152,7 @@ READING: Group = {
         header_rows=(int, "N", "Lines of the header: 0, 1, or more to join."),
         names=(str, "A,B", "Column names to use in place of the file's."),
         sheet=(str, "NAME", "Which sheet of a workbook."),
+        table_version=(int, "N", "Of a Delta table. Default: the latest."),
     ),
     "quotes": (
         Annotated[
@@ -169,6 +176,7 @@ WRITING: Group = {
         output_format=(str, "EXT", "Default: by its name or, for a folder, the input's."),
         output_separator=(str, "CHAR", "Default: the input's."),
         output_encoding=(str, "NAME", "For Excel, utf-8-sig. Default: UTF-8."),
+        partition_by=(str, "A,B", "Give a folder a subfolder for each value, such as year=2024/."),
     ),
     "escape_formulas": (
         Annotated[
@@ -185,6 +193,22 @@ WRITING: Group = {
 }
 PROTOBUF_OUTPUT = _protobuf(WRITING_PANEL)
 """For a command that reads no table."""
+_DATABASE = "A database"
+SQL_INPUT = _group(
+    _DATABASE,
+    table=(str, "NAME", "The table or view, where a database's URL stands for the input."),
+    query=(str, "SQL", "A SELECT, in place of --table. Each of its rows must be one person's."),
+)
+SQL_OUTPUT = _group(
+    _DATABASE,
+    table=(str, "NAME", "The table, where a database's URL stands for the input or the output."),
+    output_table=(str, "NAME", "The output's table. Default: --table, or else synthetic."),
+)
+RETRIES = _group(
+    RUNNING_PANEL, run_id=(str, "ID", "Runs with one id and the same options release only once.")
+)
+JOB = "dpbeam.job"
+"""The key, in a context's `meta`, of the digest of a job that may be retried."""
 HISTORY = _group(
     _ACROSS,
     budget_file=(str, "FILE", "Adds up the releases made from one dataset."),
@@ -260,7 +284,9 @@ def reading_of(context: typer.Context) -> "ReadOptions":
 def writing_of(context: typer.Context) -> "WriteOptions":
     from dpbeam.formats.options import WriteOptions
 
-    return WriteOptions(**{name.removeprefix("output_"): context.params[name] for name in WRITING})
+    given = {name.removeprefix("output_"): context.params[name] for name in WRITING}
+    given["partition_by"] = names_in(given["partition_by"]) or ()
+    return WriteOptions(**given)
 
 
 def epsilons_in(name: str, text: str) -> list[float]:
@@ -273,11 +299,48 @@ def epsilons_in(name: str, text: str) -> list[float]:
     return epsilons
 
 
-def inputs_of(context: typer.Context) -> "Inputs":
+def path_of(
+    context: typer.Context,
+    location: str,
+    table: str | None,
+    query: str | None,
+    *,
+    rows: bool = True,
+) -> str:
+    """A database's table or query is copied to a file, which goes when the command ends."""
+    from dpbeam.pipelines.databases import check_no_bare_file
+
+    if not is_url(location):
+        check_no_bare_file(location)
+        return location
+    from dpbeam.pipelines.sql_inputs import copied
+
+    if context.params["format"] or context.params["table_version"] is not None:
+        raise UserError("A database has no files. Leave out --format and --table-version.")
+    shared = engine_of(context).shared_folder
+    return context.with_resource(copied(location, table, query, shared, rows=rows))
+
+
+def input_of(context: typer.Context, *, rows: bool = True) -> str:
+    """Without `rows`, only its header will be read."""
+    given = context.params
+    is_for_output = given["table"] and is_url(given.get("output") or "") and not given["query"]
+    if (given["table"] or given["query"]) and not (is_url(given["input"]) or is_for_output):
+        raise UserError(
+            "--table and --query are for a database. Give its URL, such as sqlite:///people.db."
+        )
+    return path_of(context, given["input"], given["table"], given["query"], rows=rows)
+
+
+def inputs_of(context: typer.Context, *, rows: bool = True) -> "Inputs":
     from dpbeam.pipelines.inputs import Inputs
 
     given = context.params
-    return Inputs(path=given["input"], reading=reading_of(context), schema_path=given.get("schema"))
+    return Inputs(
+        path=input_of(context, rows=rows),
+        reading=reading_of(context),
+        schema_path=given.get("schema"),
+    )
 
 
 def config_of(context: typer.Context, config: type[T], /, **arguments: Any) -> T:
@@ -311,8 +374,21 @@ def _history_of(context: typer.Context) -> "History | None":
     origin = read_schema(schema).origin
     learnt = (digest_of(read_file(str(schema))), origin) if origin and origin.epsilon else None
     return History(
-        path=str(path), max_epsilon=caps[0], max_delta=caps[1], cohort=cohort, schema=learnt
+        path=str(path),
+        max_epsilon=caps[0],
+        max_delta=caps[1],
+        cohort=cohort,
+        schema=learnt,
+        job=context.meta.get(JOB),
     )
+
+
+def _database_file(context: typer.Context) -> str | None:
+    if not is_url(input := context.params.get("input") or ""):
+        return None
+    from dpbeam.formats.sql.server import Server
+
+    return Server(input).path
 
 
 def engine_of(context: typer.Context, progress: "Progress" = no_progress) -> "Engine":
@@ -326,11 +402,13 @@ def engine_of(context: typer.Context, progress: "Progress" = no_progress) -> "En
             hint = did_you_mean(str(word), _option_names(context))
             hint = hint or f" Put {parameter.metavar} before Beam's options."
             raise UserError(f"{word} is not an option of this command.{hint}")
+    given = context.params
     return Engine(
         context.args,
         workers=context.params.get("workers"),
         progress=progress,
         own_options=_option_names(context),
         history=_history_of(context),
-        other_inputs=[path] if (path := context.params.get("proto_descriptors")) else [],
+        other_inputs=[*filter(None, (given.get("proto_descriptors"), _database_file(context)))],
+        tag=context.meta.get(JOB) if given.get("job") or given.get("run_id") else None,
     )

@@ -6,6 +6,7 @@ import typer
 
 from dpbeam.cli import display
 from dpbeam.cli import options as o
+from dpbeam.cli.databases import release
 
 if TYPE_CHECKING:
     from dpbeam.algorithms.perturbing.settings import Perturbing
@@ -64,7 +65,7 @@ def settings_of(context: typer.Context) -> "Perturbing":
     return Perturbing(**{name: context.params[name] for name in ("epsilon", "delta", *NOISE)})
 
 
-@o.taking(NOISE, o.READING, o.WRITING, o.HISTORY)
+@o.taking(NOISE, o.READING, o.WRITING, o.HISTORY, o.SQL_INPUT, o.SQL_OUTPUT, o.RETRIES)
 def perturb(
     context: typer.Context,
     input: o.Input,
@@ -88,10 +89,15 @@ def perturb(
     from dpbeam.algorithms.perturbing.settings import PerturbationConfig
     from dpbeam.pipelines.perturb import perturb_files
 
-    writing = o.writing_of(context)
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
         config = o.config_of(context, PerturbationConfig)
-        ledger = perturb_files(o.inputs_of(context), output, engine, config, writing)
+        ledger, output = release(
+            context,
+            engine,
+            lambda path, writing: perturb_files(
+                o.inputs_of(context), path, engine, config, writing
+            ),
+        )
     display.summarize(ledger, output, quiet)
     display.show_totals(engine.totals, quiet)

@@ -1,14 +1,13 @@
 """`dpbeam plan`."""
 
 import functools
-import json
 import textwrap
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dpbeam.cli import display
+from dpbeam.cli import display, results
 from dpbeam.cli import options as o
 from dpbeam.errors import UserError
 
@@ -108,7 +107,7 @@ def _plan_database(context: typer.Context) -> None:
             for name, (share, own) in found.items()
         }
         public = [own.name for own in schema.public]
-        print(json.dumps({"unit": schema.unit, "public": public, "tables": tables}, indent=2))
+        results.record(unit=schema.unit, public=public, tables=tables)
         return
     _paragraph(
         f"A unit is one row of {schema.unit!r}, with all that hangs from it. In each table, a unit "
@@ -125,7 +124,7 @@ def _plan_database(context: typer.Context) -> None:
     display.say("\nNo budget was spent.")
 
 
-@o.taking(o.READING)
+@o.taking(o.READING, o.SQL_INPUT)
 def plan(
     context: typer.Context,
     input: o.Input,
@@ -142,7 +141,6 @@ def plan(
     rehearse: Annotated[
         bool, o.flag("--rehearse", "Also run the whole job, on made-up rows.")
     ] = False,
-    as_json: o.Json = False,
     workers: o.Workers = None,
     quiet: o.Quiet = False,
 ) -> None:
@@ -165,12 +163,12 @@ def plan(
         raise UserError("--rows must be 1 or more. A rough, public figure will do.")
     check_at_most("--rows", rows, MAX_ROWS_IN_MEMORY if rehearse else MAX_ROWS)
     o.engine_of(context)
-    if is_database(input):
+    if is_database(input) and not (context.params["table"] or context.params["query"]):
         _plan_database(context)
         return
     if unit or public_table:
         raise UserError("--unit and --public-table are for a TABLES.yaml or a database's URL.")
-    _, source = o.inputs_of(context).open()
+    _, source = o.inputs_of(context, rows=False).open()
     planned = SynthesisPlan(o.config_of(context, SynthesisConfig), source.header)
     planned = with_public_data(planned, open_public(public_data, locate, source), None)
     for warning in planned.public_rows.warnings if planned.public_rows else ():
@@ -180,7 +178,7 @@ def plan(
     if rehearse:
         with display.progress_display(quiet) as progress:
             rehearsal = rehearsed(planned, rows, o.engine_of(context, progress))
-    if as_json:
+    if context.params["as_json"]:
         document = _document(expected)
         document["remedies"] = [
             {"action": action, "columns": names, "smallest": changed.worst, "error": changed.error}
@@ -189,7 +187,7 @@ def plan(
         if rehearsal:
             errors = {key: rehearsal[key] for key in _ERRORS if key in rehearsal}
             document["rehearsal"] = errors | {"columns": rehearsal["ledger"].columns}
-        print(json.dumps(document, indent=2))
+        results.record(**document)
         return
     _show(expected, helps)
     if rehearsal:

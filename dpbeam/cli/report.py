@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dpbeam.cli import display
+from dpbeam.cli import display, results
 from dpbeam.cli import options as o
 
 
@@ -39,5 +39,6 @@ def report(
     o.engine_of(context)
     if risk := write_release_report(model, output):
         display.warn(" ".join(risk))
+    results.record(output=output, safe_to_publish=not risk)
     if not quiet:
         display.say(f"Wrote {output}." + " It is as safe to publish as the rows." * (not risk))

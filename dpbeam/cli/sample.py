@@ -1,12 +1,13 @@
 """`dpbeam sample`."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from dpbeam.cli import display
 from dpbeam.cli import options as o
+from dpbeam.cli.databases import release
 from dpbeam.errors import UserError
 
 
@@ -24,7 +25,7 @@ def _conditions(given: list[str], names: list[str]) -> dict[str, list[str]]:
     return where
 
 
-@o.taking(o.WRITING, o.PROTOBUF_OUTPUT)
+@o.taking(o.WRITING, o.PROTOBUF_OUTPUT, o.SQL_OUTPUT, o.RETRIES)
 def sample(
     context: typer.Context,
     model: o.ModelFile,
@@ -57,6 +58,8 @@ def sample(
         saved = read_model(model)
         job = model, output, engine, writing
         if isinstance(saved, DatabaseModel):
+            if context.params["table"] or context.params["output_table"]:
+                raise UserError("A database's tables keep their names. Leave out the table's.")
             if where:
                 raise UserError(
                     "--where is for a model of one table. Draw the whole database, with more "
@@ -67,7 +70,14 @@ def sample(
             raise UserError("--shards is for a database. For one table, end the output in /.")
         else:
             conditions = _conditions(where, saved.descriptor.names) if where else None
-            ledger = sample_files(saved, *job, rows=rows, where=conditions, seed=seed)
+            how: dict[str, Any] = {"rows": rows, "where": conditions, "seed": seed}
+            ledger, output = release(
+                context,
+                engine,
+                lambda path, own: sample_files(
+                    saved, model, path, engine, replace(own, **o.protobuf_of(context)), **how
+                ),
+            )
     display.summarize(ledger, output, quiet)
     if ledger and not quiet:
         display.say("That budget was spent when the model was made. This sample cost nothing more.")

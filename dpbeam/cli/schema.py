@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
-from dpbeam.cli import display
+from dpbeam.cli import display, results
 from dpbeam.cli import options as o
 from dpbeam.errors import UserError
+from dpbeam.formats.sql import without_passwords
 
 
-@o.taking(o.READING, o.OVERWRITE, o.HISTORY)
+@o.taking(o.READING, o.OVERWRITE, o.HISTORY, o.SQL_INPUT, o.RETRIES)
 def schema(
     context: typer.Context,
     input: o.Input,
@@ -36,7 +37,9 @@ def schema(
     Beam's own options, such as --runner, may follow.
     """
     from dpbeam.algorithms.synthesis.config import SynthesisConfig
+    from dpbeam.formats.sink import Destination
     from dpbeam.pipelines.schema import learn_schema, write_template
+    from dpbeam.transforms.filesystems import locate
 
     if public and epsilon is not None:
         raise UserError("--public reads a public table for free. Give it or --epsilon, not both.")
@@ -48,10 +51,13 @@ def schema(
             )
     overwrite = context.params["overwrite"]
     with display.progress_display(quiet) as progress:
-        engine, inputs = o.engine_of(context, progress), o.inputs_of(context)
+        engine = o.engine_of(context, progress)
+        inputs = o.inputs_of(context, rows=public or epsilon is not None)
         if epsilon is None:
             chosen = o.names_in(columns), o.names_in(exclude)
+            Destination.at(*locate(output), overwrite=True).check(engine.other_inputs)
             write_template(inputs, output, *chosen, public=public, overwrite=overwrite)
+            results.record(output=output)
         else:
             config = o.config_of(context, SynthesisConfig)
             ledger = learn_schema(inputs, output, engine, config, overwrite=overwrite)
@@ -60,9 +66,9 @@ def schema(
         display.show_totals(engine.totals, quiet)
     elif public:
         display.warn(
-            f"{output} holds exact values and ranges from {input}. Use it only if that "
-            "table is already public. Each ledger that uses it will say so, and a job on that same "
-            "table is refused."
+            f"{output} holds exact values and ranges from {without_passwords(input)}. Use it only "
+            "if that table is already public. Each ledger that uses it will say so, and a job on "
+            "that same table is refused."
         )
     elif not quiet:
         display.say(f"Wrote the template {output}. It comes from the header, and cost nothing.")

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from dpbeam.cli import display
+from dpbeam.cli import display, results
 from dpbeam.cli import options as o
 from dpbeam.cli.perturb import NOISE, settings_of
 from dpbeam.errors import UserError, check_installed
 
 
-@o.taking(NOISE, o.READING)
+@o.taking(NOISE, o.READING, o.SQL_INPUT)
 def study(
     context: typer.Context,
     input: Annotated[
@@ -83,6 +83,7 @@ def study(
 
     with display.progress_display(quiet) as progress:
         findings = run_study(data, settings, Path(output), workers or usable_cores(), progress)
+    results.record(output=output)
     if failed := summary.failures(findings):
         display.warn(f"{failed} results are of models that failed to fit. See `status`.")
     if not quiet:

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from dpbeam.cli import display
+from dpbeam.cli import display, results
 from dpbeam.cli import options as o
+from dpbeam.cli.databases import release
 
 
 def _weighted(text: str) -> tuple[tuple[str, ...], float]:
@@ -14,7 +15,7 @@ def _weighted(text: str) -> tuple[tuple[str, ...], float]:
     return tuple(o.names_in(found[1] if found else text) or ()), float(found[2]) if found else 1.0
 
 
-@o.taking(o.READING, o.WRITING, o.HISTORY)
+@o.taking(o.READING, o.WRITING, o.HISTORY, o.SQL_INPUT, o.SQL_OUTPUT, o.RETRIES)
 def synthesize(
     context: typer.Context,
     input: o.Input,
@@ -60,16 +61,20 @@ def synthesize(
     from dpbeam.algorithms.synthesis.config import SynthesisConfig
     from dpbeam.pipelines.synthesize import synthesize_files
 
-    writing = o.writing_of(context)
     with display.progress_display(quiet) as progress:
         engine = o.engine_of(context, progress)
         config = o.config_of(
             context, SynthesisConfig, marginals=dict(map(_weighted, marginal or ()))
         )
-        ledger = synthesize_files(
-            o.inputs_of(context), output, engine, config, writing, save_model, public_data
+        ledger, output = release(
+            context,
+            engine,
+            lambda path, writing: synthesize_files(
+                o.inputs_of(context), path, engine, config, writing, save_model, public_data
+            ),
         )
     display.summarize(ledger, output, quiet)
+    results.record(model=save_model)
     if ledger and save_model and not quiet:
         display.say(f"Saved the model as {save_model}. `dpbeam sample` draws more rows, for free.")
     display.show_totals(engine.totals, quiet)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from dpbeam.cli import display
+from dpbeam.cli import display, results
 from dpbeam.cli import options as o
 
 _SETTINGS = (
@@ -13,7 +13,7 @@ _SETTINGS = (
 )
 
 
-@o.taking(o.READING, o.WRITING, o.HISTORY)
+@o.taking(o.READING, o.WRITING, o.HISTORY, o.RETRIES)
 def synthesize_tables(
     context: typer.Context,
     tables: Annotated[
@@ -61,6 +61,7 @@ def synthesize_tables(
                 database, output, engine, settings, writing, shards=shards, model_path=save_model
             )
     display.summarize(ledger, name, quiet)
+    results.record(model=save_model)
     if ledger and save_model and not quiet:
         display.say(f"Saved the model as {save_model}. `dpbeam sample` draws more rows, for free.")
     display.show_totals(engine.totals, quiet)

@@ -155,7 +155,7 @@ def from_text(texts: pa.Array, stored: pa.DataType) -> pa.Array:
     """A short list of texts as `stored`. One that the type cannot hold becomes null."""
     if is_text(stored):
         return texts.cast(pa.large_string() if stored == pa.large_string() else pa.string())
-    stored = value_type(stored)
+    stored = pa.binary() if value_type(stored) == pa.binary_view() else value_type(stored)
     return pa.concat_arrays([_one_from_text(text, stored) for text in texts.to_pylist()])
 
 
@@ -219,6 +219,12 @@ def from_datetimes(
         days = days.clip(-106_749, 106_749)  # the years 1677 to 2262
     wall_clock = pa.array(days * MICROS_A_DAY + micros).cast(pa.timestamp("us"))
     return localize(wall_clock.cast(pa.timestamp(stored.unit), safe=False), stored)
+
+
+def take(cells: pa.Array, rows: Any) -> pa.Array:
+    """As `cells.take`, which Arrow lacks for views."""
+    plain = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(cells.type)
+    return cells.cast(plain).take(rows).cast(cells.type) if plain else cells.take(rows)
 
 
 def with_room(stored: pa.DataType, values: float) -> pa.DataType:

@@ -19,6 +19,12 @@ class FileInfo(NamedTuple):
     """Changes when the file does."""
 
 
+def seconds_of(info: FileInfo) -> float:
+    """When it was last written. A local file's stamp starts with nanoseconds."""
+    first, *rest = map(int, info.stamp.split())
+    return first / 1e9 if rest else first
+
+
 class Files(Protocol):
     """Failures are raised as OSError."""
 

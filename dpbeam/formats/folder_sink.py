@@ -80,6 +80,8 @@ class FolderSink:
         """Each table follows its input, or else its extension among `formats`, or else is a CSV."""
         if not path.endswith("/") and format_by_name(path):
             raise UserError(f"Several tables do not fit in {path}. Name a folder, such as out/.")
+        if options.partition_by:
+            raise UserError("--partition-by is for one table. For several, use --shards.")
         _check_names(like)
         place = Destination.at(files, path.rstrip("/") + "/", overwrite=options.overwrite)
         tables = {}

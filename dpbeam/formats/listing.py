@@ -10,7 +10,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import PurePath
 
 from dpbeam.errors import UserError
+from dpbeam.formats.delta import LOG
 from dpbeam.formats.files import FileInfo, Files, is_within
+from dpbeam.formats.partitions import PARTITION
 from dpbeam.formats.registry import format_by_name
 
 LEDGER_ENDING, FOLDER_LEDGER = ".privacy.json", "_privacy.json"
@@ -20,7 +22,7 @@ CHANCE_BYTES = 1 << 10
 _HEAD_BYTES = 1 << 16
 _HIDDEN = (".", "_", "~$")
 _LAKES = {
-    "a Delta": ("_delta_log/", ".*"),
+    "a Delta": (LOG, ".*"),
     "a Hudi": (".hoodie/", ".*"),
     "an Iceberg": ("metadata/", r"(v\d+|\d+-[0-9a-f-]{36})(\.gz)?\.metadata\.json(\.gz)?"),
 }
@@ -31,7 +33,7 @@ def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
     """As in a shell, a wildcard never stands for the start of a hidden name."""
     if not (names and patterns):
         return not (names or patterns)
-    hidden = names[0].startswith(_HIDDEN)
+    hidden = names[0].startswith(_HIDDEN) and not (names[1:] and PARTITION.fullmatch(names[0]))
     if patterns[0] == "**":
         return _matches(names, patterns[1:]) or (not hidden and _matches(names[1:], patterns))
     return (
@@ -46,12 +48,12 @@ class Listing:
 
     def __init__(self, files: Files, path: str, glob: str = "**/*") -> None:
         """`glob` is relative to the folder `path`."""
-        self._files, self._folder, self._glob = files, path.rstrip("/") + "/", glob.split("/")
+        self._files, self.folder, self._glob = files, path.rstrip("/") + "/", glob.split("/")
         # One folder more than the glob reaches, since a lake's log lies there.
         depth = None if "**" in self._glob else len(self._glob)
-        listed = files.under(self._folder, re.split(r"[*?[]", glob)[0], depth)
-        self._paths = {info.path for info in listed}
-        self.infos = [info for info in listed if self._holds(info.path[len(self._folder) :])]
+        listed = files.under(self.folder, re.split(r"[*?[]", glob)[0], depth)
+        self.held, self._paths = listed, {info.path for info in listed}
+        self.infos = [info for info in listed if self._holds(info.path[len(self.folder) :])]
 
     @classmethod
     def of(cls, files: Files, pattern: str) -> "Listing":
@@ -64,20 +66,30 @@ class Listing:
             raise UserError(f"In {pattern}, ** must stand alone. Write it as in 'folder/**/*.csv'.")
         return cls(files, folder or "./", glob)
 
+    @property
+    def is_delta(self) -> bool:
+        """Whether it is the whole folder of a Delta table."""
+        log = self.folder + LOG
+        return self._glob == ["**", "*"] and any(path.startswith(log) for path in self._paths)
+
     def _holds(self, name: str) -> bool:
         return not name.endswith((LEDGER_ENDING, ".crc")) and _matches(name.split("/"), self._glob)
 
     def would_hold(self, path: str) -> bool:
         """Whether a file written at `path` would be listed from then on."""
         files, (folder, name) = self._files, posixpath.split(path)
-        if not is_within(files, folder, self._folder):
+        if not is_within(files, folder, self.folder):
             return False
-        below = PurePath(files.identity(folder), name).relative_to(files.identity(self._folder))
+        below = PurePath(files.identity(folder), name).relative_to(files.identity(self.folder))
         return self._holds(below.as_posix())
 
     def release_of(self, path: str) -> str | None:
         """The file or folder of the dpbeam release that `path` belongs to, if any."""
         folder, name = posixpath.split(path)
+        while SHARD.fullmatch(name) and PARTITION.fullmatch(posixpath.basename(folder)):
+            if f"{folder}/{FOLDER_LEDGER}" in self._paths:
+                break
+            folder = posixpath.dirname(folder)
         beside, above = (f"{own}/{FOLDER_LEDGER}" for own in (folder, posixpath.dirname(folder)))
         if SHARD.fullmatch(name) and not self._paths.isdisjoint([beside, above]):
             return folder + "/"
@@ -85,8 +97,8 @@ class Listing:
 
     def _logs_above(self) -> Iterator[str]:
         """A glob, or one partition's folder, need not reach the log."""
-        names = self._folder.split("/")
-        for end in range(3 if "://" in self._folder else 1, len(names)):
+        names = self.folder.split("/")
+        for end in range(3 if "://" in self.folder else 1, len(names)):
             for log, _ in _LAKES.values():
                 with contextlib.suppress(OSError):  # rights may end at the table's own prefix
                     found = self._files.under("/".join([*names[:end], log]), depth=0)
@@ -102,10 +114,11 @@ class Listing:
             entry = re.compile(f"(.*/){re.escape(log)}{name}")
             for table in {found[1] for found in map(entry.fullmatch, paths) if found}:
                 if any(path.startswith(table) for path in parquet):
+                    remedy = "Export its current rows to Parquet in another folder, and read those."
                     raise UserError(
                         f"{table} is {kind} table. Its files keep deleted and rewritten rows, "
-                        "which would be read as more people. Export its current rows to Parquet "
-                        "in another folder, and read those."
+                        "which would be read as more people. "
+                        + ("Name that folder itself, with no glob." if log == LOG else remedy)
                     )
 
     def tables(self, chosen: str | None) -> list[FileInfo]:
@@ -121,7 +134,7 @@ class Listing:
         strays = [info for info in self.infos if not (chosen or format_by_name(info.path))]
         if 0 < len(strays) < len(self.infos):
             raise UserError(
-                f"{self._folder} holds {strays[0].path}, which is not a table. Move it, or name "
+                f"{self.folder} holds {strays[0].path}, which is not a table. Move it, or name "
                 "the tables with a glob such as 'folder/*.csv'."
             )
         return sorted({self._files.identity(i.path): i for i in reversed(self.infos)}.values())

@@ -55,6 +55,8 @@ class ReadOptions:
     unescape_formulas: bool = False
     """Take off the apostrophe that a CSV has before text that would be a formula."""
     sheet: str | None = None
+    table_version: int | None = None
+    """Of a Delta table. None is the latest when the job starts."""
     proto_descriptors: bytes | None = None
     """A serialised FileDescriptorSet, as `protoc --descriptor_set_out` writes."""
     proto_message: str | None = None
@@ -79,8 +81,12 @@ class WriteOptions:
     """Put an apostrophe before CSV text that a spreadsheet would run as a formula."""
     overwrite: bool = False
     """Replace what is at the path. An earlier release and its ledger are then lost."""
+    partition_by: tuple[str, ...] = ()
+    """For a folder, the columns whose values name its subfolders, as in `year=2024/`."""
     proto_descriptors: bytes | None = None
     proto_message: str | None = None
 
     def __post_init__(self) -> None:
         _check_text_options(self)
+        names = self.partition_by
+        object.__setattr__(self, "partition_by", (names,) if isinstance(names, str) else (*names,))

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -18,6 +19,8 @@ from dpbeam.formats.options import ReadOptions
 _BATCH_ROWS, _BATCH_BYTES = 1 << 17, 64 << 20
 _PART_BYTES = 8 << 20
 _READ_BUFFER = 1 << 20
+UNTYPED = {b"dpbeam.type": b"none"}
+"""Marks a column of texts whose type is to be learnt, as a CSV's is."""
 _FAILURES = (pa.ArrowException, OSError, UnicodeDecodeError)
 
 
@@ -47,6 +50,9 @@ class ParquetReader(Reader):
             limits.check_expansion(file.path, file.info.size, size)
             self._stored_names = {nfc(name): name for name in schema.names}
             self.header = Header.of(pa.schema(f.with_name(nfc(f.name)) for f in schema))
+            is_untyped = [UNTYPED.items() <= (own.metadata or {}).items() for own in schema]
+            fields = zip(self.header.fields, is_untyped, strict=True)
+            self.header = Header(tuple(replace(f, stored=None) if own else f for f, own in fields))
             if ordered := [own.name for own in schema if storage.is_ordered(own.type)]:
                 self.header = self.header.with_levels(self._first_rows(parquet, ordered))
 
@@ -69,6 +75,7 @@ class ParquetReader(Reader):
                 buffer_size=_READ_BUFFER,
                 pre_buffer=False,
                 page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",  # nanoseconds end in the year 2262
                 **options,
             )
         except _FAILURES:

@@ -22,6 +22,7 @@ from dpbeam.formats.base import Writer
 from dpbeam.formats.files import NOTHING_SPENT, Files, explained
 from dpbeam.formats.listing import FOLDER_LEDGER, LEDGER_ENDING, SHARD
 from dpbeam.formats.options import WriteOptions
+from dpbeam.formats.partitions import PARTITION, partitioned
 from dpbeam.formats.registry import format_by_name, format_of
 from dpbeam.formats.source import Source
 
@@ -39,6 +40,8 @@ class Part(NamedTuple):
     path: str
     rows: int
     schema: pa.Schema
+    partitions: tuple[tuple[str, str], ...] = ()
+    """If its rows are in several files, each one's folder in the output, and its path."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class Destination:
         """Whether a release to this folder, in any format, could have a file of that name."""
         folder, last = posixpath.split(name)
         if SHARD.fullmatch(last):
-            return folder in ("", *self.tables)
+            return folder in ("", *self.tables) or all(map(PARTITION.fullmatch, folder.split("/")))
         format = None if folder else format_by_name(last)
         return bool(format and name in (f"{own}.{format.extension}" for own in self.tables))
 
@@ -159,6 +162,13 @@ class Destination:
                 )
             self._put(path, pledge)
 
+    def committed(self) -> str | None:
+        """The ledger of the release that is here, if that is whole."""
+        with explained("read", self.path):
+            is_whole = self.files.info(self.path + SUCCESS * self.is_folder)
+            ledger = self._read(self.ledger_path) if is_whole else None
+        return ledger.decode(errors="replace") if ledger else None
+
     def put_ledger(self, ledger: str | None) -> None:
         self._put(self.ledger_path, None if ledger is None else ledger.encode())
 
@@ -169,12 +179,13 @@ class Destination:
 
     def begin(self, ledger: str | None) -> None:
         """Take away an earlier release, if that is allowed, and put this one's ledger in place."""
-        for path in self._replaceable():
+        for path in (held := self._replaceable()):
             if path == self.path:  # kept until the end, in case the new file cannot be moved in
                 self.files.rename(path, f"{self.staging}/earlier")
             elif path != self.ledger_path:
                 self.files.remove(path)
-        for name in self.tables:  # the folders that an earlier release's shards were in
+        below = (path[len(self.path) :].split("/") for path in held)
+        for name in {*self.tables, *(names[0] for names in below if names[1:])}:  # now empty
             self.files.remove(self.path + name)
         self._put(f"{self.staging}/begun", _FILLER)
         self.put_ledger(ledger)
@@ -261,6 +272,8 @@ class Sink:
         inherited = source.format.extension if source else "csv" if header.separator else "parquet"
         chosen = options.format or (inherited if destination.is_folder else None)
         format = format_of(path, chosen, "--output-format")
+        if options.partition_by and not destination.is_folder:
+            raise UserError("--partition-by writes a folder. End the output in /, as in out/.")
         labels = tuple((f.name, f.label) for f in header.fields if f.label is not None)
         if format.name == (source.format.name if source else "csv") == "csv":
             options = replace(options, separator=options.separator or header.separator)
@@ -276,8 +289,19 @@ class Sink:
             sink.check_outside(source)
         return sink
 
-    def _shard_path(self, number: int, of: int) -> str:
-        return f"{self.destination.path}part-{number:05}-of-{of:05}.{self.extension}"
+    def _partition_columns(self, names: Sequence[str]) -> list[str]:
+        chosen = Header.of(names).resolve_all(self.writer.options.partition_by, "--partition-by")
+        if chosen and {*chosen} >= {*names}:
+            raise UserError("--partition-by leaves the files no column. Name fewer.")
+        return list(dict.fromkeys(chosen))
+
+    def check_columns(self, names: Sequence[str]) -> None:
+        """Refuse, before any budget is spent, those that cannot be written."""
+        in_folders = self._partition_columns(names) if self.writer.options.partition_by else ()
+        self.writer.check([name for name in names if name not in in_folders])
+
+    def _shard_path(self, number: int, of: int, folder: str = "") -> str:
+        return f"{self.destination.path}{folder}part-{number:05}-of-{of:05}.{self.extension}"
 
     def check_outside(self, source: Source) -> None:
         place = self.destination
@@ -305,6 +329,13 @@ class Sink:
 
     def write_part(self, batch: pa.RecordBatch) -> Part:
         batch = batch.replace_schema_metadata(None)
+        if self.writer.options.partition_by and len(batch):
+            groups = partitioned(batch, self._partition_columns(batch.schema.names))
+            files = (
+                (name, self._join(own.schema, [self.writer.encode(own)])) for name, own in groups
+            )
+            own = tuple(files)
+            return Part(own[0][1], len(batch), batch.schema, own)
         encoded = [self.writer.encode(batch)]
         place = self.destination
         path = (
@@ -334,7 +365,13 @@ class Sink:
         self.check_rows(sum(part.rows for part in parts))
         if not place.is_folder:
             return [(self._join(parts[0].schema, self._contents(parts)), place.path)]
-        return [(part.path, self._shard_path(n, len(parts))) for n, part in enumerate(parts)]
+        # An empty part has every column, and so cannot lie among partitions.
+        parts = [part for part in parts if part.partitions] or parts
+        return [
+            (path, self._shard_path(number, len(parts), folder))
+            for number, part in enumerate(parts)
+            for folder, path in part.partitions or [("", part.path)]
+        ]
 
     def commit(self, parts: Sequence[Part], ledger: str | None) -> None:
         moves = self.moves(parts)

@@ -35,7 +35,7 @@ class Anonymization(NamedTuple):
 def _like(output: pa.Table, table: Any, roles: Roles) -> Any:
     """A column that keeps its stored type keeps its pandas dtype too."""
     if not frames.is_frame(table):
-        return output
+        return frames.as_kind_of(output, table)
     frame = output.to_pandas()
     labels = {str(label): label for label in table.columns}
     for title in output.column_names:

@@ -24,7 +24,7 @@ def batches_for(clusters: Clusters, table: Any) -> list[pa.RecordBatch]:
 
 
 def _like(batch: pa.RecordBatch, original: Any) -> Any:
-    return batch.to_pandas() if frames.is_frame(original) else pa.table(batch)
+    return frames.as_kind_of(pa.table(batch), original)
 
 
 class Clustering(NamedTuple):

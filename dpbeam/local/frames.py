@@ -1,4 +1,4 @@
-"""pandas and Arrow tables in, and the same kind out."""
+"""pandas, Polars and Arrow tables in, and the same kind out."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dpbeam.descriptors.axes import plain_type
 from dpbeam.descriptors.columns.base import Column
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.python_types import typed_text_of
-from dpbeam.descriptors.storage import text_of, trimmed
+from dpbeam.descriptors.storage import is_ordered, text_of, trimmed
 from dpbeam.descriptors.unicode import nfc
 from dpbeam.errors import UserError
 from dpbeam.privacy.bounding import plain
@@ -21,6 +22,48 @@ BATCH_ROWS = 1 << 17
 
 def is_frame(table: Any) -> bool:
     return "pandas" in sys.modules and isinstance(table, sys.modules["pandas"].DataFrame)
+
+
+def _is_polars(table: Any) -> bool:
+    polars = sys.modules.get("polars")
+    return bool(polars and isinstance(table, polars.DataFrame | polars.LazyFrame))
+
+
+def _streamed(table: Any) -> pa.Table:
+    """Any Arrow stream. The width of a dictionary's indices would tell how many values it has."""
+    own = pa.table(table.lazy().collect() if _is_polars(table) else table)
+    return own.cast(
+        pa.schema(
+            f.with_type(pa.dictionary(pa.int32(), plain_type(f.type), f.type.ordered))
+            if pa.types.is_dictionary(f.type)
+            else f
+            for f in own.schema
+        )
+    )
+
+
+def _as_polars(output: pa.Table, original: Any) -> Any:
+    import polars as pl
+
+    labels = {nfc(name): name for name in original.collect_schema()}
+    frame = pl.DataFrame(output.replace_schema_metadata(None))
+    for own in (own for own in output.schema if is_ordered(own.type)):
+        found = pa.chunked_array(
+            [part.dictionary for part in output[own.name].chunks], own.type.value_type
+        )
+        kind = original.collect_schema().get(labels.get(own.name))
+        levels = kind.categories.to_list() if isinstance(kind, pl.Enum) else []
+        ranks = {text: rank for rank, text in enumerate(levels)}
+        texts = sorted(found.unique().to_pylist(), key=lambda text: ranks.get(text, len(ranks)))
+        frame = frame.cast({own.name: pl.String}).cast({own.name: pl.Enum(texts)})
+    return frame.rename({name: labels[name] for name in frame.columns if name in labels})
+
+
+def as_kind_of(output: pa.Table, original: Any) -> Any:
+    """In the library of `original`, with no regard to its dtypes. Any other stream gives Arrow."""
+    if _is_polars(original):
+        return _as_polars(output, original)
+    return output.to_pandas() if is_frame(original) else output
 
 
 def _texts(series: Any, text: Callable[[object], str]) -> pa.Array:
@@ -61,13 +104,20 @@ def to_arrow(table: Any, *, python_types: bool = False) -> tuple[pa.Table, Heade
     """
     if isinstance(table, pa.RecordBatch):
         table = pa.Table.from_batches([table])
+    if not (is_frame(table) or isinstance(table, pa.Table)) and (
+        _is_polars(table) or hasattr(table, "__arrow_c_stream__")
+    ):
+        try:
+            table = _streamed(table)
+        except pa.ArrowException:
+            raise UserError("That Arrow stream holds no table, or could not be read.") from None
     if isinstance(table, pa.Table):
         table = table.rename_columns([nfc(name) for name in table.column_names])
         return table, Header.of(table.schema).with_levels(table)
     if not is_frame(table):
         raise UserError(
-            f"Expected a pandas DataFrame or an Arrow table, not {type(table).__name__}. "
-            "For a file, use the dpbeam command or dpbeam.transforms."
+            "Expected a pandas or Polars DataFrame, or an Arrow table or stream, not "
+            f"{type(table).__name__}. For a file, use the dpbeam command or dpbeam.transforms."
         )
     names = [nfc(str(name)) for name in table.columns]
     header = Header.of(names)
@@ -119,7 +169,7 @@ def like(output: pa.Table, original: Any, learnt: Iterable[Column] = ()) -> Any:
     Those of the columns `learnt` that have a Python type must be in text.
     """
     if not is_frame(original):
-        return output
+        return as_kind_of(output, original)
     import pandas as pd
 
     labels = {nfc(str(label)): label for label in original.columns}

@@ -56,9 +56,11 @@ def histograms(
     job = plan_histograms(settings, header)
     state = run_job(job, cells, key)
     ledger, model = close_ledger(job.accountant.terms, state.receipts), state[HistogramModel]
-    data = output = draw_table(model, rows, key)
+    output = draw_table(model, rows, key)
     if frames.is_frame(table):
         data = frames.like(output.select(job.header.names), table)
         if output.num_columns > len(job.header.names):
             data.insert(0, EPSILON, output[EPSILON].to_numpy())
+    else:
+        data = frames.as_kind_of(output, table)
     return Histograms(data, ledger, model)

@@ -168,7 +168,7 @@ def cluster_files(
     table, source = inputs.open()
     header = plan_clustering(config, source.header).header
     sink = Sink.open(*locate(output), writing, like=source)
-    by_name = replace(writing, format=None)
+    by_name = replace(writing, format=None, partition_by=())
     elbow, labels = (
         None if path is None else Sink.open(*locate(path), by_name, like=source)
         for path in (extras.elbow, extras.labels)
@@ -177,7 +177,7 @@ def cluster_files(
     kept = _label_header(source, config.schema)
     for own, columns in ((sink, header), (elbow, header), (labels, kept)):
         if own:
-            own.writer.check([*columns.names, free_name("cluster", columns.names)])
+            own.check_columns([*columns.names, free_name("cluster", columns.names)])
     others = [own.destination for own in (elbow, labels) if own] + ([plot] if plot else [])
     check_apart([sink.destination, *others])
     for destination in (sink.destination, *others):

@@ -5,6 +5,7 @@ import functools
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from dpbeam.errors import JobFailed, UserError, unseal
 from dpbeam.formats.files import NOTHING_SPENT, FileInfo, explained
 from dpbeam.formats.sink import Destination
 from dpbeam.pipelines.arguments import UnknownOptions
-from dpbeam.pipelines.history import History, Totals
+from dpbeam.pipelines.history import Attempt, History, Totals, digest_of
 from dpbeam.pipelines.packaging import build_wheel
 from dpbeam.privacy.ledger import Ledger
 from dpbeam.transforms.budget import terms_of
@@ -51,8 +52,12 @@ class Engine:
         own_options: Sequence[str] = (),
         history: History | None = None,
         other_inputs: Sequence[str] = (),
+        tag: str | None = None,
     ) -> None:
-        self.history = history
+        self.history, self.tag = history, tag
+        """A release's ledger is marked with the `tag`, by which a retry knows it."""
+        self.output_name: str | None = None
+        """What the budget file calls the release, if it is written only on its way elsewhere."""
         self.other_inputs = [locate(path)[1] for path in other_inputs]
         """Files that no output may replace, beyond those that a job knows of."""
         if history:
@@ -162,9 +167,7 @@ class Engine:
             raise JobFailed(str(error) or type(error).__name__) from error
 
     @contextlib.contextmanager
-    def _booking(
-        self, places: Sequence[Destination], name: str
-    ) -> Iterator[Callable[[beam.Pipeline], None]]:
+    def _booking(self, places: Sequence[Destination]) -> Iterator[Callable[[beam.Pipeline], None]]:
         """Yields the call that books a graph's budget.
 
         A failure may follow from noisy answers, and trying again until none comes would pick among
@@ -176,13 +179,23 @@ class Engine:
                 return
             if self.options.view_as(beam_options.GoogleCloudOptions).template_location:
                 raise UserError("A template can run many times, unseen. Leave out --budget-file.")
-            booked.extend(history.book(terms, name) for terms in terms_of(pipeline))
+            name, place = self.output_name or places[0].path, places[0]
+            # A runner's job may outlive its launcher, and only then replace what a retry wrote.
+            is_ours = isinstance(self._runner, LocalRunner) or not place.overwrite
+            attempt = Attempt(
+                before=digest_of(repr(before).encode()) if is_ours else None,
+                staging=tuple(own.staging for own in places),
+                folder=place.path if self.output_name else None,
+            )
+            if self.output_name:  # the folder is new in each try
+                attempt = replace(attempt, before=digest_of(repr((before or [])[2:]).encode()))
+            booked.extend(history.book(terms, name, attempt) for terms in terms_of(pipeline))
             if not booked:
                 raise RuntimeError("A job that takes a budget file must spend from an accountant.")
 
         history, before, released = self.history, self.history and _stamps(places), True
         booked: list[str] = []
-        spent = None
+        spent, crashed = None, False
         try:
             yield book
         except BaseException as error:
@@ -190,10 +203,12 @@ class Engine:
                 spent = error.spent
             elif isinstance(error, KeyboardInterrupt) and isinstance(self._runner, LocalRunner):
                 spent = NOTHING_SPENT
-            released = bool(booked) and (spent is None or _stamps(places) != before)
+            is_changed = bool(booked) and _stamps(places) != before
+            released = bool(booked) and (spent is None or is_changed)
+            crashed = released and not (is_changed or isinstance(error, UserError))
             raise
         finally:
-            for id in booked:
+            for id in () if crashed else booked:  # a retry takes over what stays open
                 assert history is not None
                 cost = None if spent == NOTHING_SPENT else spent
                 self.totals = history.settle(id, released=released, spent=cost)
@@ -203,18 +218,14 @@ class Engine:
         build: Callable[[beam.Pipeline], object],
         destination: Destination,
         *more: Destination,
-        name: str | None = None,
     ) -> Ledger | None:
-        """Run a graph that writes to `destination`, and return the ledger that it left there.
-
-        A budget file knows the release by `name`, or else by its path.
-        """
+        """Run a graph that writes to `destination`, and return the ledger that it left there."""
         places = [destination, *more]
         for place in places if self.other_inputs else ():
             place.check(self.other_inputs)
         before = _stamps([destination])
         try:
-            with self._booking(places, name or destination.path) as book:
+            with self._booking(places) as book:
                 if not self.run(lambda pipeline: (build(pipeline), book(pipeline))):
                     return None
                 if not is_remote(destination.path) and _stamps([destination]) == before:

@@ -28,7 +28,7 @@ def histograms_of_files(
     combine = CombineHistograms(**vars(config), as_text=sink.writer.as_text)
     header = plan_histograms(config, source.header).header
     releases = len(read_epsilons(config.epsilon))
-    sink.writer.check([EPSILON] * (releases > 1) + header.names)
+    sink.check_columns([EPSILON] * (releases > 1) + header.names)
     sink.check_rows((config.rows or 0) * releases)
     inputs.protect(source, sink.destination, config_path)
 

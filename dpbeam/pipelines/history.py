@@ -9,6 +9,7 @@ import datetime
 import hashlib
 import math
 import os
+import re
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -26,16 +27,30 @@ from dpbeam.formats.files import explained
 from dpbeam.privacy.accountant import DEFAULT_DELTA, Terms
 from dpbeam.privacy.conversion import rho_of
 from dpbeam.privacy.filter import RenyiFilter, Total, added
-from dpbeam.transforms.filesystems import is_remote
+from dpbeam.transforms.filesystems import is_remote, locate
 
 _FORMAT, _VERSION = "dpbeam.history", 2
 _SCHEMA = "a learnt schema"
 _LOCK_SECONDS = 60
+_HIDDEN = re.compile(r"/\.dpbeam-tmp-[0-9a-f]{32}(/tables/)?$")
+"""Nothing else is removed, whatever an edit of the file may say."""
 _ROUNDING = 1 + 1e-12
 _USUAL_SERIES, _LEAST_SERIES = 2, 5
 """With no cap, the filter is made for so many times the first ε. It needs a δ, which a cap spares
 only if it has room for so many more releases."""
 _Cost = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """What a retry must know of one try at a job."""
+
+    before: str | None = None
+    """A digest of what was at its outputs as it began. If that is still so, it released nothing."""
+    staging: tuple[str, ...] = ()
+    """Its hidden folders."""
+    folder: str | None = None
+    """Where it made its release, if that was to be loaded into a database."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +67,11 @@ class Entry:
     pure_epsilon: _Cost = 0.0
     cohort: str | None = None
     """Whom it is about. Nobody is in two cohorts, and a release with none may have anybody."""
+    job: str | None = None
+    """A digest of the command's options."""
+    attempt: Attempt | None = None
+    ledger: str | None = None
+    """A digest of the ledger that it left, once that is known."""
 
 
 @dataclass(kw_only=True)
@@ -68,6 +88,9 @@ class Totals:
     @property
     def cohorts(self) -> list[str]:
         return list(dict.fromkeys(filter(None, (entry.cohort for entry in self.releases))))
+
+    def is_last_at_its_output(self, entry: Entry) -> bool:
+        return [own for own in self.releases if own.output == entry.output][-1] == entry
 
     def _series(self, cohort: str | None) -> list[list[Entry]]:
         """All that a person may be in: one of this cohort or, with None, anybody."""
@@ -153,6 +176,7 @@ class History:
     cohort: str | None = None
     schema: tuple[str, Origin] | None = None
     """The digest and the cost of the learnt schema that this run uses."""
+    job: str | None = None
 
     def __post_init__(self) -> None:
         if is_remote(self.path):
@@ -168,10 +192,7 @@ class History:
         path = Path(os.path.realpath(self.path))
         try:
             with explained("update", self.path), FileLock(f"{path}.lock", timeout=_LOCK_SECONDS):
-                totals = (
-                    _parse(path.read_bytes(), self.path) if path.exists() else Totals(releases=[])
-                )
-                yield totals
+                yield (totals := self.totals())
                 with open(staged := f"{path}.new", "w", encoding="ascii") as out:
                     out.write(write_document(_FORMAT, _VERSION, to_fields(totals), indent=2))
                     out.flush()
@@ -204,11 +225,68 @@ class History:
         left = _USUAL_SERIES * entry.epsilon if cap is None else cap - totals.total().epsilon
         return RenyiFilter.tight_at(max(left, entry.epsilon), delta)
 
-    def book(self, terms: Terms, output: str) -> str:
+    @contextlib.contextmanager
+    def running_alone(self) -> Iterator[None]:
+        """Surrounds a job. A booking of it that is still open is then of a try that has ended."""
+        path = f"{os.path.realpath(self.path)}.{str(self.job)[:16]}.lock"
+        try:
+            with explained("update", self.path):
+                (lock := FileLock(path, timeout=0)).acquire()
+        except UserError:
+            if not os.path.exists(path):
+                raise
+            raise UserError("This very job is running already. Wait for it to end.") from None
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                os.remove(path)
+            lock.release()
+
+    def totals(self) -> Totals:
+        with explained("read", self.path):
+            path = Path(self.path)
+            return _parse(path.read_bytes(), self.path) if path.exists() else Totals(releases=[])
+
+    def last_of_job(self) -> Entry | None:
+        own = [entry for entry in self.totals().releases if self.job and entry.job == self.job]
+        return own[-1] if own else None
+
+    def earlier_try(self) -> Attempt | None:
+        """Of this job, if it did not get as far as its output."""
+        return own.attempt if (own := self.last_of_job()) and not own.ledger else None
+
+    def note_ledger(self, ledger: str) -> Totals:
+        """Tell that this job's output is in place, under that ledger."""
+        with self._editing() as totals:
+            for place in [n for n, own in enumerate(totals.releases) if own.job == self.job][-1:]:
+                done = {"finished": True, "ledger": digest_of(ledger.encode()), "attempt": None}
+                totals.releases[place] = replace(totals.releases[place], **done)  # type: ignore[arg-type]
+            return totals
+
+    def _without_lost_try(self, releases: list[Entry], attempt: Attempt) -> list[Entry]:
+        """One that was killed or crashed, and left nothing, gives its booking to the retry."""
+
+        def is_lost(entry: Entry) -> bool:
+            own = entry.attempt
+            is_open = self.job and entry.job == self.job and not entry.finished
+            return bool(is_open and own and own.before and own.before == attempt.before)
+
+        for lost in (entry.attempt for entry in releases if is_lost(entry) and entry.attempt):
+            for path in (*lost.staging, *filter(None, [lost.folder])):
+                if _HIDDEN.search(path):
+                    with explained("remove", path):
+                        locate(path)[0].remove(path)
+        return [entry for entry in releases if not is_lost(entry)]
+
+    def book(self, terms: Terms, output: str, attempt: Attempt | None = None) -> str:
         """Refuse the run, or record it and return its id."""
         cohort = self.cohort
         entry = _entry(uuid.uuid4().hex, output, terms.origin, cohort, finished=False)
+        entry = replace(entry, job=self.job, attempt=attempt if self.job else None)
         with self._editing() as totals:
+            if attempt:
+                totals.releases = self._without_lost_try(totals.releases, attempt)
             if totals.releases and totals.unit != terms.unit:
                 raise UserError(
                     f"The releases in {self.path} protect {totals.unit}. This run protects "
@@ -247,6 +325,6 @@ class History:
             mine = [entry for entry in totals.releases if entry.id == id]
             done = [replace(e, finished=True) for e in mine]
             if not released:
-                done = [_stopped(e, *spent) for e in done if spent]
+                done = [replace(_stopped(e, *spent), job=None) for e in done if spent]
             totals.releases = [e for e in totals.releases if e.id != id] + done
             return totals

@@ -38,7 +38,7 @@ def perturb_files(
     header, _ = select_columns(config, source.header)
     sink = Sink.open(*locate(output), writing or WriteOptions(), like=source)
     perturb = Perturb(**vars(config), as_text=sink.writer.as_text)
-    sink.writer.check(header.names)
+    sink.check_columns(header.names)
     inputs.protect(source, sink.destination)
 
     def build(pipeline: beam.Pipeline) -> None:

@@ -10,7 +10,6 @@ from dpbeam.algorithms.table.conditioning import Where
 from dpbeam.errors import UserError
 from dpbeam.formats.options import WriteOptions
 from dpbeam.formats.sink import Sink
-from dpbeam.formats.sql import is_url
 from dpbeam.pipelines.engine import Engine
 from dpbeam.pipelines.inputs import read_model
 from dpbeam.pipelines.table_outputs import open_output
@@ -50,13 +49,11 @@ def sample_files(
     seed: int | None = None,
 ) -> Ledger | None:
     """`model` is the one at `path`."""
-    if is_url(output):
-        raise UserError(f"{path} is a model of one table, which is written to files. Name a file.")
     engine.check_reachable(path, output)
     given = model._given_that(where)
     sink = Sink.open(*locate(output), writing, like=model._header)
     sample = SampleRows(rows=rows, where=where, seed=seed, as_text=sink.writer.as_text)
-    sink.writer.check(model.descriptor.names)
+    sink.check_columns(model.descriptor.names)
     sink.check_rows(given.rows if rows is None else rows)
     sink.destination.check([locate(path)[1]])
 

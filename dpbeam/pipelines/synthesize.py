@@ -35,7 +35,7 @@ def synthesize_files(
     public = open_public(public_path, locate, source)
     engine.other_inputs += public.paths if public else ()
     synthesize = Synthesize(**vars(config), public_data=public, as_text=sink.writer.as_text)
-    sink.writer.check(header.names)
+    sink.check_columns(header.names)
     sink.check_rows(config.rows or 0)
     inputs.protect(source, sink.destination)
     place = sink.destination

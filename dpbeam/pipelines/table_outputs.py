@@ -1,21 +1,17 @@
 """Where a database's tables go: a folder, or a database."""
 
-import contextlib
 import functools
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import apache_beam as beam
-import pyarrow.parquet as pq
 
 from dpbeam.descriptors.columns.base import AsText
 from dpbeam.descriptors.header import Header
 from dpbeam.descriptors.relational.schema import RelationalSchema
 from dpbeam.errors import UserError
-from dpbeam.formats.files import explained
 from dpbeam.formats.folder_sink import FolderSink
-from dpbeam.formats.options import ReadOptions, WriteOptions
+from dpbeam.formats.options import WriteOptions
 from dpbeam.formats.sink import Destination
 from dpbeam.formats.source import Source
 from dpbeam.formats.sql import is_url
@@ -52,30 +48,27 @@ class FolderOutput:
 
 
 class DatabaseOutput(FolderOutput):
-    """The workers release a temporary folder, and this process loads it. So they need no URL."""
-
     def __init__(
         self,
         url: str,
         schema: RelationalSchema,
         overwrite: bool,
         source: Database | None,
-        shared: str | None,
+        engine: Engine,
     ) -> None:
         from dpbeam.formats.sql.server import Server
         from dpbeam.formats.sql.writing import SqlSink
+        from dpbeam.pipelines.loading import Loading
 
         server, self._source = Server(url), source.server if source else None
         alike = self._source and self._source.dialect == server.dialect
         declared = {n: own.types for n, own in source.reflected.items()} if source and alike else {}
-        self._target = SqlSink(server, schema, overwrite, declared)
+        self._target = SqlSink(server, schema.tables, overwrite, declared)
         # Any name will do for a table, but not for a file.
         self._numbers = {name: str(number) for number, name in enumerate(schema.tables)}
         like = dict.fromkeys(self._numbers.values(), Header(()))
-        files, folder = locate(shared or tempfile.gettempdir())
-        self._folder = Destination.at(files, f"{folder.rstrip('/')}/release")
-        options, path = WriteOptions(format="parquet"), f"{self._folder.staging}/tables/"
-        sink = FolderSink.open(files, path, options, like, shards=True)
+        self._loading, options = Loading(self._target, engine), WriteOptions(format="parquet")
+        sink = FolderSink.open(*locate(self._loading.path), options, like, shards=True)
         tables = {name: sink.tables[number] for name, number in self._numbers.items()}
         super().__init__(server.name, replace(sink, tables=tables), schema)
 
@@ -100,39 +93,11 @@ class DatabaseOutput(FolderOutput):
         }
         self._target.check(rows, inputs, self._source)
 
-    def _load(self, ledger: Ledger) -> None:
-        from dpbeam.formats.sql.writing import Rows
-
-        tables, files = {}, self._folder.files
-        for name, sink in self.sink.tables.items():
-            first, *_ = infos = files.under(sink.destination.path)
-            source = replace(Source.open(files, first.path, ReadOptions()), infos=tuple(infos))
-            with explained("read", first.path), files.open(first.path) as stream:
-                schema = pq.read_schema(stream)
-            tables[name] = Rows(schema, functools.partial(source.batches, schema.names))
-        self._target.commit(tables, ledger.to_json())
-
-    def _discard(self) -> None:
-        with contextlib.suppress(OSError):
-            self._folder.discard()
-
     def release(self, engine: Engine, build: Build, *more: Destination) -> Ledger | None:
-        place = self.sink.destination
-        try:
-            ledger = engine.release(build, place, *more, name=self.name)
-        except BaseException:
-            self._discard()
-            raise
-        try:
-            if ledger:
-                self._load(ledger)
-        except UserError as error:  # a release cannot be made again
-            order = ", ".join(f"{number} is {name!r}" for name, number in self._numbers.items())
-            raise UserError(
-                f"{error} The release was kept as Parquet in {place.path} ({order})."
-            ) from None
-        self._discard()
-        return ledger
+        engine.output_name = self.name
+        folders = {name: own.destination.path for name, own in self.sink.tables.items()}
+        run = functools.partial(super().release, engine, build, *more)
+        return self._loading.release(run, folders)
 
 
 def open_output(
@@ -147,10 +112,16 @@ def open_output(
 ) -> FolderOutput:
     """Each table follows its file in `source`, or else its extension among `formats`."""
     if is_url(output):
-        if shards or writing.format or writing.separator or writing.encoding:
+        if (
+            shards
+            or writing.format
+            or writing.separator
+            or writing.encoding
+            or writing.partition_by
+        ):
             raise UserError("A database has no files. Leave out --shards and the --output options.")
         found: FolderOutput
-        found = DatabaseOutput(output, schema, writing.overwrite, source, engine.shared_folder)
+        found = DatabaseOutput(output, schema, writing.overwrite, source, engine)
     else:
         check_no_bare_file(output)
         sources = source.sources if source else {}

@@ -124,6 +124,8 @@ class Ledger:
     copied: tuple[str, ...] = field(default=(), repr=False)
     """The marginals that came from public data, and were not measured."""
     steps: tuple[Step, ...] = field(repr=False)
+    job: str | None = field(default=None, repr=False, compare=False)
+    """A digest of the options of a job that may be retried."""
     key_tag: Annotated[str, pydantic.Field(exclude=True)] = field(
         default="", repr=False, compare=False
     )

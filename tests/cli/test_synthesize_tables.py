@@ -72,7 +72,7 @@ def test_a_release_that_cannot_be_loaded_is_kept(released, dpbeam_command, monke
     monkeypatch.setattr(SqlSink, "commit", fail)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     ended = dpbeam_command("sample", released / "model.json", "-o", "sqlite:///a.db")
-    kept = re.search(r"kept as Parquet in (\S+) \(0 is 'products'", ended.err)[1]
+    kept = re.search(r"kept as Parquet in (\S+) \(0/ is 'products'", ended.err)[1]
     assert ended.code == 2 and "_SUCCESS" in names_in(kept) and not Path("a.db").exists()
 
 

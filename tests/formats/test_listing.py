@@ -98,7 +98,9 @@ def test_folders_and_globs_pass_over_what_is_hidden(store):
 def test_a_lakes_files_are_refused_however_they_are_reached(store, log, kind):
     store.put(f"all/t/{log}", "all/t/p.parquet", "all/t/data/y=1/p.parquet", "all/u/p.parquet")
     for pattern in ("all", "all/t", "all/t/p*.parquet", "all/*/*.parquet", "all/t/data/y=1/"):
-        with pytest.raises(UserError, match=f"all/t/ is an? {kind} table.*Export"):
+        words = f"all/t/ is an? {kind} table.*{'Name that folder' if kind == 'Delta' else 'Export'}"
+        is_read = (kind, pattern) == ("Delta", "all/t")
+        with pytest.raises(UserError, match="log of the Delta table" if is_read else words):
             store.open(pattern)
     assert store.names("all/[u]/*") == ["all/u/p.parquet"]
 

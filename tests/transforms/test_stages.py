@@ -280,7 +280,7 @@ def test_the_local_runner_opens_no_socket_uses_its_workers_and_holds_no_table(
     assert sum(stage == "Counting marginals" for stage, _ in threads) == 2
     assert 0 < sum(held) < rows.nbytes / 4
     assert (
-        "'id' looks like an id"
+        "'id' is unique, so it was taken for an id"
         in json.loads((tmp_path / "out.csv.privacy.json").read_bytes())["warnings"][0]
     )
 

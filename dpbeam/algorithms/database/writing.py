@@ -86,7 +86,7 @@ def batch_of(
         for mine, theirs in zip(reference.columns, reference.to, strict=True):
             if mine not in cells:
                 keys = _as_field(written[reference.table][theirs], table.field(mine), as_text)
-                cells[mine] = keys.take(pa.array(rows, mask=rows == NONE))
+                cells[mine] = storage.take(keys, pa.array(rows, mask=rows == NONE))
     fields = (
         pa.field(own.name, cells[own.name].type, not own.required) for own in table.header.fields
     )

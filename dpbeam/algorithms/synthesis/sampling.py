@@ -16,6 +16,7 @@ from dpbeam.algorithms.stage import State
 from dpbeam.algorithms.table.enforcement import FEW_REDRAWN, RuleEnforcer
 from dpbeam.algorithms.table.fitting import TableModels
 from dpbeam.algorithms.table.model import TRIAL_ROWS
+from dpbeam.descriptors import storage
 from dpbeam.descriptors.columns.base import AsText
 from dpbeam.descriptors.dataset import DatasetDescriptor
 from dpbeam.descriptors.draft import Draft
@@ -284,7 +285,7 @@ class Sampler:
         for node, span, (draft, sizes) in tables:
             if sizes is not None:
                 owners = np.repeat(np.arange(len(sizes)), sizes)
-                cells = {name: column.take(owners) for name, column in cells.items()}
+                cells = {name: storage.take(column, owners) for name, column in cells.items()}
             draft.columns = self.descriptor.by_name
             cells |= {name: draft.cells(name, span, rng, as_text) for name in node.columns}
         return pa.record_batch([cells[name] for name in schema.names], schema=schema)

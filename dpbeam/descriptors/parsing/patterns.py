@@ -35,7 +35,7 @@ _KNOWN = {
     r"^0{1,3}(\.0{1,3}){3}$": r"10\.1[0-9]{2}\.1[0-9]{2}\.1[0-9]{2}",
 }
 """Kinds whose characters are not free. No address that is made up is anybody's."""
-_LIKELY = r"^([!-~]*[0@][!-~]*|[ -`]*0[ -`]*|[A-Z]{5,})$"
+_LIKELY = r"^([!-~]*[0@][!-~]*|[ -`]*0[ -`]*|[A-Za-z]+ 0{4,}|[A-Z]{5,})$"
 _SHORTEST, _LONGEST = 4, 128
 _MIXED = r"(0[A-Za-z]+0.*){2}|[a-z][A-Z]+[a-z]"
 

@@ -13,7 +13,11 @@ from dpbeam.errors import UserError
 from dpbeam.formats.files import NOTHING_SPENT, LocalFiles
 
 _EXAMPLES = "Write it as in sqlite:///people.db or postgresql://user:password@host/name."
-_DRIVERS = {"psycopg": "'psycopg[binary]'", "psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient"}
+_DRIVERS = {
+    "psycopg": "'dpbeam[postgres]'",
+    "psycopg2": "psycopg2-binary",
+    "MySQLdb": "mysqlclient",
+}
 _SNAPSHOTS = {
     "postgresql": "REPEATABLE READ",
     "mysql": "REPEATABLE READ",
@@ -30,7 +34,8 @@ def _parsed(text: str) -> sa.URL:
         raise UserError(f"The database's URL cannot be read. {_EXAMPLES}") from None
     if url.password is not None and text.count("@") > 1:
         raise UserError("The database's URL has more than one @. In a password, write it as %40.")
-    return url.set(drivername=url.drivername.lower())
+    name = url.drivername.lower()
+    return url.set(drivername="postgresql" if name == "postgres" else name)
 
 
 def _sqlite_path(url: sa.URL) -> str:
@@ -65,6 +70,10 @@ class Server:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("A database's URL may hold a password, so it must stay out of a pipeline.")
+
+    def libpq_url(self) -> str:
+        """With its password."""
+        return self._url.set(drivername="postgresql").render_as_string(hide_password=False)
 
     def reason(self, error: Exception) -> str:
         """The driver's own words. Not for an error in reading rows, where they may quote a cell."""
@@ -131,11 +140,13 @@ class Server:
             with connection:
                 if self.path:
                     connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
+                elif self.dialect == "postgresql" and not writing:
+                    connection.exec_driver_sql("SET TRANSACTION READ ONLY")
                 yield connection
         except sa.exc.SQLAlchemyError as error:
             raise UserError(
                 f"Cannot {'write' if writing else 'read'} {self.name}: {self.reason(error)}. "
-                "Check the database, and your rights on it."
+                "Check the connection, the database, and your rights on it."
             ) from None
 
     def identity(self) -> tuple[object, ...]:

@@ -1,6 +1,7 @@
 """A column's SQL type: the Arrow type that it is read as, and the type that it is written with."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -16,6 +17,21 @@ _AFFINITIES = (
     (("BLOB",), pa.binary()),
     (("REAL", "FLOA", "DOUB"), pa.float64()),
 )
+_NUMERIC = 1700
+_BY_OID: dict[int, sa.types.TypeEngine] = {
+    16: sa.Boolean(),
+    17: sa.LargeBinary(),
+    700: sa.Float(),
+    701: sa.Double(),
+    20: sa.BigInteger(),
+    21: sa.SmallInteger(),
+    23: sa.Integer(),
+    1082: sa.Date(),
+    1083: sa.Time(),
+    1114: sa.DateTime(),
+    1184: sa.DateTime(timezone=True),
+}
+"""PostgreSQL's own numbers for its types."""
 _MOST_DIGITS = 38
 _PYTHONS_DATES = ("0001-01-02", "9999-12-30")
 
@@ -78,6 +94,14 @@ def _stored(kind: sa.types.TypeEngine, dialect: str) -> pa.DataType | None:
     return next((stored for own, stored in others.items() if isinstance(kind, own)), None)
 
 
+def type_described(column: Sequence[Any], dialect: str) -> sa.types.TypeEngine:
+    """Of a query's column, as a cursor describes it. One that is not known is read as text."""
+    _, code, _, _, digits, scale, *_ = column
+    if dialect != "postgresql":
+        return sa.types.NullType()
+    return sa.Numeric(digits, scale) if code == _NUMERIC else _BY_OID.get(code, sa.types.NullType())
+
+
 def reading_of(column: sa.ColumnElement, kind: sa.types.TypeEngine, dialect: str) -> Reading:
     if isinstance(kind, SqliteType):
         return _sqlite_reading(column, kind.name)
@@ -86,6 +110,9 @@ def reading_of(column: sa.ColumnElement, kind: sa.types.TypeEngine, dialect: str
         is_text = isinstance(kind, sa.String) and not isinstance(kind, sa.CHAR)
         return Reading(pa.string(), column if is_text else sa.cast(column, sa.Text))
     if stored == pa.float64():
+        # By way of its text, a single-precision 0.1 is 0.1 to every driver.
+        is_single = dialect == "postgresql" and not isinstance(kind, sa.Double)
+        column = sa.cast(sa.cast(column, sa.Text), sa.Double) if is_single else column
         return Reading(stored, sa.type_coerce(column, sa.Numeric(asdecimal=False)))
     # PostgreSQL has infinite dates and the time 24:00, at which its drivers stop.
     if dialect == "postgresql" and pa.types.is_temporal(stored):

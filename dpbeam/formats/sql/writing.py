@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from dpbeam.descriptors import storage
-from dpbeam.descriptors.relational.schema import RelationalSchema, Table
+from dpbeam.descriptors.relational.schema import Table
 from dpbeam.errors import UserError
 from dpbeam.formats.csv_writing import cell_texts
 from dpbeam.formats.files import NOTHING_SPENT, LocalFiles, explained
@@ -129,6 +129,12 @@ def _columns(table: sa.Table, names: Iterable[str]) -> list[sa.Column]:
     return [by_name[name] for name in names]
 
 
+def _is_sqlite(path: str) -> bool:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return file.read(6) == b"SQLite"
+    return False
+
+
 def _ledger_table(metadata: sa.MetaData) -> sa.Table:
     columns = (sa.Column(name, sa.Text, nullable=False) for name in ("ledger", "tables"))
     return sa.Table(LEDGER_TABLE, metadata, *columns)
@@ -137,10 +143,12 @@ def _ledger_table(metadata: sa.MetaData) -> sa.Table:
 @dataclass(frozen=True)
 class SqlSink:
     server: Server
-    schema: RelationalSchema
+    tables: Mapping[str, Table]
     overwrite: bool = False
     declared: Mapping[str, Mapping[str, sa.types.TypeEngine]] = field(default_factory=dict)
     """The input's types, by table and column, if it is a database of the same kind."""
+    shares_input: bool = False
+    """Whether the job reads this database too. Only a release is then ever replaced."""
 
     def __post_init__(self) -> None:
         if self.server.dialect not in _DIALECTS:
@@ -148,12 +156,12 @@ class SqlSink:
                 f"dpbeam cannot write {self.server.name} whole or not at all. Write to SQLite, "
                 "PostgreSQL or a folder."
             )
-        if LEDGER_TABLE in map(str.lower, self.schema.tables):
+        if LEDGER_TABLE in map(str.lower, self.tables):
             raise UserError(f"{LEDGER_TABLE!r} is the name of the ledger's table. Rename yours.")
 
     def _untyped(self, name: str) -> list[str]:
         """Columns whose cells come as text, and that neither a model nor the input gave a type."""
-        table = self.schema.tables[name]
+        table = self.tables[name]
         if declared := self.declared.get(name):
             return [own for own in table.header.names if getattr(declared[own], "name", None) == ""]
         return [own.name for own in table.header.fields if table.public and own.stored is None]
@@ -178,7 +186,7 @@ class SqlSink:
         made = sa.Table(table.name, metadata, *columns, quote=True)
         pointed_at = (
             own.to
-            for other in self.schema.tables.values()
+            for other in self.tables.values()
             for own in other.references
             if own.table == table.name
         )
@@ -191,7 +199,7 @@ class SqlSink:
         return made
 
     def _link(self, made: Mapping[str, sa.Table]) -> None:
-        for name, table in self.schema.tables.items():
+        for name, table in self.tables.items():
             for own in table.references:
                 mine, theirs = _columns(made[name], own.columns), _columns(made[own.table], own.to)
                 for column, target in zip(mine, theirs, strict=True):
@@ -199,26 +207,52 @@ class SqlSink:
                         column.type = target.type
                 made[name].append_constraint(sa.ForeignKeyConstraint(mine, theirs))
 
+    def _releases(self, connection: sa.Connection) -> list[tuple[str, str, list[str]]]:
+        """Each row of the ledgers' table, and the tables that it lists."""
+        if not sa.inspect(connection).has_table(LEDGER_TABLE):
+            return []
+        rows, found = connection.execute(_ledger_table(sa.MetaData()).select()).all(), []
+        for ledger, listed in rows:
+            with contextlib.suppress(ValueError, TypeError):
+                found.append((ledger, listed, [str(name) for name in json.loads(listed)]))
+        return found
+
+    def ledger(self) -> str | None:
+        """Of the release that has these tables, if the database holds one."""
+        if (path := self.server.path) and not _is_sqlite(path):
+            return None
+        with self.server.transaction() as connection:
+            held = {*sa.inspect(connection).get_table_names()}
+            own = self._releases(connection)
+        return next((text for text, _, names in own if {*names} == {*self.tables} <= held), None)
+
     def _clear(self, connection: sa.Connection) -> None:
-        """Drops the tables that are in the way, and all that an earlier ledger there covers."""
+        """Drops the tables that are in the way, and all of any release that one belongs to."""
         fold = str.lower if self.server.path else str
         held = {fold(name): name for name in sa.inspect(connection).get_table_names()}
-        names = [*self.schema.tables, LEDGER_TABLE]
-        if not (taken := [held[fold(name)] for name in names if fold(name) in held]):
-            return
-        if not self.overwrite:
+        mine, releases = {*map(fold, self.tables)}, self._releases(connection)
+        releases = [own for own in releases if mine & {*map(fold, own[2])}]
+        covered = {fold(name) for _, _, names in releases for name in names}
+        taken = [held[name] for name in sorted(mine & held.keys())]
+        if self.shares_input and (others := [name for name in taken if fold(name) not in covered]):
             raise UserError(
-                f"{self.server.name} has a table {taken[0]!r} already. A release cannot be made "
-                "again, and its ledger records what was spent. Choose another database, or "
-                "replace those tables with --overwrite.",
+                f"The table {others[0]!r} of {self.server.name} is no release, and may be the "
+                "input. Name another with --output-table.",
                 NOTHING_SPENT,
             )
-        if LEDGER_TABLE in held:
-            for listed in connection.scalars(
-                sa.select(_ledger_table(sa.MetaData()).c.tables)
-            ).all():
-                with contextlib.suppress(ValueError, TypeError):
-                    taken += [held[fold(name)] for name in json.loads(listed) if fold(name) in held]
+        if (taken or releases) and not self.overwrite:
+            what = f"a table {taken[0]!r}" if taken else f"that name's ledger in {LEDGER_TABLE}"
+            raise UserError(
+                f"{self.server.name} has {what} already. A release cannot be made "
+                "again, and its ledger records what was spent. Choose another database or table, "
+                "or replace it with --overwrite.",
+                NOTHING_SPENT,
+            )
+        ledgers = _ledger_table(sa.MetaData())
+        for _, listed, _ in releases:
+            connection.execute(ledgers.delete().where(ledgers.c.tables == listed))
+        if not (taken := taken + [held[name] for name in sorted(covered & held.keys())]):
+            return
         quoted = list(
             map(connection.dialect.identifier_preparer.quote_identifier, dict.fromkeys(taken))
         )
@@ -231,8 +265,7 @@ class SqlSink:
         tables = {name: _with_numbers(own, self._untyped(name)) for name, own in tables.items()}
         metadata, is_sqlite = sa.MetaData(), bool(self.server.path)
         made = {
-            name: self._define(metadata, own, tables[name])
-            for name, own in self.schema.tables.items()
+            name: self._define(metadata, own, tables[name]) for name, own in self.tables.items()
         }
         self._link(made)
         # Public tables may refer to each other, so keys are checked once all the rows are in.
@@ -252,7 +285,7 @@ class SqlSink:
                     "was not written. Mend that table, or write a folder."
                 )
         beside = _ledger_table(metadata)
-        beside.create(connection)
+        beside.create(connection, checkfirst=True)
         connection.execute(beside.insert().values(ledger=ledger, tables=json.dumps([*made])))
 
     @contextlib.contextmanager
@@ -275,15 +308,14 @@ class SqlSink:
     ) -> None:
         """Rehearses the write, with the `public` tables' rows and no others, and rolls it back."""
         files, path = LocalFiles(), self.server.path
-        if (source and source.identity() == self.server.identity()) or (
-            path and files.identity(path) in map(files.identity, inputs)
+        if not self.shares_input and (
+            (source and source.identity() == self.server.identity())
+            or (path and files.identity(path) in map(files.identity, inputs))
         ):
             raise UserError(f"The output {self.server.name} is the input. Choose another database.")
         if path and files.info(os.path.join(os.path.dirname(path), FOLDER_LEDGER)):
             raise UserError(f"{path} is inside another release's folder. Choose a path outside it.")
-        empty = {
-            name: Rows(arrow_schema(own.header), tuple) for name, own in self.schema.tables.items()
-        }
+        empty = {name: Rows(arrow_schema(own.header), tuple) for name, own in self.tables.items()}
         with self._transaction() as connection:
             self._fill(connection, empty | dict(public), "")
 

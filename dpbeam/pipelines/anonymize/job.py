@@ -44,6 +44,8 @@ class Job(AnonymizationConfig):
                 "--watch takes a folder, and has no end. Write to a folder (end OUTPUT in /), or "
                 "to standard output (-o -)."
             )
+        if self.writing.partition_by and self.publishes_as_it_goes:
+            raise UserError("--partition-by needs an input that ends, and a folder. Leave it out.")
         if self.watch and self.sample_size:
             raise UserError("--sample-size needs an input that ends. Use --big-beta with --watch.")
         if self.ledger_path and not to_pipe:

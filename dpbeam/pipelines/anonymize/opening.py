@@ -78,7 +78,7 @@ def plan_and_sink(job: Job, source: Source) -> tuple[ClassicPlan | SafePlan, Sin
     table, as_text = None if job.input == STANDARD else source, sink.writer.as_text
     read = functools.partial(_batches, source) if table else None
     plan = plan_for(job, source.header, table, read, stored=not job.is_live, as_text=as_text)
-    sink.writer.check(plan.titles)
+    sink.check_columns(plan.titles)
     if isinstance(plan, SafePlan):
         return plan, sink
     # JSON's cells are read as text, and a number must not come out in quotes.

@@ -26,7 +26,7 @@ def sink_and_rows(path, parents=PARENTS, children=CHILDREN, child=ODD, **options
     headers = {name: Header.of(own.schema) for name, own in tables.items()}
     schema = RelationalSchema.of(load_relations(declared), headers)
     rows = {name: Rows(own.schema, own.to_batches) for name, own in tables.items()}
-    return SqlSink(Server(f"sqlite:///{path}"), schema, **options), rows
+    return SqlSink(Server(f"sqlite:///{path}"), schema.tables, **options), rows
 
 
 def write(path, ledger="first", **options):
