@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # They are large, and kept between runs.
 export DPBEAM_TOOLS ?= $(HOME)/.cache/dpbeam-tools
 
-.PHONY: install demo test test-audit lint test-runners bench constraints clean
+.PHONY: install demo test test-services test-audit lint test-runners bench constraints clean
 
 install: $(VENV)/installed
 
@@ -18,7 +18,10 @@ demo: install
 	$(BIN)/dpbeam demo --overwrite
 
 test: install
-	$(BIN)/pytest -q -n 2 --ignore tests/audit
+	$(BIN)/pytest -q -n 2 --ignore tests/audit --ignore tests/services
+
+test-services: install
+	$(BIN)/pytest -q -n 2 tests/services
 
 test-audit: install
 	$(BIN)/pytest -q -n 2 tests/audit

@@ -107,6 +107,18 @@ def _cells(column: pa.Array, kind: sa.types.TypeEngine, dialect: str) -> list[An
     return column.to_pylist()
 
 
+def _copy(connection: sa.Connection, table: str, rows: Iterable[tuple[Any, ...]]) -> None:
+    import psycopg
+
+    statement = psycopg.sql.SQL("COPY {} FROM STDIN").format(psycopg.sql.Identifier(table))
+    try:
+        with connection.connection.cursor() as cursor, cursor.copy(statement) as copy:
+            for row in rows:
+                copy.write_row(row)
+    except psycopg.Error as error:
+        raise sa.exc.DBAPIError("COPY", None, error) from None
+
+
 def _insert(connection: sa.Connection, table: sa.Table, rows: Rows) -> None:
     dialect, size = connection.dialect.name, max(_INSERT_CELLS // len(table.c), 1)
     for batch in rows.batches():
@@ -117,6 +129,8 @@ def _insert(connection: sa.Connection, table: sa.Table, rows: Rows) -> None:
             )
             if dialect == "sqlite":  # five times as fast
                 connection.exec_driver_sql(str(table.insert().compile(connection)), list(cells))
+            elif connection.dialect.driver == "psycopg":  # and so is this
+                _copy(connection, table.name, cells)
             else:
                 keys = table.c.keys()
                 connection.execute(

@@ -62,7 +62,7 @@ def test_an_earlier_release_goes_whole_and_only_with_overwrite(tmp_path):
     with pytest.raises(UserError, match="--overwrite"):
         write(path, "second", child="renamed")
     write(path, "second", child="renamed", overwrite=True)
-    assert tables_in(path) == ["other", "parents", "renamed", "_privacy"]
+    assert tables_in(path) == ["other", "_privacy", "parents", "renamed"]
     assert query(path, "SELECT ledger FROM _privacy") == [("second",)]
 
 
@@ -100,7 +100,7 @@ def test_what_cannot_be_written_whole_is_refused(tmp_path):
     with pytest.raises(UserError, match="the ledger's table"):
         sink_and_rows(tmp_path / "a.db", child="_Privacy")
     with pytest.raises(UserError, match="whole or not at all"):
-        SqlSink(Server("mysql://host/x"), sink_and_rows(tmp_path / "a.db")[0].schema)
+        SqlSink(Server("mysql://host/x"), sink_and_rows(tmp_path / "a.db")[0].tables)
 
 
 @pytest.mark.parametrize(
