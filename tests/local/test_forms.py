@@ -160,6 +160,7 @@ def test_a_singular_and_an_open_top_are_words_among_numbers(rng):
         (lambda x: f"${x:.2f}", r"\$-?\d+\.\d\d"),
         (lambda x: f"{abs(x):06.2f}", r"\d{3}\.\d\d"),
         (lambda x: f"{abs(round(x * 4) / 4):.2f}".removesuffix(".00"), r"\d+(\.(?!00)\d\d)?"),
+        (lambda x: f"{round(x / 4):02}", r"-[1-9]\d?|\d\d"),
         (lambda x: f"{abs(x) * 50:03.0f}", r"\d{3}|[1-9]\d{3}"),
     ],
 )

@@ -44,8 +44,14 @@ def test_a_saved_model_draws_the_same_rows_and_holds_no_key(kind, request, tmp_p
 def test_stored_models_still_open(name):
     model = dpbeam.Model.load(STORED / name)
     frame = model.sample(2_000, seed=0).to_pandas()
-    assert model.ledger.epsilon == (4 if "rules" in name else 5)
-    if "rules" in name:
+    assert model.ledger.epsilon == {"rules": 4, "forms": 3}.get(name.split("_")[1], 5)
+    if "forms" in name:
+        assert frame.ticket.is_unique and frame.ticket.str.fullmatch(r"P-\d{6}").all()
+        assert pd.to_datetime(frame.day.astype(str), format="%Y%m%d").dt.year.min() >= 2019
+        assert frame.stay.str.fullmatch(r"(-?\d days?, )?\d\d?:\d\d:\d\d").all()
+        assert {*frame.price} == {"0", *(f"${n}.99" for n in range(5))}
+        assert {*frame.load.str.split().str[1]} == {"g", "kg"}
+    elif "rules" in name:
         assert (frame["ordered"] <= frame["sent"]).all()
         assert (frame["sent"] - frame["ordered"]).dt.days.median() == 2
         assert (frame["day"].dt.day_name() == frame["weekday"]).all()

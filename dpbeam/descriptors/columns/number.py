@@ -17,7 +17,13 @@ from dpbeam.descriptors.columns.base import MAX_LISTED, Column
 from dpbeam.descriptors.columns.binned import INFINITIES, RANGE_KEYS, BinnedColumn, Extent
 from dpbeam.descriptors.columns.binning import Binning
 from dpbeam.descriptors.columns.category import CategoryColumn
-from dpbeam.descriptors.columns.number_spellings import fits, has_measures, spelling_of, why_codes
+from dpbeam.descriptors.columns.number_spellings import (
+    are_labels,
+    fits,
+    has_measures,
+    spelling_of,
+    why_codes,
+)
 from dpbeam.descriptors.parsing.cells import NUMERALS, Cells, Shape
 from dpbeam.descriptors.parsing.dates import hhmm_of, minutes_of
 from dpbeam.descriptors.parsing.numbers import NumberSpelling, spell_numbers
@@ -71,7 +77,10 @@ class NumberColumn(BinnedColumn):
         if spec.type == "integer" and coded and not evidence.profile.bounded:
             return CategoryColumn.infer(evidence, **common)
         spelling = spelling_of(evidence)
-        if not spec.type and evidence.is_spelt and (why := why_codes(evidence, spelling)):
+        may_be_texts = not spec.type and evidence.is_spelt
+        if may_be_texts and are_labels(evidence, spelling):
+            return CategoryColumn.infer(evidence, **common)
+        if may_be_texts and (why := why_codes(evidence, spelling)):
             evidence.warn(
                 f"The numbers in {common['name']!r} were kept as codes, since {why}. If they are "
                 "quantities, declare type: float."

@@ -22,7 +22,7 @@ MEASURES = re.compile(
     re.IGNORECASE,
 )
 """The distances of a few routes look just like codes. Only the name tells them apart."""
-_SPELT_APART = re.compile(r"-?(0|1|9+)(\.0)?|1 ?[^0-9.,]+")
+_SPELT_APART = re.compile(r"-?(0|1|9+)|1 ?[^0-9.,]+")
 """Values that often have a spelling of their own, as in `0` beside `$4.99`, or in `1 day`."""
 _FLAGS = ("plus_sign", "bare_point")
 _MOSTLY, _STRAY_SHARE, _FEW_WORDS = 0.75, 0.02, 3
@@ -82,9 +82,9 @@ def _set_apart(evidence: "Evidence", shapes: Shapes) -> tuple[Shapes, tuple[str,
         shape
         for shape, marks, _ in shapes
         if (shape.prefix, shape.suffix) not in units
-        or (marks.decimals_written < fewest and _is_padded(rest))
+        or (marks.decimals_written == 0 < fewest and _is_padded(rest))
     }
-    literals = (t for t in texts if evidence.shape_of[t] in apart or (is_wide and len(t) < 3))
+    literals = (t for t in texts if evidence.shape_of[t] in apart or (is_wide and t == "0"))
     return [own for own in shapes if own[0] not in apart], tuple(literals)
 
 
@@ -149,17 +149,25 @@ def fits(shape: Shape, spelling: NumberSpelling) -> bool:
     return shape.kind in NUMERALS and (shape.prefix, shape.suffix) in units
 
 
+def _found(evidence: "Evidence") -> tuple[dict[str, int], float]:
+    """The numbers among its common values, and their share of all its numbers."""
+    numerals = {t: n for t, n in evidence.values.items() if evidence.shape_of[t].kind in NUMERALS}
+    return numerals, sum(numerals.values()) / max(evidence.rows(*NUMERALS), 1)
+
+
+def are_labels(evidence: "Evidence", spelling: NumberSpelling) -> bool:
+    """Whether a few texts with several units make up the column, as `<5K` and `10K` may."""
+    is_lettered = any(own.suffix.isupper() for own in spelling.units)
+    return bool(spelling.units) and _found(evidence)[1] > (
+        _HALF_FOUND if is_lettered else _ALL_FOUND
+    )
+
+
 def why_codes(evidence: "Evidence", spelling: NumberSpelling) -> str | None:
     """An example of what numbers would lose, if the common values are better kept as texts."""
-    numerals = {t: n for t, n in evidence.values.items() if evidence.shape_of[t].kind in NUMERALS}
-    found = sum(numerals.values()) / max(evidence.rows(*NUMERALS), 1)
     if spelling.units:
-        is_lettered = any(own.suffix.isupper() for own in spelling.units)
-        return (
-            "they have several units"
-            if found > (_HALF_FOUND if is_lettered else _ALL_FOUND)
-            else None
-        )
+        return None
+    numerals, found = _found(evidence)
     texts = [t for t in numerals if re.fullmatch(r"[0-9]+([.,][0-9]+)?", t)]
     texts = [text for text in texts if text not in spelling.literals]
     amounts = Cells(pa.array(texts, pa.string())).quantity(spelling.decimal_mark)

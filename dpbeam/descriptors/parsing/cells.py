@@ -89,7 +89,8 @@ def _number_shape(mask: NumberMask, padded: bool, needed: tuple[int, int]) -> Sh
         for r, n in zip((mask.point, mask.comma), needed, strict=True)
     )
     is_grouped = any(own and own.thousands_mark for own in (mask.point, mask.comma))
-    width = reading.digits if padded and reading.digits > 1 and not is_grouped else 0
+    is_padded = padded and reading.digits > 1 and not is_grouped
+    width = is_padded * (reading.digits + mask.negative)
     return Shape("number", width, point, comma, mask.prefix, mask.suffix, styles=mask.styles)
 
 

@@ -61,7 +61,7 @@ class NumberSpelling:
     prefix: str = ""
     suffix: str = ""
     width: int = 0
-    """The whole part is padded with zeros to this many digits."""
+    """The whole part is padded with zeros to this many digits. A minus takes one's place."""
     negative: Literal["minus", "true_minus", "after_prefix", "trailing", "parentheses"] = "minus"
     plus_sign: bool = False
     bare_point: bool = False
@@ -260,6 +260,12 @@ def _spell_each(values: np.ndarray, spelling: NumberSpelling) -> pa.Array:
         texts = _spell_fixed(np.where(huge, 0, sizes), spelling.decimals, spelling)
         if huge.any():
             texts = pc.if_else(huge, _spell_shortest(sizes, spelling), texts)
+    if spelling.width:
+        texts = pc.if_else(
+            values < 0,
+            pc.replace_substring_regex(texts, r"^0(\d)", r"\1", max_replacements=1),
+            texts,
+        )
     if spelling.bare_point:
         texts = pc.replace_substring_regex(texts, "^0([.,])", r"\1")
     first, *signs = (

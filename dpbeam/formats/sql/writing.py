@@ -111,8 +111,9 @@ def _copy(connection: sa.Connection, table: str, rows: Iterable[tuple[Any, ...]]
     import psycopg
 
     statement = psycopg.sql.SQL("COPY {} FROM STDIN").format(psycopg.sql.Identifier(table))
+    driver: Any = connection.connection
     try:
-        with connection.connection.cursor() as cursor, cursor.copy(statement) as copy:
+        with driver.cursor() as cursor, cursor.copy(statement) as copy:
             for row in rows:
                 copy.write_row(row)
     except psycopg.Error as error:
