@@ -133,5 +133,5 @@ def run_once(context: typer.Context, run: Callable[[], None]) -> None:
     )
     return display.say(
         f"This job has already released {name}, so nothing was done and no budget was spent. For "
-        "a new release, change the output or give a new --run-id."
+        "a new release, change the output, or pass --overwrite with a new --run-id."
     )

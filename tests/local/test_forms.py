@@ -293,6 +293,7 @@ def test_a_run_of_numbers_gets_new_ones_and_unique_amounts_stay_amounts(rng):
     said = {text.split("'")[1]: text for text in ledger.warnings if "is unique" in text}
     assert ["new ids" in text for text in said.values()] == [True, True, False, True]
     assert "modelled as a quantity" in said["b"]
+    assert not any("is declared" in text for text in made({"customer_id": real.a}).ledger.warnings)
 
 
 def test_peoples_ids_keep_their_form_and_one_of_a_person_stays_with_them(rng):

@@ -69,7 +69,8 @@ def on_table(
 def on_unchecked_ids(profiles: Iterable[ColumnProfile]) -> Iterator[str]:
     """A declared type spares a column the check for repeats, which a range may not have meant."""
     for profile in profiles:
-        if profile.spec.type == "integer" and may_identify(name := profile.field.name):
+        is_declared = profile.typed_by_user and profile.spec.type == "integer"
+        if is_declared and may_identify(name := profile.field.name):
             yield (
                 f"{name!r} is named like an id, but is declared as a number, so nothing checked "
                 f"whether it repeats. If it tells whose row it is, pass --person-id {name!r}."
