@@ -63,7 +63,8 @@ def test_overwrite_replaces_the_rows_the_ledger_and_the_model(job):
     outputs = ["-o", "out/", "--save-model", "saved.json"]
     assert job("synthesize", *outputs).code == 0
     first = contents()
-    assert "--overwrite" in refusal(job, "synthesize", *outputs)
+    assert (job("synthesize", *outputs).code, contents()) == (0, first)  # a retry
+    assert "--overwrite" in refusal(job, "synthesize", *outputs, "--epsilon", 4)
     assert job("synthesize", *outputs, "--overwrite", "--epsilon", 4).code == 0
     assert sorted(str(path) for path, now in contents().items() if now != first[path]) == [
         *["budget.json", "out/_privacy.json", "out/part-00000-of-00001.csv", "saved.json"]

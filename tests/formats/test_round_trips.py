@@ -243,7 +243,8 @@ def test_every_parquet_test_file_is_synthesized_or_its_nested_columns_named(publ
     paths = sorted(public_data("formats/parquet-testing").glob("*.parquet"))
     assert len(paths) > 40
     for path in paths:
-        source, expected = open_source(path), pq.read_table(path)
+        # In nanoseconds, Spark's year 9999 would wrap round.
+        source, expected = open_source(path), pq.read_table(path, coerce_int96_timestamp_unit="us")
         nested = [field.name for field in expected.schema if pa.types.is_nested(field.type)]
         if nested:
             with pytest.raises(UserError, match="is nested"):

@@ -106,9 +106,10 @@ class Server:
         try:
             engine = sa.create_engine(self._url, **common)
         except sa.exc.NoSuchModuleError:
+            scheme = self._url.drivername
             raise UserError(
-                f"SQLAlchemy knows no database {self._url.drivername}:// here. Install its "
-                f"dialect, or check the URL. {_EXAMPLES}"
+                f"Beam has no filesystem for {scheme}://, and SQLAlchemy knows no database "
+                f"{scheme}:// here. Check the URL, or install the dialect. {_EXAMPLES}"
             ) from None
         except ImportError as error:
             module = error.name or self._url.get_driver_name()
