@@ -96,7 +96,7 @@ def test_no_option_that_names_a_file_is_overlooked():
         for parameter in commands[name].params
         if any(word in str(parameter.metavar) for word in ("FILE", "OUTPUT", "DIR"))
     }
-    only_read = {"schema", "config", "hierarchy", "proto_descriptors"}
+    only_read = {"schema", "config", "job", "hierarchy", "proto_descriptors"}
     handled = {"output", "save_model", *audit._REDIRECTED, *audit._TURNED_OFF}
     assert paths - handled == only_read
 

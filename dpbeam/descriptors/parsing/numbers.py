@@ -73,7 +73,7 @@ class NumberSpelling:
     literals: tuple[str, ...] = ()
     """Numbers that are spelled just so."""
 
-    @functools.cached_property
+    @property  # a cached value would tell whether any private cell needed it
     def has_words(self) -> bool:
         """Whether a number alone would not tell what a cell means."""
         return bool(self.units) or not _read_mask(f"{self.prefix}0{self.suffix}")
