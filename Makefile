@@ -5,7 +5,11 @@ BIN := $(VENV)/bin
 # They are large, and kept between runs.
 export DPBEAM_TOOLS ?= $(HOME)/.cache/dpbeam-tools
 
-.PHONY: install demo test test-services test-audit lint test-runners bench constraints clean
+# These synthesize whole tables, and judge the rows as a researcher would.
+QUALITY := $(patsubst %,tests/local/test_%.py,databases forms found_rules likeness people \
+    public_data rules sequences slopes surveys tails)
+
+.PHONY: install demo test test-quality test-services test-audit lint test-runners bench constraints clean
 
 install: $(VENV)/installed
 
@@ -18,7 +22,10 @@ demo: install
 	$(BIN)/dpbeam demo --overwrite
 
 test: install
-	$(BIN)/pytest -q -n 2 --ignore tests/audit --ignore tests/services
+	$(BIN)/pytest -q -n 2 --ignore tests/audit --ignore tests/services $(QUALITY:%=--ignore %)
+
+test-quality: install
+	$(BIN)/pytest -q -n 2 $(QUALITY)
 
 test-services: install
 	$(BIN)/pytest -q -n 2 tests/services
